@@ -1,0 +1,31 @@
+//! Kubernetes objects as podward understands them: defaulted, validated, and free of what it skips.
+//!
+//! `manifest/` is the only way in from a user's text. The serde form is Kubernetes' own wire format, so one
+//! encoding serves `-o json`, `/pods` and the record on disk. A field added later needs `#[serde(default)]`.
+
+mod container;
+mod expand;
+mod handler;
+mod image;
+mod object;
+mod pod;
+mod quantity;
+mod security;
+mod signal;
+mod volume;
+
+pub use container::*;
+pub use expand::expand;
+pub use handler::*;
+pub use image::ImageRef;
+pub use object::*;
+pub use pod::*;
+pub use quantity::Quantity;
+pub use security::*;
+pub use signal::Signal;
+pub use volume::*;
+
+/// Keeps unset fields out of the JSON, as Kubernetes does.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

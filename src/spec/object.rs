@@ -1,0 +1,254 @@
+//! The kinds of object that podward acts on.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Serialize};
+
+use super::{Pod, PodSpec, is_default};
+
+/// Names and namespaces are valid DNS names, so they are safe in paths.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Meta {
+    pub name: String,
+    pub namespace: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind")]
+pub enum Object {
+    Pod(Pod),
+    Deployment(Workload),
+    ReplicaSet(Workload),
+    ReplicationController(Workload),
+    StatefulSet(Workload),
+    DaemonSet(Workload),
+    Job(Job),
+    ConfigMap(ConfigMap),
+    Secret(Secret),
+    PersistentVolumeClaim(Claim),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    Pod,
+    Deployment,
+    ReplicaSet,
+    ReplicationController,
+    StatefulSet,
+    DaemonSet,
+    Job,
+    ConfigMap,
+    Secret,
+    PersistentVolumeClaim,
+}
+
+impl Kind {
+    pub fn api_version(self) -> &'static str {
+        match self {
+            Self::Deployment | Self::ReplicaSet | Self::StatefulSet | Self::DaemonSet => "apps/v1",
+            Self::Job => "batch/v1",
+            _ => "v1",
+        }
+    }
+}
+
+/// What tells one object from another.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectKey {
+    pub kind: Kind,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectKey {
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
+
+impl Object {
+    pub fn key(&self) -> ObjectKey {
+        let (kind, meta) = match self {
+            Self::Pod(pod) => (Kind::Pod, &pod.metadata),
+            Self::Deployment(workload) => (Kind::Deployment, &workload.metadata),
+            Self::ReplicaSet(workload) => (Kind::ReplicaSet, &workload.metadata),
+            Self::ReplicationController(workload) => (Kind::ReplicationController, &workload.metadata),
+            Self::StatefulSet(workload) => (Kind::StatefulSet, &workload.metadata),
+            Self::DaemonSet(workload) => (Kind::DaemonSet, &workload.metadata),
+            Self::Job(job) => (Kind::Job, &job.metadata),
+            Self::ConfigMap(map) => (Kind::ConfigMap, &map.metadata),
+            Self::Secret(secret) => (Kind::Secret, &secret.metadata),
+            Self::PersistentVolumeClaim(claim) => (Kind::PersistentVolumeClaim, &claim.metadata),
+        };
+        ObjectKey::new(kind, &meta.namespace, &meta.name)
+    }
+
+    pub fn workload(&self) -> Option<&Workload> {
+        match self {
+            Self::Deployment(workload)
+            | Self::ReplicaSet(workload)
+            | Self::ReplicationController(workload)
+            | Self::StatefulSet(workload)
+            | Self::DaemonSet(workload) => Some(workload),
+            _ => None,
+        }
+    }
+
+    /// The spec of the pods that this object stands for, if any.
+    pub fn pod_spec(&self) -> Option<&PodSpec> {
+        match self {
+            Self::Pod(pod) => Some(&pod.spec),
+            Self::Job(job) => Some(&job.spec.template.spec),
+            other => other.workload().map(|workload| &workload.spec.template.spec),
+        }
+    }
+}
+
+/// A template that is kept running `replicas` times.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Workload {
+    pub metadata: Meta,
+    pub spec: WorkloadSpec,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadSpec {
+    /// 1 for a DaemonSet.
+    pub replicas: u32,
+    pub template: Template,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_ready_seconds: u32,
+    /// A StatefulSet's subdomain.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service_name: Option<String>,
+    /// Set for a StatefulSet, and only there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pod_management_policy: Option<PodManagementPolicy>,
+    /// A StatefulSet's claims. The template may mount them without declaring a volume.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub volume_claim_templates: Vec<Claim>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PodManagementPolicy {
+    OrderedReady,
+    Parallel,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Template {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: TemplateMeta,
+    pub spec: PodSpec,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TemplateMeta {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Job {
+    pub metadata: Meta,
+    pub spec: JobSpec,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JobSpec {
+    /// Unset with `parallelism` given, the Job is a work queue: it is done once any pod has succeeded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub completions: Option<u32>,
+    pub parallelism: u32,
+    pub backoff_limit: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub active_deadline_seconds: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub completion_mode: CompletionMode,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspend: bool,
+    pub template: Template,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CompletionMode {
+    #[default]
+    NonIndexed,
+    Indexed,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConfigMap {
+    pub metadata: Meta,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub binary_data: BTreeMap<String, Blob>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Secret {
+    pub metadata: Meta,
+    pub r#type: String,
+    /// `stringData` has been merged in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data: BTreeMap<String, Blob>,
+}
+
+/// A folder that outlives its pods.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Claim {
+    pub metadata: Meta,
+}
+
+/// Bytes that are base64 in JSON, and that `Debug` never shows.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Blob(pub Vec<u8>);
+
+impl fmt::Debug for Blob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{} bytes>", self.0.len())
+    }
+}
+
+impl TryFrom<String> for Blob {
+    type Error = &'static str;
+
+    fn try_from(mut text: String) -> Result<Self, Self::Error> {
+        text.retain(|c| c != '\n' && c != '\r');
+        // The decoder's own error quotes a byte of the value.
+        STANDARD.decode(text).map(Self).map_err(|_| "the value is not base64")
+    }
+}
+
+impl From<Blob> for String {
+    fn from(blob: Blob) -> String {
+        STANDARD.encode(blob.0)
+    }
+}

@@ -1,0 +1,145 @@
+//! The pod and its pod-wide settings.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Container, Meta, PodSecurity, Volume, is_default};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pod {
+    pub metadata: Meta,
+    pub spec: PodSpec,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodSpec {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub init_containers: Vec<Container>,
+    pub containers: Vec<Container>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub volumes: Vec<Volume>,
+    pub restart_policy: RestartPolicy,
+    pub termination_grace_period_seconds: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub active_deadline_seconds: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host_network: bool,
+    #[serde(rename = "hostPID", default, skip_serializing_if = "is_default")]
+    pub host_pid: bool,
+    #[serde(rename = "hostIPC", default, skip_serializing_if = "is_default")]
+    pub host_ipc: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub share_process_namespace: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub security_context: PodSecurity,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub runtime_class_name: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image_pull_secrets: Vec<NameRef>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hostname: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub subdomain: Option<String>,
+    #[serde(rename = "setHostnameAsFQDN", default, skip_serializing_if = "is_default")]
+    pub set_hostname_as_fqdn: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host_aliases: Vec<HostAlias>,
+    pub dns_policy: DnsPolicy,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dns_config: DnsConfig,
+    /// Only the downward API reads this: no token is mounted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service_account_name: Option<String>,
+    /// Only `system-node-critical` has an effect, on the OOM score.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority_class_name: Option<String>,
+}
+
+/// What a container is to its pod.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    Init,
+    Sidecar,
+    App,
+}
+
+impl PodSpec {
+    /// Every container in start order. A container's position here is its index throughout podward.
+    pub fn all_containers(&self) -> impl Iterator<Item = &Container> + Clone {
+        self.init_containers.iter().chain(&self.containers)
+    }
+
+    pub fn container_count(&self) -> usize {
+        self.init_containers.len() + self.containers.len()
+    }
+
+    pub fn container(&self, index: usize) -> &Container {
+        self.init_containers.get(index).unwrap_or_else(|| &self.containers[index - self.init_containers.len()])
+    }
+
+    pub fn index_of(&self, name: &str) -> Option<usize> {
+        self.all_containers().position(|container| container.name == name)
+    }
+
+    pub fn role(&self, index: usize) -> Role {
+        match self.init_containers.get(index) {
+            None => Role::App,
+            Some(container) if container.restart_policy == Some(RestartPolicy::Always) => Role::Sidecar,
+            Some(_) => Role::Init,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RestartPolicy {
+    #[default]
+    Always,
+    OnFailure,
+    Never,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NameRef {
+    pub name: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostAlias {
+    pub ip: IpAddr,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hostnames: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DnsPolicy {
+    #[default]
+    ClusterFirst,
+    ClusterFirstWithHostNet,
+    Default,
+    None,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DnsConfig {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nameservers: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub searches: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: Vec<DnsOption>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DnsOption {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub value: Option<String>,
+}

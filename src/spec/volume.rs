@@ -1,0 +1,182 @@
+//! Volumes and their mounts. Every `path` and `subPath` inside a volume is relative and has no `..`.
+
+use serde::{Deserialize, Serialize};
+
+use super::{FieldRef, Quantity, ResourceFieldRef, is_default};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Volume {
+    pub name: String,
+    #[serde(flatten)]
+    pub source: VolumeSource,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum VolumeSource {
+    EmptyDir(EmptyDir),
+    HostPath(HostPath),
+    ConfigMap(ConfigMapVolume),
+    Secret(SecretVolume),
+    #[serde(rename = "downwardAPI")]
+    DownwardApi(DownwardVolume),
+    Projected(ProjectedVolume),
+    PersistentVolumeClaim(ClaimRef),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EmptyDir {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub medium: Option<Medium>,
+    /// Enforced for `Memory` only.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub size_limit: Option<Quantity>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Medium {
+    Memory,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostPath {
+    pub path: String,
+    #[serde(rename = "type", default, skip_serializing_if = "is_default")]
+    pub kind: Option<HostPathKind>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HostPathKind {
+    DirectoryOrCreate,
+    Directory,
+    FileOrCreate,
+    File,
+    Socket,
+    CharDevice,
+    BlockDevice,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConfigMapVolume {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub items: Vec<KeyToPath>,
+    pub default_mode: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SecretVolume {
+    pub secret_name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub items: Vec<KeyToPath>,
+    pub default_mode: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KeyToPath {
+    pub key: String,
+    pub path: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: Option<u32>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DownwardVolume {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub items: Vec<DownwardItem>,
+    pub default_mode: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DownwardItem {
+    pub path: String,
+    #[serde(flatten)]
+    pub source: DownwardSource,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: Option<u32>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DownwardSource {
+    FieldRef(FieldRef),
+    ResourceFieldRef(ResourceFieldRef),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProjectedVolume {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sources: Vec<Projection>,
+    pub default_mode: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Projection {
+    ConfigMap(KeyProjection),
+    Secret(KeyProjection),
+    #[serde(rename = "downwardAPI")]
+    DownwardApi { items: Vec<DownwardItem> },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KeyProjection {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub items: Vec<KeyToPath>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimRef {
+    pub claim_name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub read_only: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeMount {
+    pub name: String,
+    pub mount_path: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub read_only: bool,
+    #[serde(flatten)]
+    pub sub_path: Option<SubPath>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mount_propagation: Propagation,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SubPath {
+    #[serde(rename = "subPath")]
+    Literal(String),
+    /// Checked again after `$(VAR)` expansion.
+    #[serde(rename = "subPathExpr")]
+    Expression(String),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Propagation {
+    #[default]
+    None,
+    HostToContainer,
+    Bidirectional,
+}
