@@ -1,0 +1,230 @@
+//! The start sequence, and each container's way from image to process.
+
+use std::time::Duration;
+
+use super::calls::{Pace, Slot};
+use super::machine::HostStage;
+use super::restart::Fate;
+use super::state::{Delay, FailedPull, Identity, Running};
+use super::{Call, EventKind, Failure, FailureKind, Id, Image, Machine, human};
+use crate::spec::{PullPolicy, Role};
+
+/// How far a container without an instance has come.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub(super) enum Stage {
+    #[default]
+    Begin,
+    ImageAbsent,
+    ImageFound(Image),
+}
+
+/// Why a container cannot start, as its waiting state shows it.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Obstacle {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Machine {
+    pub(super) fn launch_containers(&mut self) {
+        if !self.has_sandbox() {
+            return;
+        }
+        if self.state.stop.is_none() {
+            while self.indexes().contains(&self.state.progress) && self.has_had_its_turn(self.state.progress) {
+                self.state.progress += 1;
+            }
+        }
+        for index in self.indexes() {
+            if self.is_wanted(index) && self.due(self.state.containers[index].backoff.until) {
+                self.launch(index);
+            }
+        }
+    }
+
+    /// Whether the start sequence may move past this container.
+    fn has_had_its_turn(&self, index: usize) -> bool {
+        let state = &self.state.containers[index];
+        match self.role(index) {
+            Role::Init => self.fate(index) == Fate::Succeeded,
+            Role::Sidecar => state.running().is_some_and(Running::is_started),
+            // An app's failure holds back no other app. Its pull and its postStart do.
+            Role::App => match state.running() {
+                Some(running) => !running.post_start.is_open(),
+                None => {
+                    self.scratch[index].obstacle.is_some()
+                        || self.failed_pull(index).is_some()
+                        || self.fate(index) != Fate::Run
+                        || state.backoff.until > self.now.boot
+                }
+            },
+        }
+    }
+
+    /// Whether this container should be running and is not.
+    pub(super) fn is_wanted(&self, index: usize) -> bool {
+        let in_sequence = match self.role(index) {
+            Role::Init => index == self.state.progress,
+            Role::Sidecar | Role::App => index <= self.state.progress,
+        };
+        in_sequence
+            && self.state.containers[index].running().is_none()
+            && self.fate(index) == Fate::Run
+            && (self.state.stop.is_none() || self.still_serves(index))
+    }
+
+    fn launch(&mut self, index: usize) {
+        let state = &self.state.containers[index];
+        if let Some(live) = &state.live {
+            if !self.scratch[index].in_doubt {
+                self.call(Call::Start { container: index, id: live.identity.id.clone() });
+            }
+            return;
+        }
+        if self.host != HostStage::Prepared {
+            self.call(Call::Prepare);
+            return;
+        }
+        let attempt = state.next_attempt();
+        let always = self.spec(index).image_pull_policy == PullPolicy::Always;
+        match self.scratch[index].stage.clone() {
+            Stage::ImageFound(image) => {
+                if let Some(sandbox) = self.state.sandbox.as_ref().filter(|_| !self.is_surveying()) {
+                    self.call(Call::Create { container: index, attempt, sandbox: sandbox.sandbox.clone(), image });
+                }
+            }
+            Stage::Begin if !always => drop(self.call(Call::FindImage { container: index })),
+            Stage::Begin | Stage::ImageAbsent => self.pull(index, always),
+        }
+    }
+
+    fn pull(&mut self, index: usize, always: bool) {
+        let retry = self.failed_pull(index).map(|failed| failed.delay.until);
+        if retry.is_some_and(|retry| !self.due(retry)) {
+            // The image may be imported in the meantime.
+            if !always {
+                self.call(Call::FindImage { container: index });
+            }
+            return;
+        }
+        if retry.is_some() {
+            self.calls.resume(Slot::Launch(index));
+        }
+        if self.call(Call::PullImage { container: index }) {
+            self.emit_for(index, EventKind::Pulling, format!("pulling image {}", self.spec(index).image));
+        }
+    }
+
+    pub(super) fn failed_pull(&self, index: usize) -> Option<&FailedPull> {
+        self.state.pulls.get(self.spec(index).image.as_str())
+    }
+
+    pub(super) fn image_looked_up(&mut self, index: usize, image: Option<Image>) {
+        if let Some(image) = image {
+            return self.image_found(index, image);
+        }
+        let spec = self.spec(index);
+        if spec.image_pull_policy == PullPolicy::Never {
+            let message = format!(
+                "image {} is not on this machine and imagePullPolicy is Never; load it with `podward image import`",
+                spec.image
+            );
+            self.block(index, "ErrImageNeverPull", &Failure::new(FailureKind::Config, message));
+        } else {
+            self.scratch[index].stage = Stage::ImageAbsent;
+            if self.failed_pull(index).is_none() {
+                return self.calls.resume(Slot::Launch(index));
+            }
+        }
+        self.calls.pause(Slot::Launch(index), Pace::PATIENT, self.now.boot);
+    }
+
+    fn image_found(&mut self, index: usize, image: Image) {
+        self.state.pulls.remove(self.pod.spec.container(index).image.as_str());
+        self.scratch[index].stage = Stage::ImageFound(image);
+    }
+
+    pub(super) fn image_pulled(&mut self, index: usize, image: Option<Image>, took: Duration) {
+        let Some(image) = image else {
+            return self.pull_failed(index, &Failure::new(FailureKind::NotFound, "it was removed right after the pull"));
+        };
+        let message = format!("pulled image {} in {}", self.spec(index).image, human(took));
+        self.emit_for(index, EventKind::Pulled, message).elapsed(took);
+        self.image_found(index, image);
+    }
+
+    pub(super) fn pull_failed(&mut self, index: usize, failure: &Failure) {
+        if failure.is_passing() {
+            return;
+        }
+        let (image, now) = (self.spec(index).image.to_string(), self.now.boot);
+        let mut delay = self.failed_pull(index).map_or_else(Delay::default, |failed| failed.delay.clone());
+        // Containers that shared one pull share its failure.
+        if delay.until <= now {
+            (delay.until, delay.from) = (now + delay.failures.after_failed_pull(now.since(delay.from)), now);
+        }
+        let message = format!("cannot pull image {image}; trying again in {}", human(delay.until.since(now)));
+        self.emit_for(index, EventKind::PullFailed, message).warn().cause(failure);
+        self.state.pulls.insert(image, FailedPull { delay, error: failure.message.clone() });
+    }
+
+    pub(super) fn container_created(&mut self, index: usize, id: Id, sandbox: Id, attempt: u32, image: Image) {
+        let scratch = &mut self.scratch[index];
+        (scratch.stage, scratch.obstacle) = (Stage::Begin, None);
+        self.take_instance(index, Identity { id, sandbox, attempt, image: image.reference }, image.stop_signal);
+    }
+
+    pub(super) fn create_failed(&mut self, index: usize, failure: &Failure) {
+        if failure.kind == FailureKind::Config {
+            return self.block(index, "CreateContainerConfigError", failure);
+        }
+        // It may exist after all, or its image or sandbox may be gone.
+        self.wants_survey = true;
+        if !failure.is_passing() {
+            self.scratch[index].stage = Stage::Begin;
+        }
+        self.block(index, "CreateContainerError", failure);
+    }
+
+    pub(super) fn start_returned(&mut self, index: usize, id: &Id) {
+        if self.state.containers[index].is_live(id) {
+            self.mark_running(index, self.now.wall);
+        }
+    }
+
+    pub(super) fn start_failed(&mut self, index: usize, id: &Id, failure: &Failure) {
+        if !self.state.containers[index].is_live(id) {
+            return;
+        }
+        let scratch = &mut self.scratch[index];
+        scratch.in_doubt = true;
+        if !failure.is_passing() {
+            scratch.start_refused = true;
+            // Usually the runtime marks it as exited, and the exit is what gets logged.
+            scratch.obstacle = Some(Obstacle { reason: "RunContainerError", message: failure.message.clone() });
+            self.wants_survey = true;
+        }
+    }
+
+    /// Shows why the container waits, and logs it unless it is a repeat.
+    pub(super) fn block(&mut self, index: usize, reason: &'static str, failure: &Failure) {
+        let obstacle = Some(Obstacle { reason, message: failure.message.clone() });
+        if !failure.is_passing() && self.scratch[index].obstacle != obstacle {
+            self.scratch[index].obstacle = obstacle;
+            self.emit_for(index, EventKind::ContainerFailed, format!("cannot start ({reason})")).warn().cause(failure);
+        }
+    }
+
+    /// Gives up on a container that has not started. A create or start in flight is waited for, never cancelled.
+    pub(super) fn call_off_launch(&mut self, index: usize) {
+        match self.calls.call(Slot::Launch(index)) {
+            Some(Call::Create { .. } | Call::Start { .. }) => {}
+            _ if self.scratch[index].in_doubt => {}
+            _ => {
+                self.cancel(Slot::Launch(index));
+                self.scratch[index].stage = Stage::Begin;
+                self.discard_instance(index);
+            }
+        }
+    }
+}

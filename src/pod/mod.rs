@@ -1,0 +1,48 @@
+//! The per-pod state machine: `(state, input, now) -> actions`, and its next deadline.
+//!
+//! Every rule of order, restart, probing and phase lives here. Nothing here awaits, reads a clock or does I/O, so
+//! the same code runs under the agent, under `explain` and under a simulated clock.
+//!
+//! ```text
+//!  pod        preparing ─▶ sandbox ─▶ inits, sidecars ─▶ apps ─▶ stopping ─▶ finished ─▶ gone
+//!                             ▲               ▲                   │    │
+//!                             │               └──── restart ──────┘    │
+//!                             └─────────────── sandbox lost ───────────┘
+//!
+//!  container  image ─▶ created ─▶ running: postStart ─▶ started ─▶ preStop ─▶ signalled ─▶ killed
+//!               ▲                    │                     │          │           │           │
+//!               └── back-off ◀─── exited ◀─────────────────┴──────────┴───────────┴───────────┘
+//! ```
+//!
+//! An input only updates what is known. One pass over the rules then compares what is with what should be, and asks
+//! for whatever is missing. So a machine that is rebuilt from its [`State`] after a crash needs no path of its own:
+//! it lists the runtime, and the same pass carries on.
+
+mod backoff;
+mod calls;
+mod event;
+mod hook;
+mod launch;
+mod machine;
+mod observe;
+mod probe;
+mod protocol;
+mod publish;
+mod restart;
+mod sandbox;
+mod state;
+mod status;
+mod stop;
+mod time;
+mod why;
+
+#[cfg(test)]
+mod tests;
+
+pub use event::{Event, EventKind, Level};
+pub use machine::{Machine, Settings};
+pub use probe::ProbeReport;
+pub use protocol::*;
+pub use state::State;
+pub use status::*;
+pub use time::{Moment, Now, Wall, human};

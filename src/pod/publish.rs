@@ -1,0 +1,239 @@
+//! From state to phase, conditions and container statuses.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::machine::Link;
+use super::observe::STATUS_UNKNOWN;
+use super::restart::Fate;
+use super::state::{Certainty, Ended, Flag, Running};
+use super::status::*;
+use super::{EventKind, Id, Machine, Moment, Wall, human};
+use crate::spec::Role;
+
+/// The phase turns `Unknown` once containerd has been silent for this long.
+const SILENCE_LIMIT: Duration = Duration::from_secs(5);
+/// A failed pull reads `ErrImagePull` for this long, and then `ImagePullBackOff`.
+const PULL_ERROR_SHOWN: Duration = Duration::from_secs(2);
+
+impl Machine {
+    /// Brings the phase and the conditions up to date, and announces what changed.
+    pub(super) fn publish(&mut self) {
+        let is_silent = matches!(self.link, Link::Away { since } if self.due(since + SILENCE_LIMIT));
+        let phase = match &self.state.outcome {
+            Some(outcome) if outcome.succeeded => Phase::Succeeded,
+            Some(_) => Phase::Failed,
+            None if is_silent => Phase::Unknown,
+            None if self.link != Link::Known => self.phase(),
+            None if self.is_pending() => Phase::Pending,
+            None => Phase::Running,
+        };
+        if phase != self.phase() {
+            self.state.published.phase = phase;
+            let cause = matches!(phase, Phase::Failed | Phase::Unknown).then(|| self.why(self.now).reason);
+            let event = self.emit(EventKind::PhaseChanged, format!("phase is {phase}")).warn_if(cause.is_some());
+            (event.phase, event.cause) = (Some(phase), cause);
+        }
+
+        let now = self.now.wall;
+        let has_sandbox = self.has_sandbox();
+        let initialized = self.state.progress >= self.inits().end || self.has_any_app_run();
+        let ready = has_sandbox && !phase.is_terminal() && self.unready().next().is_none();
+        let published = &mut self.state.published;
+        published.sandbox_ready.set(has_sandbox, now);
+        published.initialized.set(initialized, now);
+        if !published.ready.set(ready, now) {
+            return;
+        }
+        if !ready {
+            let is_expected = self.state.stop.as_ref().is_some_and(|stop| stop.cause.is_final());
+            let cause = self.why(self.now).reason;
+            self.emit(EventKind::PodNotReady, "not ready").cause(cause).warn_if(!is_expected);
+        } else if self.state.containers.iter().all(|container| container.next_attempt() <= 1) {
+            let took = self.now.boot.since(self.state.accepted.boot);
+            self.emit(EventKind::PodReady, format!("ready, {} after it was accepted", human(took))).elapsed(took);
+        } else {
+            self.emit(EventKind::PodReady, "ready");
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.state.published.phase
+    }
+
+    /// Since when the pod has been ready, if it is.
+    pub fn ready_since(&self) -> Option<Wall> {
+        self.state.published.ready.holds.then_some(self.state.published.ready.since)
+    }
+
+    pub fn accepted(&self) -> Wall {
+        self.state.accepted.wall
+    }
+
+    /// When the pod was deleted, and with how many seconds of grace.
+    pub fn deletion(&self) -> Option<(Wall, u32)> {
+        self.state.deletion.as_ref().map(|deletion| (deletion.requested, deletion.grace_seconds))
+    }
+
+    fn has_any_app_run(&self) -> bool {
+        self.apps().any(|index| self.state.containers[index].has_run())
+    }
+
+    fn is_pending(&self) -> bool {
+        let holds_an_app = self.apps().any(|index| {
+            let state = &self.state.containers[index];
+            state.live.is_some() || state.ended.as_ref().is_some_and(|ended| Some(&ended.identity.sandbox) == self.sandbox_id())
+        });
+        (self.state.progress < self.inits().end && !holds_an_app)
+            || self.indexes().any(|index| self.role(index) != Role::Init && !self.state.containers[index].has_run())
+    }
+
+    /// The apps and sidecars that are not ready.
+    pub(super) fn unready(&self) -> impl Iterator<Item = usize> {
+        let is_ready = |index: usize| self.state.containers[index].running().is_some_and(Running::is_ready);
+        self.indexes().filter(move |&index| self.role(index) != Role::Init && !is_ready(index))
+    }
+
+    /// The exit code that stands for the pod: that of its first failed init or app.
+    pub fn exit_code(&self) -> Option<i32> {
+        let failed = self.indexes().filter(|&index| self.fate(index) == Fate::Failed);
+        let endings = failed.filter_map(|index| self.state.containers[index].ended.as_ref());
+        let by_themselves = endings.filter(|ended| !ended.stopped_because.is_some_and(|cause| cause.is_final()));
+        by_themselves.min_by_key(|ended| ended.exit.finished).map(|ended| ended.exit.code)
+    }
+
+    /// `host_ip` is also the address of a pod on the host network.
+    pub fn status(&self, host_ip: Option<IpAddr>, now: Moment) -> PodStatus {
+        let mut container_statuses: Vec<_> = self.apps().map(|index| self.container_status(index, now)).collect();
+        container_statuses.sort_by(|a, b| a.name.cmp(&b.name));
+        let ips = if self.pod.spec.host_network { host_ip.as_slice() } else { self.ips() };
+        let outcome = self.state.outcome.as_ref();
+        PodStatus {
+            phase: self.phase(),
+            reason: outcome.and_then(|outcome| outcome.reason.clone()),
+            message: outcome.and_then(|outcome| outcome.message.clone()),
+            conditions: self.conditions(),
+            host_ip,
+            pod_ip: ips.first().copied(),
+            pod_ips: ips.iter().map(|&ip| PodIp { ip }).collect(),
+            start_time: self.accepted().whole_seconds(),
+            init_container_statuses: self.inits().map(|index| self.container_status(index, now)).collect(),
+            container_statuses,
+            qos_class: self.pod.spec.qos_class(),
+        }
+    }
+
+    fn conditions(&self) -> Vec<Condition> {
+        let published = &self.state.published;
+        let condition = |r#type, flag: Flag, (reason, message): (Option<&str>, Option<String>)| Condition {
+            r#type,
+            status: if flag.holds { Truth::True } else { Truth::False },
+            last_transition_time: flag.since.whole_seconds(),
+            reason: reason.map(str::to_owned),
+            message,
+        };
+        let list = |what: &str, indexes: &mut dyn Iterator<Item = usize>| {
+            let names: Vec<&str> = indexes.map(|index| self.spec(index).name.as_str()).collect();
+            Some(format!("containers with {what} status: [{}]", names.join(" ")))
+        };
+        let why_initialized = match published.phase {
+            Phase::Succeeded => (Some("PodCompleted"), None),
+            _ if published.initialized.holds => (None, None),
+            _ => (Some("ContainersNotInitialized"), list("incomplete", &mut (self.state.progress..self.inits().end))),
+        };
+        let why_ready = match published.phase {
+            Phase::Succeeded => (Some("PodCompleted"), None),
+            Phase::Failed => (Some("PodFailed"), None),
+            _ if published.ready.holds => (None, None),
+            _ => (Some("ContainersNotReady"), list("unready", &mut self.unready())),
+        };
+        vec![
+            condition(ConditionKind::PodReadyToStartContainers, published.sandbox_ready, (None, None)),
+            condition(ConditionKind::Initialized, published.initialized, why_initialized),
+            condition(ConditionKind::Ready, published.ready, why_ready.clone()),
+            condition(ConditionKind::ContainersReady, published.ready, why_ready),
+            condition(ConditionKind::PodScheduled, Flag { holds: true, since: self.accepted() }, (None, None)),
+        ]
+    }
+
+    fn container_status(&self, index: usize, now: Moment) -> ContainerStatus {
+        let (spec, state) = (self.spec(index), &self.state.containers[index]);
+        let running = |since: Wall| ContainerPhase::Running { started_at: since.whole_seconds() };
+        let (ended, before) = (state.ended.as_ref(), state.ended_before.as_ref());
+        let awaits_reason = |ended: &Ended| matches!(ended.exit.certainty, Certainty::AwaitsReason(_));
+        let runs_again = self.fate(index) == Fate::Run && (!self.is_ending() || self.still_serves(index));
+        let (phase, last) = match (state.running(), ended) {
+            (Some(live), _) => (running(live.since.wall), ended.filter(|ended| !awaits_reason(ended))),
+            (None, Some(ended)) if awaits_reason(ended) => (running(ended.started.unwrap_or(ended.exit.finished)), before),
+            (None, Some(ended)) if !runs_again => (ContainerPhase::Terminated(ended.terminated()), before),
+            (None, None) if self.state.outcome.is_some() && self.is_over() && self.state.published.initialized.holds => {
+                (ContainerPhase::Terminated(never_ran()), None)
+            }
+            (None, _) => (self.waiting(index, now), ended),
+        };
+        let identity = state.live.as_ref().map(|live| &live.identity).or(ended.map(|ended| &ended.identity));
+        let is_ready = match self.role(index) {
+            Role::Init => self.fate(index) == Fate::Succeeded && matches!(phase, ContainerPhase::Terminated(_)),
+            Role::Sidecar | Role::App => state.running().is_some_and(Running::is_ready),
+        };
+        ContainerStatus {
+            name: spec.name.clone(),
+            state: phase,
+            last_state: LastState { terminated: last.map(Ended::terminated) },
+            ready: is_ready,
+            started: state.running().is_some_and(Running::is_started),
+            restart_count: identity.map_or(0, |identity| identity.attempt),
+            image: spec.image.to_string(),
+            image_id: identity.map(|identity| identity.image.clone()).unwrap_or_default(),
+            container_id: identity.map(|identity| status_id(&identity.id)),
+        }
+    }
+
+    fn waiting(&self, index: usize, now: Moment) -> ContainerPhase {
+        let (spec, meta) = (self.spec(index), &self.pod.metadata);
+        let backoff = &self.state.containers[index].backoff;
+        let (reason, message) = if backoff.until > now {
+            let (delay, name, uid) = (human(backoff.until.since(backoff.from)), &spec.name, &self.uid);
+            let pod = format!("{}_{}({uid})", meta.name, meta.namespace);
+            ("CrashLoopBackOff", Some(format!("back-off {delay} restarting failed container={name} pod={pod}")))
+        } else if let Some(failed) = self.failed_pull(index).filter(|_| index <= self.state.progress) {
+            match now.since(failed.delay.from) < PULL_ERROR_SHOWN {
+                true => ("ErrImagePull", Some(failed.error.clone())),
+                false => ("ImagePullBackOff", Some(format!("Back-off pulling image \"{}\": {}", spec.image, failed.error))),
+            }
+        } else if let Some(obstacle) = &self.scratch[index].obstacle {
+            (obstacle.reason, Some(obstacle.message.clone()))
+        } else {
+            (if self.inits().is_empty() { "ContainerCreating" } else { "PodInitializing" }, self.obstacle.clone())
+        };
+        ContainerPhase::Waiting { reason: reason.to_owned(), message }
+    }
+}
+
+fn status_id(id: &Id) -> String {
+    format!("containerd://{id}")
+}
+
+fn never_ran() -> Terminated {
+    Terminated {
+        exit_code: STATUS_UNKNOWN.0,
+        reason: STATUS_UNKNOWN.1.to_owned(),
+        message: "the pod ended before this container had started".to_owned(),
+        started_at: None,
+        finished_at: None,
+        container_id: None,
+    }
+}
+
+impl Ended {
+    fn terminated(&self) -> Terminated {
+        Terminated {
+            exit_code: self.exit.code,
+            reason: self.exit.reason.clone(),
+            message: self.exit.message.clone(),
+            started_at: self.started.map(Wall::whole_seconds),
+            finished_at: Some(self.exit.finished.whole_seconds()),
+            container_id: Some(status_id(&self.identity.id)),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! What a pod holds besides its containers: the sandbox and the host's part. Made first, and taken away last.
+
+use std::time::Duration;
+
+use super::calls::Slot;
+use super::machine::HostStage;
+use super::state::{SandboxState, StopStage};
+use super::{Call, EventKind, Failure, Id, Machine, SeenSandbox, human};
+
+/// A sandbox that is being made gets this long to finish before a delete cancels it, however short the grace.
+const LEAST_SANDBOX_WAIT: Duration = Duration::from_secs(5);
+
+impl Machine {
+    pub(super) fn sandbox_id(&self) -> Option<&Id> {
+        self.state.sandbox.as_ref().map(|state| &state.sandbox.id)
+    }
+
+    /// Whether there is a sandbox that containers can run in.
+    pub(super) fn has_sandbox(&self) -> bool {
+        self.state.sandbox.as_ref().is_some_and(|state| !state.lost)
+    }
+
+    pub(super) fn provide_sandbox(&mut self) {
+        if self.state.sandbox.is_some() || self.state.stop.is_some() || !self.due(self.state.sandbox_backoff.until) {
+            return;
+        }
+        if self.host != HostStage::Prepared {
+            self.call(Call::Prepare);
+        } else if !self.is_surveying() {
+            self.call(Call::RunSandbox { attempt: self.state.next_sandbox_attempt });
+        }
+    }
+
+    pub(super) fn sandbox_created(&mut self, seen: SeenSandbox, took: Duration) {
+        let message = match seen.sandbox.ips.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ") {
+            _ if self.pod.spec.host_network => "sandbox created on the host network".to_owned(),
+            ips => format!("sandbox created with address {ips}"),
+        };
+        self.emit(EventKind::SandboxCreated, message).elapsed(took);
+        self.take_sandbox(seen);
+    }
+
+    fn take_sandbox(&mut self, seen: SeenSandbox) {
+        self.obstacle = None;
+        self.calls.resume(Slot::Sandbox);
+        self.state.next_sandbox_attempt = seen.sandbox.attempt.saturating_add(1);
+        self.state.progress = 0;
+        self.state.sandbox = Some(SandboxState { sandbox: seen.sandbox.clone(), since: self.now.boot, lost: false });
+        self.check_sandbox(Some(&seen));
+    }
+
+    fn check_sandbox(&mut self, seen: Option<&SeenSandbox>) {
+        match seen {
+            None => self.lose_sandbox("it vanished from the runtime"),
+            Some(seen) if !seen.ready => self.lose_sandbox("the runtime reports it as not ready"),
+            Some(seen) if seen.sandbox.ips.is_empty() && !self.pod.spec.host_network => {
+                self.lose_sandbox("it has no address");
+            }
+            Some(_) => {}
+        }
+    }
+
+    pub(super) fn merge_sandboxes(&mut self, listed: Vec<SeenSandbox>) {
+        let newest = listed.iter().max_by_key(|seen| seen.sandbox.attempt);
+        match newest.filter(|seen| seen.sandbox.attempt >= self.state.next_sandbox_attempt && !self.is_over()) {
+            // It was made after the record was last written.
+            Some(unrecorded) => {
+                self.state.stop.take_if(|stop| !stop.cause.is_final());
+                self.take_sandbox(unrecorded.clone());
+            }
+            None => self.check_sandbox(listed.iter().find(|seen| Some(&seen.sandbox.id) == self.sandbox_id())),
+        }
+        for SeenSandbox { sandbox, .. } in listed {
+            if Some(&sandbox.id) != self.sandbox_id() {
+                self.leave_over(Call::RemoveSandbox(sandbox.id));
+            }
+        }
+    }
+
+    pub(super) fn lose_sandbox(&mut self, how: &str) {
+        let is_expected = self.is_over();
+        let Some(state) = self.state.sandbox.as_mut().filter(|state| !state.lost) else { return };
+        state.lost = true;
+        if is_expected {
+            return;
+        }
+        let (now, delay) = (self.now.boot, &mut self.state.sandbox_backoff);
+        let wait = delay.failures.after_crash(now.since(state.since), self.settings.longest_restart_delay);
+        (delay.from, delay.until) = (now, now + wait);
+        self.emit(EventKind::SandboxLost, "the sandbox died").warn().cause(how);
+        // If its shim died, so did the containers.
+        self.wants_survey = true;
+    }
+
+    pub(super) fn sandbox_stopped(&mut self, id: &Id) {
+        self.leave_over(Call::RemoveSandbox(id.clone()));
+        if self.sandbox_id() != Some(id) {
+            return;
+        }
+        self.calls.resume(Slot::Sandbox);
+        (self.state.sandbox, self.obstacle) = (None, None);
+        if !self.is_ending() {
+            (self.state.stop, self.state.progress) = (None, 0);
+        }
+    }
+
+    pub(super) fn leave_over(&mut self, removal: Call) {
+        if !self.leftovers.contains(&removal) {
+            self.leftovers.push(removal);
+        }
+    }
+
+    pub(super) fn swept(&mut self, removal: &Call) {
+        self.leftovers.retain(|leftover| leftover != removal);
+        self.calls.resume(Slot::Sweep);
+        if self.leftovers.is_empty() && self.state.sandbox.is_some() {
+            self.obstacle.take_if(|obstacle| obstacle.starts_with(SWEEP_TROUBLE));
+        }
+    }
+
+    pub(super) fn sweep_failed(&mut self, failure: &Failure) {
+        // One that cannot be removed must not hold up the rest.
+        self.leftovers.rotate_left(1);
+        self.note_obstacle(EventKind::CleanupFailed, SWEEP_TROUBLE, failure);
+    }
+
+    pub(super) fn clean_up(&mut self) {
+        if let Some(removal) = self.leftovers.first().cloned() {
+            self.call(removal);
+        }
+        let Some(stop) = self.state.stop.clone().filter(|stop| stop.stage == StopStage::Over) else { return };
+        if let Some(Call::RunSandbox { .. }) = self.calls.call(Slot::Sandbox) {
+            if self.due(stop.deadline.max(stop.since + LEAST_SANDBOX_WAIT)) {
+                self.cancel(Slot::Sandbox);
+                self.wants_survey = true;
+                self.survey();
+            }
+        } else if let Some(id) = self.sandbox_id().cloned() {
+            self.call(Call::StopSandbox(id));
+        } else if self.leftovers.is_empty() && !self.is_surveying() {
+            if self.host != HostStage::Released {
+                self.call(Call::Release);
+            } else if self.is_deleted() {
+                self.call(Call::Purge);
+            }
+        }
+    }
+
+    pub(super) fn host_reached(&mut self, stage: HostStage) {
+        (self.host, self.obstacle) = (stage, None);
+        self.calls.resume(Slot::Host);
+        if let (HostStage::Purged, Some(deletion)) = (stage, &self.state.deletion) {
+            let took = self.now.wall.since(deletion.requested);
+            self.emit(EventKind::PodRemoved, format!("removed, {} after its deletion", human(took))).elapsed(took);
+        }
+    }
+
+    /// Shows what holds up the pod, and logs it unless it is a repeat.
+    pub(super) fn note_obstacle(&mut self, kind: EventKind, what: &str, failure: &Failure) {
+        let obstacle = Some(format!("{what}: {failure}"));
+        if !failure.is_passing() && self.obstacle != obstacle {
+            self.obstacle = obstacle;
+            self.emit(kind, format!("{what}; trying again")).warn().cause(failure);
+        }
+    }
+}
+
+const SWEEP_TROUBLE: &str = "cannot remove a dead container or sandbox";

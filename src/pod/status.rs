@@ -1,0 +1,151 @@
+//! A pod's status, in Kubernetes' words and wire format.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Wall;
+use crate::spec::{QosClass, is_default};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Phase {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Unknown,
+}
+
+impl Phase {
+    pub const ALL: [Self; 5] = [Self::Pending, Self::Running, Self::Succeeded, Self::Failed, Self::Unknown];
+
+    pub fn is_terminal(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodStatus {
+    pub phase: Phase,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: Option<String>,
+    pub conditions: Vec<Condition>,
+    #[serde(rename = "hostIP", default, skip_serializing_if = "is_default")]
+    pub host_ip: Option<IpAddr>,
+    #[serde(rename = "podIP", default, skip_serializing_if = "is_default")]
+    pub pod_ip: Option<IpAddr>,
+    #[serde(rename = "podIPs", default, skip_serializing_if = "is_default")]
+    pub pod_ips: Vec<PodIp>,
+    pub start_time: Wall,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub init_container_statuses: Vec<ContainerStatus>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub qos_class: QosClass,
+}
+
+impl PodStatus {
+    pub fn all_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.init_container_statuses.iter().chain(&self.container_statuses)
+    }
+
+    pub fn container(&self, name: &str) -> Option<&ContainerStatus> {
+        self.all_containers().find(|container| container.name == name)
+    }
+
+    pub fn holds(&self, kind: ConditionKind) -> bool {
+        self.conditions.iter().any(|condition| condition.r#type == kind && condition.status == Truth::True)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodIp {
+    pub ip: IpAddr,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: ConditionKind,
+    pub status: Truth,
+    pub last_transition_time: Wall,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConditionKind {
+    PodReadyToStartContainers,
+    Initialized,
+    Ready,
+    ContainersReady,
+    PodScheduled,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Truth {
+    True,
+    False,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub name: String,
+    pub state: ContainerPhase,
+    pub last_state: LastState,
+    pub ready: bool,
+    pub started: bool,
+    pub restart_count: u32,
+    pub image: String,
+    #[serde(rename = "imageID")]
+    pub image_id: String,
+    #[serde(rename = "containerID", default, skip_serializing_if = "is_default")]
+    pub container_id: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum ContainerPhase {
+    Waiting {
+        reason: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        message: Option<String>,
+    },
+    Running { started_at: Wall },
+    Terminated(Terminated),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LastState {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub terminated: Option<Terminated>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Terminated {
+    pub exit_code: i32,
+    pub reason: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub started_at: Option<Wall>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub finished_at: Option<Wall>,
+    #[serde(rename = "containerID", default, skip_serializing_if = "is_default")]
+    pub container_id: Option<String>,
+}
