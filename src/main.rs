@@ -1,1 +1,4 @@
+mod manifest;
+mod spec;
+
 fn main() {}
