@@ -88,6 +88,8 @@ pub struct Event {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart_count: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub elapsed_ms: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grace_left_ms: Option<u64>,
@@ -107,6 +109,7 @@ impl Event {
             probe: None,
             signal: None,
             exit_code: None,
+            restart_count: None,
             elapsed_ms: None,
             grace_left_ms: None,
         }

@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::backoff::LONGEST_DELAY;
 use super::calls::{Calls, OpenCall, Pace, Slot};
 use super::launch::{Obstacle, Stage};
 use super::probe::Probers;
-use super::state::{Outcome, PodStop, StopCause, StopStage};
+use super::state::{PodStop, StopCause, StopStage};
 use super::{Action, Call, Event, EventKind, Failure, Id, Input, Moment, Now, Reply, State, Wall};
 use crate::spec::{Container, Pod, Role};
 
@@ -59,7 +59,7 @@ pub(super) struct Scratch {
 }
 
 pub struct Machine {
-    pub(super) pod: Rc<Pod>,
+    pub(super) pod: Arc<Pod>,
     pub(super) uid: String,
     pub(super) settings: Settings,
     pub(super) state: State,
@@ -83,39 +83,38 @@ pub struct Machine {
 
 impl Machine {
     /// A pod that was just accepted. Like every machine it waits for [`Input::RuntimeBack`].
-    pub fn new(pod: Rc<Pod>, uid: String, settings: Settings, now: Now) -> Self {
+    pub fn new(pod: Arc<Pod>, uid: String, settings: Settings, now: Now) -> Self {
         let mut machine = Self::build(State::new(&pod.spec, now), pod, uid, settings, now);
         machine.emit(EventKind::PodAdded, "accepted");
         machine
     }
 
     /// A pod from its record. The state must [fit](State::fits) the spec.
-    pub fn recover(pod: Rc<Pod>, uid: String, settings: Settings, state: State, now: Now) -> Self {
+    pub fn recover(pod: Arc<Pod>, uid: String, settings: Settings, state: State, now: Now) -> Self {
         let mut machine = Self::build(state, pod, uid, settings, now);
         machine.emit(EventKind::PodAdopted, "taken over from its record");
         machine
     }
 
-    /// A pod whose record is lost, though it may well be running.
-    pub fn salvage(pod: Rc<Pod>, uid: String, settings: Settings, now: Now) -> Self {
-        let mut machine = Self::build(State::new(&pod.spec, now), pod, uid, settings, now);
-        machine.salvaging = true;
-        machine.emit(EventKind::PodAdopted, "taken over from the runtime, since its record is unreadable").warn();
-        machine
+    /// For a pod whose record was lost or is old, though it may well be running.
+    pub fn salvaging(mut self) -> Self {
+        self.salvaging = true;
+        self.actions.clear();
+        self.emit(EventKind::PodAdopted, "taken over from the runtime, since its record was unreadable").warn();
+        self
     }
 
-    /// A pod that the node has no room for.
-    pub fn refused(pod: Rc<Pod>, uid: String, reason: &str, message: String, now: Now) -> Self {
-        let mut machine = Self::build(State::new(&pod.spec, now), pod, uid, Settings::default(), now);
-        machine.emit(EventKind::PodRefused, message.clone()).warn().cause(reason);
-        machine.state.outcome = Some(Outcome { succeeded: false, reason: Some(reason.into()), message: Some(message) });
-        let (since, deadline) = (now.boot, now.boot);
-        machine.state.stop =
+    /// For a new pod that the node has no room for.
+    pub fn refused(mut self, reason: &str, message: String) -> Self {
+        self.emit(EventKind::PodRefused, message.clone()).warn().cause(reason);
+        self.conclude(false, Some((reason, &message)));
+        let (since, deadline) = (self.now.boot, self.now.boot);
+        self.state.stop =
             Some(PodStop { cause: StopCause::Completed, since, deadline, forced: false, stage: StopStage::Over });
-        machine
+        self
     }
 
-    fn build(state: State, pod: Rc<Pod>, uid: String, settings: Settings, now: Now) -> Self {
+    fn build(state: State, pod: Arc<Pod>, uid: String, settings: Settings, now: Now) -> Self {
         Self {
             scratch: state.containers.iter().map(|_| Scratch::default()).collect(),
             pod,
@@ -158,12 +157,16 @@ impl Machine {
         &self.state
     }
 
-    pub fn pod(&self) -> &Rc<Pod> {
+    pub fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    pub fn pod(&self) -> &Arc<Pod> {
         &self.pod
     }
 
     /// Takes a version of the pod that differs in labels and annotations only.
-    pub fn relabel(&mut self, pod: Rc<Pod>) {
+    pub fn relabel(&mut self, pod: Arc<Pod>) {
         debug_assert_eq!(pod.spec, self.pod.spec);
         self.pod = pod;
     }
@@ -221,6 +224,11 @@ impl Machine {
             Input::Doubt => self.wants_survey = true,
             Input::Nudge => self.calls.resume_all(),
             Input::Delete(grace) => self.request_deletion(grace),
+            Input::Fail { reason, message } => {
+                if !self.is_ending() {
+                    self.conclude(false, Some((reason, &message)));
+                }
+            }
             Input::Restart(container) => self.request_restart(container),
         }
     }

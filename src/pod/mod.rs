@@ -26,6 +26,7 @@ mod launch;
 mod machine;
 mod observe;
 mod probe;
+mod progress;
 mod protocol;
 mod publish;
 mod restart;
@@ -39,6 +40,8 @@ mod why;
 #[cfg(test)]
 mod tests;
 
+pub use backoff::doubled;
+pub use progress::Progress;
 pub use event::{Event, EventKind, Level};
 pub use machine::{Machine, Settings};
 pub use probe::ProbeReport;

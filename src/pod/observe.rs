@@ -181,12 +181,13 @@ impl Machine {
         };
         let Some(live) = &mut self.state.containers[index].live else { return };
         live.running = Some(running);
-        let message = match live.identity.attempt {
+        let attempt = live.identity.attempt;
+        let message = match attempt {
             0 => "started".to_owned(),
             restart => format!("started (restart {restart})"),
         };
         self.calls.resume(Slot::Launch(index));
-        self.emit_for(index, EventKind::ContainerStarted, message);
+        self.emit_for(index, EventKind::ContainerStarted, message).restart_count = Some(attempt);
         let scratch = &mut self.scratch[index];
         (scratch.obstacle, scratch.in_doubt) = (None, false);
         if let Some((code, at)) = scratch.early_exit.take() {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use crate::spec::{HookKind, ProbeKind, Signal};
 
 /// The runtime's id of a sandbox or container.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Id(pub Rc<str>);
+pub struct Id(pub Arc<str>);
 
 impl From<&str> for Id {
     fn from(id: &str) -> Self {
@@ -42,6 +42,8 @@ pub enum Input {
     /// Something that the pod may be waiting for has changed.
     Nudge,
     Delete(Grace),
+    /// The pod's Job has failed, so the pod fails and stops, but stays on view.
+    Fail { reason: &'static str, message: String },
     /// Restart one container, by index, or all that run.
     Restart(Option<usize>),
 }

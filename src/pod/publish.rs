@@ -61,11 +61,6 @@ impl Machine {
         self.state.published.phase
     }
 
-    /// Since when the pod has been ready, if it is.
-    pub fn ready_since(&self) -> Option<Wall> {
-        self.state.published.ready.holds.then_some(self.state.published.ready.since)
-    }
-
     pub fn accepted(&self) -> Wall {
         self.state.accepted.wall
     }
@@ -92,14 +87,6 @@ impl Machine {
     pub(super) fn unready(&self) -> impl Iterator<Item = usize> {
         let is_ready = |index: usize| self.state.containers[index].running().is_some_and(Running::is_ready);
         self.indexes().filter(move |&index| self.role(index) != Role::Init && !is_ready(index))
-    }
-
-    /// The exit code that stands for the pod: that of its first failed init or app.
-    pub fn exit_code(&self) -> Option<i32> {
-        let failed = self.indexes().filter(|&index| self.fate(index) == Fate::Failed);
-        let endings = failed.filter_map(|index| self.state.containers[index].ended.as_ref());
-        let by_themselves = endings.filter(|ended| !ended.stopped_because.is_some_and(|cause| cause.is_final()));
-        by_themselves.min_by_key(|ended| ended.exit.finished).map(|ended| ended.exit.code)
     }
 
     /// `host_ip` is also the address of a pod on the host network.

@@ -51,6 +51,11 @@ impl State {
         self.containers.len() == spec.container_count() && self.progress <= self.containers.len()
     }
 
+    /// Whether the pod has succeeded or failed.
+    pub fn has_ended(&self) -> bool {
+        self.outcome.is_some()
+    }
+
     /// Carries the state, last written at `written`, into a new boot, where its moments mean nothing.
     pub fn after_reboot(&mut self, written: Now, now: Now) {
         // Only the wall clock knows how long the machine was off.
@@ -59,6 +64,9 @@ impl State {
         self.pulls.clear();
         if let Some(sandbox) = &mut self.sandbox {
             sandbox.since = now.boot;
+        }
+        if let Some(outcome) = &mut self.outcome {
+            outcome.at = now.boot;
         }
         if let Some(stop) = &mut self.stop {
             (stop.since, stop.deadline) = (now.boot, now.boot);
@@ -235,6 +243,7 @@ pub(super) enum StopCause {
     Completed,
     InitFailed,
     DeadlineExceeded,
+    JobFailed,
     SandboxLost,
     Restart,
     LivenessFailed,
@@ -245,7 +254,7 @@ pub(super) enum StopCause {
 impl StopCause {
     /// Whether the pod never runs again.
     pub fn is_final(self) -> bool {
-        matches!(self, Self::Deleted | Self::Completed | Self::InitFailed | Self::DeadlineExceeded)
+        matches!(self, Self::Deleted | Self::Completed | Self::InitFailed | Self::DeadlineExceeded | Self::JobFailed)
     }
 }
 
@@ -256,6 +265,7 @@ impl fmt::Display for StopCause {
             Self::Completed => "every app has finished",
             Self::InitFailed => "an init container failed for good",
             Self::DeadlineExceeded => "activeDeadlineSeconds has passed",
+            Self::JobFailed => "its Job has failed",
             Self::SandboxLost => "the sandbox died",
             Self::Restart => "a restart was asked for",
             Self::LivenessFailed => "its liveness probe failed",
@@ -333,6 +343,7 @@ pub(super) enum StopStage {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Outcome {
     pub succeeded: bool,
+    pub at: Moment,
     pub reason: Option<String>,
     pub message: Option<String>,
 }

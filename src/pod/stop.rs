@@ -70,7 +70,10 @@ impl Machine {
         }
         let is_done = |fate| matches!(fate, Fate::Succeeded | Fate::Failed);
         let active_deadline = self.pod.spec.active_deadline_seconds;
-        if self.inits().any(|index| self.fate(index) == Fate::Failed) {
+        if self.state.has_ended() {
+            // Only `Input::Fail` ends a pod that is not stopping.
+            self.stop_pod(StopCause::JobFailed, self.grace());
+        } else if self.inits().any(|index| self.fate(index) == Fate::Failed) {
             self.stop_pod(StopCause::InitFailed, self.grace());
         } else if self.apps().all(|index| is_done(self.fate(index))) {
             self.stop_pod(StopCause::Completed, self.grace());
@@ -303,8 +306,8 @@ impl Machine {
         self.apps().any(|index| self.fate(index) == Fate::Run && (self.state.containers[index].has_run() || may_begin(index)))
     }
 
-    fn conclude(&mut self, succeeded: bool, why: Option<(&str, &str)>) {
+    pub(super) fn conclude(&mut self, succeeded: bool, why: Option<(&str, &str)>) {
         let (reason, message) = why.map(|(reason, message)| (reason.to_owned(), message.to_owned())).unzip();
-        self.state.outcome.get_or_insert(Outcome { succeeded, reason, message });
+        self.state.outcome.get_or_insert(Outcome { succeeded, at: self.now.boot, reason, message });
     }
 }

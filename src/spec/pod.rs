@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Container, Meta, PodSecurity, Volume, is_default};
+use super::{Container, Meta, PodSecurity, Port, Volume, is_default};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -83,6 +83,18 @@ impl PodSpec {
 
     pub fn index_of(&self, name: &str) -> Option<usize> {
         self.all_containers().position(|container| container.name == name)
+    }
+
+    /// The ports of the apps and sidecars.
+    pub fn lasting_ports(&self) -> impl Iterator<Item = &Port> {
+        let lasting = self.all_containers().enumerate().filter(|&(index, _)| self.role(index) != Role::Init);
+        lasting.flat_map(|(_, container)| &container.ports)
+    }
+
+    /// A volume that no container mounts is not set up, and so cannot hold the pod back.
+    pub fn mounted_volumes(&self) -> impl Iterator<Item = &Volume> {
+        let mounts = self.all_containers().flat_map(|container| &container.volume_mounts);
+        self.volumes.iter().filter(move |volume| mounts.clone().any(|mount| mount.name == volume.name))
     }
 
     pub fn role(&self, index: usize) -> Role {

@@ -25,6 +25,13 @@ pub enum VolumeSource {
     PersistentVolumeClaim(ClaimRef),
 }
 
+impl VolumeSource {
+    /// Whether podward writes its files, and containers only read them.
+    pub fn is_projection(&self) -> bool {
+        matches!(self, Self::ConfigMap(_) | Self::Secret(_) | Self::DownwardApi(_) | Self::Projected(_))
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EmptyDir {

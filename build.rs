@@ -1,0 +1,34 @@
+//! Generates the CRI client, and builds the pause program that the private containerd's sandboxes run.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    println!("cargo::rerun-if-changed=pause");
+    tonic_prost_build::configure()
+        .build_server(false)
+        .build_transport(false)
+        // These hold passwords and the values of Secrets.
+        .skip_debug([".runtime.v1.AuthConfig", ".runtime.v1.KeyValue"])
+        .compile_protos(&["proto/cri.proto"], &["proto"])?;
+    build_pause()
+}
+
+/// Leaves an empty file on an architecture that `pause/main.rs` does not cover.
+fn build_pause() -> Result<(), Box<dyn Error>> {
+    let output = PathBuf::from(env::var("OUT_DIR")?).join("pause");
+    if !matches!(env::var("CARGO_CFG_TARGET_ARCH")?.as_str(), "x86_64" | "aarch64") {
+        return Ok(fs::write(output, [])?);
+    }
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    rustc.args(["pause/main.rs", "--edition=2024", "--target", &env::var("TARGET")?, "-o"]).arg(output);
+    rustc.args(["-Copt-level=s", "-Cpanic=abort", "-Cstrip=symbols", "-Crelocation-model=static"]);
+    rustc.args(["-Clink-self-contained=no", "-Clinker=cc", "-Clink-args=-nostartfiles -nostdlib -static"]);
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={linker}"));
+    }
+    if rustc.status()?.success() { Ok(()) } else { Err("cannot build pause/main.rs".into()) }
+}

@@ -1,0 +1,221 @@
+//! A pod's task: it ferries inputs to the machine, puts the state on record, and sets the machine's calls going.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::{Mutex, mpsc};
+use tokio::task::{AbortHandle, spawn_local};
+
+use super::record::{FORMAT, Origin, Record};
+use super::{Node, PodKey, blocking};
+use crate::clock;
+use crate::host::PodHost;
+use crate::pod::{Action, Call, CallId, Input, Machine, Moment, Reply, State};
+use crate::spec::Pod;
+
+/// How long a slow disk may hold up the pod. After that it goes on ahead of its record.
+const WRITE_PATIENCE: Duration = Duration::from_millis(250);
+const WRITE_RETRY: Duration = Duration::from_secs(1);
+
+pub struct PodHandle {
+    pub key: PodKey,
+    pub host: Arc<PodHost>,
+    /// False for a pod that the node has no room for. Such a pod has no record.
+    pub is_admitted: bool,
+    origin: RefCell<Origin>,
+    machine: RefCell<Machine>,
+    inbox: mpsc::UnboundedSender<Input>,
+    /// Set as a delete is sent, which is before the machine has taken it in.
+    is_leaving: Cell<bool>,
+    /// The state that is on record. `None` if the record must be written whatever the state.
+    recorded: RefCell<Option<State>>,
+    record_trouble: RefCell<Option<String>>,
+    /// One flush or purge at a time.
+    pub(super) flushing: Mutex<()>,
+}
+
+impl PodHandle {
+    /// Starts the pod's task, which removes the pod from the node when it is gone.
+    pub(super) fn spawn(node: &Rc<Node>, machine: Machine, origin: Origin, is_admitted: bool) {
+        let (inbox, inputs) = mpsc::unbounded_channel();
+        let pod = Rc::new(Self {
+            key: PodKey::of(machine.pod()),
+            host: Arc::new(PodHost::new(node.host.clone(), machine.pod().clone(), machine.uid().to_owned())),
+            is_admitted,
+            origin: RefCell::new(origin),
+            is_leaving: Cell::new(machine.is_deleted()),
+            machine: RefCell::new(machine),
+            inbox,
+            recorded: RefCell::default(),
+            record_trouble: RefCell::default(),
+            flushing: Mutex::new(()),
+        });
+        pod.send(node.link_as_input());
+        node.pods.borrow_mut().insert(pod.key.clone(), pod.clone());
+        spawn_local(Driver { node: node.clone(), pod, calls: HashMap::new(), retry_write: None, is_purging: false }.run(inputs));
+    }
+
+    pub fn machine(&self) -> Ref<'_, Machine> {
+        self.machine.borrow()
+    }
+
+    pub fn origin(&self) -> Ref<'_, Origin> {
+        self.origin.borrow()
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.is_leaving.get()
+    }
+
+    pub fn record_trouble(&self) -> Option<String> {
+        self.record_trouble.borrow().clone()
+    }
+
+    pub fn send(&self, input: Input) {
+        self.is_leaving.set(self.is_leaving() || matches!(input, Input::Delete(_)));
+        // The task is gone only when the pod is.
+        let _ = self.inbox.send(input);
+    }
+
+    /// Takes new labels, annotations or a new origin, in place.
+    pub(super) fn update(&self, pod: Arc<Pod>, origin: Origin) {
+        self.machine.borrow_mut().relabel(pod.clone());
+        self.host.relabel(pod);
+        self.origin.replace(origin);
+        self.recorded.replace(None);
+        self.send(Input::Tick);
+        self.refresh_volumes();
+    }
+
+    pub(super) fn refresh_volumes(&self) {
+        if self.host.pod().spec.volumes.iter().any(|volume| volume.source.is_projection()) {
+            let (host, key) = (self.host.clone(), self.key.clone());
+            tokio::task::spawn_blocking(move || {
+                if let Err(error) = host.refresh() {
+                    let (namespace, pod, cause) = (key.namespace, key.name, format!("{error:#}"));
+                    tracing::warn!(event = "volume_stale", namespace, pod, cause, "a volume keeps its last contents");
+                }
+            });
+        }
+    }
+
+    /// Makes the record survive a power cut.
+    pub(super) async fn flush(&self) -> Result<()> {
+        let _turn = self.flushing.lock().await;
+        let folder = self.host.dir.clone();
+        match self.record_trouble() {
+            Some(trouble) => Err(anyhow::Error::msg(trouble)),
+            None => blocking(move || Record::flush(&folder)).await,
+        }
+    }
+}
+
+struct Driver {
+    node: Rc<Node>,
+    pod: Rc<PodHandle>,
+    calls: HashMap<CallId, AbortHandle>,
+    retry_write: Option<Moment>,
+    /// From here on a write would bring the pod's folder back.
+    is_purging: bool,
+}
+
+impl Driver {
+    async fn run(mut self, mut inputs: mpsc::UnboundedReceiver<Input>) {
+        while !self.pod.machine().is_gone() {
+            let deadline = self.pod.machine().deadline().into_iter().chain(self.retry_write).min();
+            let input = tokio::select! {
+                biased;
+                Some(input) = inputs.recv() => input,
+                () = clock::sleep_until(deadline) => Input::Tick,
+            };
+            self.take(input).await;
+        }
+        self.node.forget(&self.pod.key);
+    }
+
+    async fn take(&mut self, input: Input) {
+        let mut brings_ids = false;
+        if let Input::Reply(call, reply) = &input {
+            self.calls.remove(call);
+            brings_ids = matches!(reply, Ok(Reply::Listing(_) | Reply::Sandbox(_)));
+        }
+        let (was_current, was_released) = (self.pod.machine().is_current(), self.pod.machine().is_released());
+        let actions = self.pod.machine.borrow_mut().step(input, clock::now());
+        if brings_ids {
+            self.node.hand_over_unclaimed(&self.pod);
+        }
+        let has_changed = self.pod.recorded.borrow().as_ref() != Some(self.pod.machine().state());
+        if has_changed {
+            self.write_record().await;
+        }
+        let mut events = Vec::new();
+        for action in actions {
+            match action {
+                Action::Call(id, call) => self.begin(id, call),
+                Action::Cancel(id) => self.calls.remove(&id).iter().for_each(AbortHandle::abort),
+                Action::Emit(event) => events.push(event),
+            }
+        }
+        let machine = self.pod.machine();
+        if has_changed || !events.is_empty() || (was_current, was_released) != (machine.is_current(), machine.is_released()) {
+            drop(machine);
+            self.node.announce(&self.pod, events);
+        }
+    }
+
+    fn begin(&mut self, id: CallId, call: Call) {
+        self.is_purging |= call == Call::Purge;
+        let (node, pod) = (self.node.clone(), self.pod.clone());
+        let task = spawn_local(async move { pod.send(Input::Reply(id, node.perform(&pod, call).await)) });
+        self.calls.insert(id, task.abort_handle());
+    }
+
+    /// A failure is logged and tried again later. It never keeps the pod from going on.
+    async fn write_record(&mut self) {
+        let pod = self.pod.clone();
+        let record = Record {
+            format: FORMAT,
+            uid: pod.host.uid.clone(),
+            origin: pod.origin().clone(),
+            boot_id: self.node.host.boot_id.clone(),
+            written: clock::now(),
+            pod: pod.machine().pod().clone(),
+            state: pod.machine().state().clone(),
+        };
+        let needs_flush = pod.recorded.replace(Some(record.state.clone())).is_none_or(|before| before.has_ended() != record.state.has_ended());
+        self.retry_write = None;
+        if !pod.is_admitted || self.is_purging {
+            return;
+        }
+        let folder = pod.host.dir.clone();
+        let written = tokio::time::timeout(WRITE_PATIENCE, self.node.disk.submit(move || record.save(&folder))).await;
+        let (namespace, name) = (&pod.key.namespace, &pod.key.name);
+        match written {
+            Ok(Err(error)) => {
+                let cause = format!("{error:#}");
+                if pod.record_trouble.replace(Some(cause.clone())).is_none() {
+                    let message = "cannot update the pod's record; the pod goes on, but a crash now could repeat a hook or signal. Free or repair the disk";
+                    tracing::error!(event = "record_failed", namespace, pod = name, cause, message);
+                }
+                pod.recorded.replace(None);
+                self.retry_write = Some(clock::now().boot + WRITE_RETRY);
+            }
+            // A write that is only slow is still in the queue.
+            Ok(Ok(())) | Err(_) => {
+                if pod.record_trouble.take().is_some() {
+                    tracing::info!(event = "record_restored", namespace, pod = name, "the pod's record is up to date again");
+                    pod.send(Input::Nudge);
+                }
+                if needs_flush {
+                    let (node, pod) = (self.node.clone(), pod.clone());
+                    // A flush that fails is made up for before anything depends on it.
+                    spawn_local(async move { drop(node.disk.submit(|| Ok(())).await.and(pod.flush().await)) });
+                }
+            }
+        }
+    }
+}

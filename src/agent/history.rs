@@ -1,0 +1,106 @@
+//! Lifecycle events on their way to the log, and each pod's history on disk.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::PodKey;
+use crate::host::{make_private_dir, pod_folder_name};
+use crate::pod::{Event, Level};
+use crate::text::fingerprint;
+
+/// A history is two files, and the older is dropped when the newer reaches this size.
+const HALF_BYTES: u64 = 128 << 10;
+/// Histories of pods that are gone.
+const MOST_DEPARTED: usize = 200;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PodEvent {
+    #[serde(flatten)]
+    pub event: Event,
+    pub namespace: String,
+    pub pod: String,
+    pub uid: String,
+}
+
+impl PodEvent {
+    pub fn log(&self) {
+        let Self { event, namespace, pod, uid } = self;
+        macro_rules! log_at {
+            ($level:ident) => {
+                tracing::$level!(
+                    event = %event.event,
+                    namespace,
+                    pod,
+                    uid,
+                    container = event.container,
+                    cause = event.cause,
+                    phase = event.phase.map(tracing::field::display),
+                    hook = event.hook.map(tracing::field::display),
+                    probe = event.probe.map(tracing::field::display),
+                    signal = event.signal.map(tracing::field::display),
+                    exit_code = event.exit_code,
+                    restart_count = event.restart_count,
+                    elapsed_ms = event.elapsed_ms,
+                    grace_left_ms = event.grace_left_ms,
+                    "{}",
+                    event.message
+                )
+            };
+        }
+        match event.level {
+            Level::Info => log_at!(info),
+            Level::Warn => log_at!(warn),
+        }
+    }
+}
+
+/// By name and not by UID, so that it outlives the pod and goes on with its successor.
+pub fn file_of(folder: &Path, key: &PodKey) -> PathBuf {
+    folder.join(pod_folder_name(&key.namespace, &key.name, &fingerprint(&key.name, 8)) + ".jsonl")
+}
+
+fn older_half(file: &Path) -> PathBuf {
+    file.with_extension("older")
+}
+
+pub fn append(file: &Path, events: &[PodEvent]) -> Result<()> {
+    match fs::metadata(file) {
+        Ok(found) if found.len() >= HALF_BYTES => fs::rename(file, older_half(file))?,
+        Ok(_) => {}
+        Err(_) => make_private_dir(file.parent().unwrap_or(file))?,
+    }
+    let mut lines = Vec::new();
+    for event in events {
+        // The newline comes first, so that a line which a full disk cut short spoils no other.
+        lines.push(b'\n');
+        serde_json::to_writer(&mut lines, event)?;
+    }
+    Ok(File::options().append(true).create(true).mode(0o600).open(file)?.write_all(&lines)?)
+}
+
+pub fn read(file: &Path) -> Vec<PodEvent> {
+    let halves = [older_half(file), file.to_owned()].map(|half| fs::read(half).unwrap_or_default());
+    halves.iter().flat_map(|half| half.split(|&byte| byte == b'\n')).filter_map(|line| serde_json::from_slice(line).ok()).collect()
+}
+
+pub fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    files.filter(|file| file.extension().is_some_and(|extension| extension == "jsonl")).collect()
+}
+
+/// Drops the oldest histories of pods that are gone.
+pub fn prune(folder: &Path, in_use: &std::collections::HashSet<PathBuf>) {
+    let mut departed = files_in(folder);
+    departed.retain(|file| !in_use.contains(file));
+    if departed.len() > MOST_DEPARTED {
+        departed.sort_by_cached_key(|file| std::cmp::Reverse(fs::metadata(file).and_then(|found| found.modified()).ok()));
+        for file in &departed[MOST_DEPARTED..] {
+            let _ = (fs::remove_file(older_half(file)), fs::remove_file(file));
+        }
+    }
+}

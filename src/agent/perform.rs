@@ -1,0 +1,196 @@
+//! Carries out one call of a pod's machine.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::record::Record;
+use super::{Node, PodHandle, blocking};
+use crate::handler::Target;
+use crate::host::PodHost;
+use crate::metrics;
+use crate::pod::{Answer, Call, Failure, FailureKind, Id, Image, Listing, Reply, Sandbox, Seen, Verdict};
+use crate::runtime::{ContainerPlan, Credentials, PodPlan, kubelet_using};
+use crate::spec::{Kind, Object, ObjectKey, Pod, ProbeKind};
+
+/// A probe that has not answered by now makes us check on containerd, which must answer within as long again.
+const SUSPICION: Duration = Duration::from_millis(400);
+
+fn of_host(error: anyhow::Error) -> Failure {
+    Failure::new(FailureKind::Config, format!("{error:#}"))
+}
+
+async fn on_host<T: Send + 'static>(pod: &PodHandle, work: impl FnOnce(&PodHost) -> Result<T> + Send + 'static) -> Result<T, Failure> {
+    let host = pod.host.clone();
+    blocking(move || work(&host)).await.map_err(of_host)
+}
+
+impl Node {
+    pub(super) async fn perform(self: &Rc<Self>, pod: &PodHandle, call: Call) -> Result<Reply, Failure> {
+        // Probes are the only frequent call, so the rest do not add to the size of their tasks.
+        match call {
+            Call::Probe { container, id, kind, early } => self.probe(pod, container, &id, kind, early).await.map(Reply::Answer),
+            call => Box::pin(self.perform_rare(pod, call)).await,
+        }
+    }
+
+    async fn perform_rare(self: &Rc<Self>, pod: &PodHandle, call: Call) -> Result<Reply, Failure> {
+        let (runtime, spec, driver) = (self.runtime(), pod.host.pod(), self.cgroup_driver());
+        let done = |()| Reply::Done;
+        match call {
+            Call::Survey => self.survey(pod).await.map(Reply::Listing),
+            Call::Prepare => {
+                // A pod that never had a record could not be stopped in order after a crash.
+                if let Some(trouble) = pod.record_trouble().filter(|_| !Record::exists(&pod.host.dir)) {
+                    return Err(Failure::new(FailureKind::Config, format!("{trouble}; free or repair the disk")));
+                }
+                on_host(pod, move |host| host.prepare(driver)).await.map(done)
+            }
+            Call::RunSandbox { attempt } => {
+                // A kubelet that has joined us would remove each new sandbox too.
+                let socket = runtime.socket().to_owned();
+                if attempt > 0 && let Some(conflict) = blocking(move || kubelet_using(&socket)).await {
+                    return Err(Failure::new(FailureKind::Config, conflict));
+                }
+                runtime.run_sandbox(&self.plan(pod).await?, attempt).await.map(Reply::Sandbox)
+            }
+            Call::StopSandbox(id) => runtime.stop_sandbox(&id).await.map(done),
+            Call::RemoveSandbox(id) => {
+                // With the sandbox goes the runtime's proof that the pod has run.
+                let is_result = pod.machine().state().has_ended() && !pod.is_leaving();
+                if is_result {
+                    self.disk.submit(|| Ok(())).await.and(pod.flush().await).map_err(of_host)?;
+                }
+                runtime.remove_sandbox(&id).await.map(done)
+            }
+            Call::FindImage { container } => runtime.find_image(spec.spec.container(container).image.qualified()).await.map(Reply::Image),
+            Call::PullImage { container } => {
+                let (container, credentials) = (spec.spec.container(container), on_host(pod, |host| Ok(credentials(host))).await?);
+                runtime.pull(&container.image, container.image_pull_policy, &credentials).await.map(Reply::Image)
+            }
+            Call::Create { container, attempt, sandbox, image } => self.create(pod, container, attempt, sandbox, image).await.map(Reply::Created),
+            Call::Start { id, .. } => runtime.start(&id).await.map(done),
+            Call::Inspect { container, id } => {
+                let (mut seen, attempt) = runtime.inspect(&id).await?;
+                add_message(pod, container, attempt, &mut seen).await?;
+                Ok(Reply::Seen(seen))
+            }
+            Call::Hook { container, id, kind } => match spec.spec.container(container).lifecycle.hook(kind) {
+                Some(hook) => self.target(pod, &spec, container, &id).hook(hook).await.map(Reply::Answer),
+                None => unreachable!("the machine runs only hooks that exist"),
+            },
+            Call::Signal { id, signal, .. } => runtime.signal(&id, signal).await.map(done),
+            Call::Kill { id, .. } => runtime.stop(&id, Duration::ZERO).await.map(done),
+            Call::RemoveContainer(id) => runtime.remove(&id).await.map(done),
+            Call::Release => on_host(pod, move |host| host.release(driver)).await.map(done),
+            Call::Purge => {
+                let _turn = pod.flushing.lock().await;
+                // A write that is still in the queue would bring the folder back.
+                self.disk.submit(|| Ok(())).await.map_err(of_host)?;
+                on_host(pod, |host| host.purge_logs().and_then(|()| Record::remove(&host.dir))).await.map(done)
+            }
+            Call::Probe { .. } => unreachable!("probes take the short way"),
+        }
+    }
+
+    async fn survey(&self, pod: &PodHandle) -> Result<Listing, Failure> {
+        let mut listing = self.runtime().survey(&self.owner, &pod.host.uid).await?;
+        for seen in &mut listing.containers {
+            if let Some(index) = pod.host.pod().spec.index_of(&seen.name) {
+                add_message(pod, index, seen.attempt, &mut seen.state).await?;
+            }
+        }
+        Ok(listing)
+    }
+
+    async fn plan(&self, pod: &PodHandle) -> Result<PodPlan, Failure> {
+        let (owner, driver) = (self.owner.clone(), self.cgroup_driver());
+        on_host(pod, move |pod| {
+            let (cgroup, config) = (pod.cgroup(driver), &pod.host.config);
+            Ok(PodPlan {
+                pod: pod.pod(),
+                uid: pod.uid.clone(),
+                owner,
+                hostname: pod.hostname()?,
+                dns: pod.dns()?,
+                log_dir: pod.log_dir.clone(),
+                cgroup_parent: cgroup.parent(),
+                node_memory: pod.host.memory,
+                can_limit_swap: cgroup.can_limit_swap(),
+                kill_together: cgroup.is_unified() && !config.single_process_oom_kill,
+                seccomp_dir: pod.host.layout.seccomp(),
+                seccomp_default: config.seccomp_default,
+            })
+        })
+        .await
+    }
+
+    async fn create(&self, pod: &PodHandle, index: usize, attempt: u32, sandbox: Sandbox, image: Image) -> Result<Id, Failure> {
+        let ips = sandbox.ips.clone();
+        let (plan, furnishings) = tokio::try_join!(self.plan(pod), on_host(pod, move |host| host.furnish(index, attempt, &ips)))?;
+        let id = self.runtime().create(&plan, ContainerPlan { index, attempt, sandbox, image, furnishings }).await?;
+        let (host, linked) = (pod.host.clone(), id.clone());
+        tokio::task::spawn_blocking(move || host.link_log(&host.pod().spec.container(index).name, attempt, &linked));
+        Ok(id)
+    }
+
+    fn target<'a>(&'a self, pod: &PodHandle, spec: &'a Arc<Pod>, index: usize, id: &'a Id) -> Target<'a> {
+        let address = pod.machine().ips().first().copied().unwrap_or_else(|| self.host.ip());
+        Target { runtime: self.runtime(), id, spec: spec.spec.container(index), address }
+    }
+
+    /// While containerd stands still, a container blocks on its output. A failure then is not the container's, and
+    /// the five seconds after which containerd counts as away may be too late to tell the machine.
+    async fn probe(&self, pod: &PodHandle, index: usize, id: &Id, kind: ProbeKind, early: bool) -> Result<Answer, Failure> {
+        let spec = pod.host.pod();
+        let target = self.target(pod, &spec, index, id);
+        let Some(probe) = target.spec.probe(kind) else { unreachable!("the machine runs only probes that exist") };
+        if early {
+            return target.probe(probe).await;
+        }
+        let (began, may_kill) = (Instant::now(), kind != ProbeKind::Readiness);
+        let is_stalled = || async { Box::pin(self.runtime().ping(SUSPICION)).await.is_err() };
+        let mut was_stalled = false;
+        let watch = async {
+            while may_kill && !was_stalled {
+                tokio::time::sleep(SUSPICION).await;
+                was_stalled = is_stalled().await;
+            }
+            std::future::pending().await
+        };
+        let mut attempt = tokio::select! { biased; attempt = target.probe(probe) => attempt, never = watch => never };
+        let took = began.elapsed();
+        if may_kill && attempt.as_ref().is_ok_and(|answer| answer.verdict == Verdict::Failed) && (was_stalled || is_stalled().await) {
+            attempt = Err(Failure::new(FailureKind::Interrupted, "containerd was not answering, which can block a container"));
+        }
+        metrics::count_probe(kind, attempt.as_ref().map_or(Verdict::Error, |answer| answer.verdict), took);
+        attempt
+    }
+}
+
+fn credentials(pod: &PodHost) -> Credentials {
+    let (spec, objects, mut credentials) = (pod.pod(), pod.host.objects(), Credentials::default());
+    for wanted in &spec.spec.image_pull_secrets {
+        let secret = match objects.get(&ObjectKey::new(Kind::Secret, &spec.metadata.namespace, &wanted.name)).map(|object| &**object) {
+            Some(Object::Secret(secret)) => Some(secret),
+            _ => None,
+        };
+        credentials.add_secret(&wanted.name, secret);
+    }
+    credentials.add_files(pod.host.layout.root());
+    credentials
+}
+
+/// Joins the container's own last words to the runtime's.
+async fn add_message(pod: &PodHandle, index: usize, attempt: u32, seen: &mut Seen) -> Result<(), Failure> {
+    if let Seen::Exited(exit) = seen
+        && exit.started.is_some()
+    {
+        let code = exit.code;
+        let own = on_host(pod, move |host| Ok(host.termination_message(index, attempt, code))).await?;
+        exit.message = [std::mem::take(&mut exit.message), own].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
+    }
+    Ok(())
+}

@@ -1,0 +1,216 @@
+//! Compares the pods that the catalog asks for with those that exist, and adds, updates and deletes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::admission::Usage;
+use super::record::{Fault, Origin};
+use super::{Node, PodHandle, PodKey, Problem};
+use crate::clock;
+use crate::host::Objects;
+use crate::pod::{Grace, Input, Machine};
+use crate::spec::{Kind, Object, ObjectKey, Pod};
+use crate::text::fingerprint;
+use crate::workload::{self, JobVerdict, Members};
+
+/// What the last pass found.
+#[derive(Default)]
+pub struct Conclusions {
+    has_run: bool,
+    problems: BTreeSet<Problem>,
+    jobs: BTreeMap<ObjectKey, Option<JobVerdict>>,
+}
+
+struct Wanted {
+    pod: Arc<Pod>,
+    origin: Origin,
+    /// Pods that were asked for earlier get room first.
+    rank: usize,
+}
+
+#[derive(Default)]
+struct Survey {
+    pods: BTreeMap<PodKey, Wanted>,
+    objects: Objects,
+    problems: Vec<Problem>,
+    jobs: BTreeMap<ObjectKey, Option<JobVerdict>>,
+    review_in: Option<Duration>,
+}
+
+impl Node {
+    pub(super) async fn supervise(self: &Rc<Self>) -> ! {
+        loop {
+            let review_in = self.reconcile();
+            tokio::select! {
+                () = self.review.notified() => {}
+                () = clock::sleep_until(review_in.map(|wait| clock::now().boot + wait)) => {}
+            }
+            // A burst of changes becomes one pass.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    pub fn problems(&self) -> Vec<Problem> {
+        self.conclusions.borrow().problems.iter().cloned().collect()
+    }
+
+    /// Each Job, with its verdict if it has one.
+    pub fn jobs(&self) -> BTreeMap<ObjectKey, Option<JobVerdict>> {
+        self.conclusions.borrow().jobs.clone()
+    }
+
+    /// Returns when to look again, should nothing else happen.
+    pub fn reconcile(self: &Rc<Self>) -> Option<Duration> {
+        let Survey { pods: mut wanted, objects, mut problems, jobs, review_in } = self.survey_catalog();
+        // Set first, so that a new pod finds what came with it.
+        let objects_changed = self.host.set_objects(objects) || !self.conclusions.borrow().has_run;
+        let (mut staying, mut present) = (Usage::default(), Usage::default());
+        let mut refused = Vec::new();
+        for pod in self.pods() {
+            self.steer(&pod, wanted.remove(&pod.key), &jobs);
+            if objects_changed {
+                pod.refresh_volumes();
+                pod.send(Input::Nudge);
+            }
+            let machine = pod.machine();
+            if !pod.is_admitted {
+                refused.push(pod.clone());
+            } else if !machine.is_released() {
+                present.add(machine.pod());
+                if !pod.is_leaving() && !machine.state().has_ended() {
+                    staying.add(machine.pod());
+                }
+            }
+        }
+        for pod in refused.iter().filter(|pod| !pod.is_leaving()) {
+            let spec = pod.host.pod();
+            if present.refusal(&spec, &self.host).is_none() {
+                // It comes back as a new pod, and its room is kept until then.
+                present.add(&spec);
+                pod.send(Input::Delete(Grace::FromSpec));
+            }
+        }
+        let mut new: Vec<Wanted> = wanted.into_values().collect();
+        new.sort_by_key(|wanted| wanted.rank);
+        new.into_iter().for_each(|wanted| self.admit(wanted, &mut staying, &mut present));
+
+        problems.extend(self.unreadable.borrow().iter().map(|held| held.problem(self)));
+        problems.extend(self.conflict.borrow().clone());
+        self.conclude(problems.into_iter().collect(), jobs);
+        review_in
+    }
+
+    fn survey_catalog(&self) -> Survey {
+        let now = clock::now();
+        let mut members: BTreeMap<ObjectKey, Members> = BTreeMap::new();
+        for pod in self.pods.borrow().values().filter(|pod| pod.origin().owner.kind != Kind::Pod) {
+            let mut progress = pod.machine().progress(now);
+            progress.is_deleted = pod.is_leaving();
+            // A pod that waits for room has not failed at its work.
+            progress.end.take_if(|_| !pod.is_admitted);
+            members.entry(pod.origin().owner.clone()).or_default().insert(pod.key.name.clone(), (pod.host.pod(), progress));
+        }
+        let catalog = self.catalog.borrow();
+        let (in_use, problems) = catalog.resolve();
+        let mut survey = Survey { problems, ..Survey::default() };
+        for (source, object) in in_use {
+            let owner = object.key();
+            if object.pod_spec().is_none() {
+                survey.objects.insert(owner, object.clone());
+                continue;
+            }
+            let plan = workload::plan(object, &members.remove(&owner).unwrap_or_default(), self.host.config.pods.longest_restart_delay);
+            survey.review_in = survey.review_in.into_iter().chain(plan.review_in).min();
+            for claim in plan.claims.into_iter().map(Object::PersistentVolumeClaim) {
+                survey.objects.insert(claim.key(), Arc::new(claim));
+            }
+            for pod in plan.pods {
+                let (key, rank) = (PodKey::of(&pod), survey.pods.len());
+                let origin = Origin { source: source.clone(), owner: owner.clone() };
+                let holder = &survey.pods.entry(key.clone()).or_insert(Wanted { pod, origin, rank }).origin.owner;
+                if *holder != owner {
+                    let cause = format!("{holder} has a pod of that name already; rename one of them");
+                    survey.problems.push(Problem::new("manifest_clash", format!("pod {key} of {owner} is not started"), cause));
+                }
+            }
+            if owner.kind == Kind::Job {
+                survey.jobs.insert(owner, plan.verdict);
+            }
+        }
+        survey
+    }
+
+    fn steer(&self, pod: &PodHandle, wanted: Option<Wanted>, jobs: &BTreeMap<ObjectKey, Option<JobVerdict>>) {
+        let (current, origin) = (pod.host.pod(), pod.origin().clone());
+        match wanted {
+            _ if pod.is_leaving() => {}
+            None if !self.catalog.borrow().is_certain_of(&origin.source) => {}
+            // A workload's template rolls on any change, which is how its users ask for a restart.
+            Some(wanted)
+                if wanted.pod.spec == current.spec
+                    && wanted.origin.owner == origin.owner
+                    && (origin.owner.kind == Kind::Pod || wanted.pod == current) =>
+            {
+                if wanted.pod.metadata != current.metadata || wanted.origin != origin {
+                    pod.update(wanted.pod, wanted.origin);
+                    self.note_change();
+                }
+                if let Some(Some(JobVerdict::Failed { reason, message })) = jobs.get(&origin.owner)
+                    && !pod.machine().state().has_ended()
+                {
+                    pod.send(Input::Fail { reason, message: message.clone() });
+                }
+            }
+            _ => pod.send(Input::Delete(Grace::FromSpec)),
+        }
+    }
+
+    fn admit(self: &Rc<Self>, Wanted { pod, origin, .. }: Wanted, staying: &mut Usage, present: &mut Usage) {
+        let (key, uid, now) = (PodKey::of(&pod), self.uid_for(&pod), clock::now());
+        if self.collecting.borrow().contains(&uid) {
+            return;
+        }
+        let damaged = self.unreadable.borrow().iter().find(|held| held.is_named(&key)).map(|held| held.uid() == uid && matches!(held.fault, Fault::Damaged(_)));
+        let machine = Machine::new(pod.clone(), uid.clone(), self.host.config.pods, now);
+        let machine = match (damaged, staying.refusal(&pod, &self.host)) {
+            // The manifest is the one that it was started from, so the runtime can tell the rest.
+            (Some(true), _) if self.give_up_records(|held| held.is_named(&key)).is_ok() => machine.salvaging(),
+            (Some(_), _) => return,
+            (None, Some(refusal)) => return PodHandle::spawn(self, machine.refused(refusal.reason, refusal.message), origin, false),
+            // There will be room once the pods that are leaving have gone.
+            (None, None) if present.refusal(&pod, &self.host).is_some() => return,
+            (None, None) => machine,
+        };
+        staying.add(&pod);
+        present.add(&pod);
+        PodHandle::spawn(self, machine, origin, true);
+    }
+
+    /// The same spec gets the same UID, so a pod can be found in the runtime even if its record is lost.
+    fn uid_for(&self, Pod { metadata, spec }: &Pod) -> String {
+        let identity = serde_json::json!([self.owner, metadata.namespace, metadata.name, spec]);
+        let hex = fingerprint(identity.to_string(), 32);
+        [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+    }
+
+    fn conclude(&self, problems: BTreeSet<Problem>, jobs: BTreeMap<ObjectKey, Option<JobVerdict>>) {
+        let before = self.conclusions.replace(Conclusions { has_run: true, problems, jobs });
+        let after = self.conclusions.borrow();
+        for Problem { event, message, cause } in after.problems.difference(&before.problems) {
+            tracing::error!(event, cause, message);
+        }
+        for (job, verdict) in after.jobs.iter().filter(|(job, _)| before.jobs.get(job) == Some(&None)) {
+            let namespace = &job.namespace;
+            match verdict {
+                Some(JobVerdict::Complete) => tracing::info!(event = "job_finished", namespace, "{job} is complete"),
+                Some(JobVerdict::Failed { message, .. }) => tracing::warn!(event = "job_finished", namespace, cause = message, "{job} has failed"),
+                None => {}
+            }
+        }
+        if before.problems != after.problems || before.jobs != after.jobs || !before.has_run {
+            self.note_change();
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! The node's settings: a `KubeletConfiguration` file, under the flags.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::clock::parse_duration;
+use crate::spec::{Quantity, Resource, ResourceList};
+use crate::{manifest, pod};
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CgroupDriver {
+    Cgroupfs,
+    Systemd,
+}
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub manifest_path: Option<PathBuf>,
+    pub file_check_interval: Duration,
+    pub runtime_socket: Option<PathBuf>,
+    pub request_timeout: Duration,
+    pub node_name: Option<String>,
+    pub node_ip: Option<IpAddr>,
+    pub read_only_address: Option<SocketAddr>,
+    pub logs: LogConfig,
+    pub dns: DnsSettings,
+    pub cgroup_driver: Option<CgroupDriver>,
+    pub cgroup_root: String,
+    pub single_process_oom_kill: bool,
+    pub max_pods: usize,
+    reserved: [ResourceList; 2],
+    pub seccomp_default: bool,
+    pub allowed_unsafe_sysctls: Vec<String>,
+    pub pods: pod::Settings,
+    /// The file's fields for features that podward does not have.
+    pub ignored: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct LogConfig {
+    pub dir: PathBuf,
+    pub max_size: u64,
+    pub max_files: usize,
+    pub check_interval: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub struct DnsSettings {
+    /// `None` is the machine's own file, and an empty path is no file.
+    pub resolv_conf: Option<PathBuf>,
+    pub cluster_servers: Vec<IpAddr>,
+    pub cluster_domain: String,
+}
+
+impl Config {
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        let Some(file) = file else { return Self::from_fields(Fields::default(), Path::new("/")) };
+        let name = file.display().to_string();
+        let bytes = std::fs::read(file).with_context(|| format!("cannot read the config file {name}"))?;
+        let fields = match manifest::parse_json_value(&name, &bytes).map_err(|fault| anyhow::anyhow!("{fault}"))? {
+            Value::Object(fields) => fields,
+            Value::Null => Map::new(),
+            _ => bail!("{name} is not a KubeletConfiguration: it must be a mapping of fields"),
+        };
+        let file = std::path::absolute(file)?;
+        Self::from_fields(Fields { rest: fields, faults: Vec::new() }, file.parent().unwrap_or(&file)).context(name)
+    }
+
+    /// As with the kubelet, a relative path starts at the file's folder, and a zero stands for the default.
+    fn from_fields(mut fields: Fields, folder: &Path) -> Result<Self> {
+        fields.take::<String>("apiVersion");
+        if let Some(kind) = fields.take::<String>("kind") {
+            ensure!(kind == "KubeletConfiguration", "kind is {kind:?}, but --config takes a KubeletConfiguration");
+        }
+        let mut backoff = Fields { rest: fields.take("crashLoopBackOff").unwrap_or_default(), faults: Vec::new() };
+        let longest_restart_delay = backoff.duration("maxContainerRestartPeriod", 300);
+        fields.faults.extend(backoff.faults.iter().map(|fault| format!("crashLoopBackOff.{fault}")));
+        fields.rest.extend(backoff.rest.into_iter().map(|(name, value)| (format!("crashLoopBackOff.{name}"), value)));
+        if !(1..=300).contains(&longest_restart_delay.as_secs()) {
+            fields.faults.push("crashLoopBackOff.maxContainerRestartPeriod: must be from 1s to 300s".into());
+        }
+        let path = |text: String| if text.is_empty() { PathBuf::new() } else { folder.join(text) };
+        let address = fields.take("address").unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST));
+        let config = Self {
+            manifest_path: fields.take_set("staticPodPath").map(path),
+            file_check_interval: fields.duration("fileCheckFrequency", 20),
+            runtime_socket: fields.parsed("containerRuntimeEndpoint", parse_endpoint),
+            request_timeout: fields.duration("runtimeRequestTimeout", 120),
+            node_name: None,
+            node_ip: None,
+            read_only_address: fields.take_set("readOnlyPort").map(|port| SocketAddr::new(address, port)),
+            logs: LogConfig {
+                dir: fields.take_set("podLogsDir").map_or("/var/log/pods".into(), path),
+                max_size: fields.parsed("containerLogMaxSize", str::parse::<Quantity>).map_or(10 << 20, |size| size.value()),
+                max_files: fields.take_set("containerLogMaxFiles").unwrap_or(5),
+                check_interval: fields.duration("containerLogMonitorInterval", 10),
+            },
+            dns: DnsSettings {
+                resolv_conf: fields.take("resolvConf").map(path),
+                cluster_servers: fields.take("clusterDNS").unwrap_or_default(),
+                cluster_domain: fields.take("clusterDomain").unwrap_or_default(),
+            },
+            cgroup_driver: fields.take("cgroupDriver"),
+            cgroup_root: fields.take("cgroupRoot").unwrap_or_default(),
+            single_process_oom_kill: fields.take("singleProcessOOMKill").unwrap_or(false),
+            max_pods: fields.take_set("maxPods").unwrap_or(110),
+            reserved: ["systemReserved", "kubeReserved"].map(|name| fields.take(name).unwrap_or_default()),
+            seccomp_default: fields.take("seccompDefault").unwrap_or(false),
+            allowed_unsafe_sysctls: fields.take("allowedUnsafeSysctls").unwrap_or_default(),
+            pods: pod::Settings { longest_restart_delay },
+            ignored: fields.rest.keys().cloned().collect(),
+        };
+        if config.logs.max_files < 2 {
+            fields.faults.push("containerLogMaxFiles: must be at least 2, as the live file counts".into());
+        }
+        if config.cgroup_root.split('/').any(|part| part == "..") {
+            fields.faults.push("cgroupRoot: must not contain \"..\"".into());
+        }
+        ensure!(fields.faults.is_empty(), fields.faults.join("; "));
+        Ok(config)
+    }
+
+    /// What is kept back from pods.
+    pub fn reserved(&self, resource: Resource) -> u64 {
+        self.reserved.iter().filter_map(|list| list.amount(resource)).fold(0, u64::saturating_add)
+    }
+}
+
+/// The socket of `unix:///path` or `/path`.
+pub fn parse_endpoint(endpoint: &str) -> Result<PathBuf, String> {
+    let path = Path::new(endpoint.strip_prefix("unix://").unwrap_or(endpoint));
+    match path.is_absolute() {
+        true => Ok(path.to_owned()),
+        false => Err(format!("{endpoint:?} is not a Unix socket; write it like unix:///run/containerd/containerd.sock")),
+    }
+}
+
+/// The fields not yet read, and every fault so far.
+#[derive(Default)]
+struct Fields {
+    rest: Map<String, Value>,
+    faults: Vec<String>,
+}
+
+impl Fields {
+    fn take<T: DeserializeOwned>(&mut self, name: &str) -> Option<T> {
+        let value = self.rest.remove(name)?;
+        serde_json::from_value(value).unwrap_or_else(|error| {
+            self.faults.push(format!("{name}: {error}"));
+            None
+        })
+    }
+
+    fn take_set<T: DeserializeOwned + Default + PartialEq>(&mut self, name: &str) -> Option<T> {
+        self.take(name).filter(|value| *value != T::default())
+    }
+
+    fn parsed<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        parse(&self.take_set::<String>(name)?).map_err(|fault| self.faults.push(format!("{name}: {fault}"))).ok()
+    }
+
+    fn duration(&mut self, name: &str, default_seconds: u64) -> Duration {
+        self.parsed(name, parse_duration).filter(|span| !span.is_zero()).unwrap_or(Duration::from_secs(default_seconds))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(text: &str) -> Result<Config> {
+        let folder = tempfile::tempdir()?;
+        std::fs::write(folder.path().join("config.yaml"), text)?;
+        Config::load(Some(&folder.path().join("config.yaml")))
+    }
+
+    #[test]
+    fn a_kubelets_file_works_as_it_is() {
+        let config = load(
+            "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\ncgroupDriver: systemd\n\
+             containerRuntimeEndpoint: \"\"\ncrashLoopBackOff: {}\nfileCheckFrequency: 0s\nhealthzPort: 10248\n\
+             rotateCertificates: true\nstaticPodPath: manifests\nreadOnlyPort: 10255\nclusterDNS: [10.96.0.10]\n\
+             systemReserved: {cpu: 100m, pid: \"100\"}\nkubeReserved: {cpu: 50m}\n",
+        )
+        .unwrap();
+        assert_eq!(config.ignored, ["healthzPort", "rotateCertificates"]);
+        assert_eq!(config.file_check_interval, Duration::from_secs(20));
+        assert_eq!(config.read_only_address, Some("127.0.0.1:10255".parse().unwrap()));
+        assert_eq!(config.reserved(Resource::Cpu), 150);
+        assert_eq!(config.runtime_socket, None);
+        assert!(config.manifest_path.is_some_and(|path| path.is_absolute() && path.ends_with("manifests")));
+    }
+
+    #[test]
+    fn every_fault_is_named_at_once() {
+        let error = load("maxPods: many\ncontainerRuntimeEndpoint: tcp://x\ncrashLoopBackOff: {maxContainerRestartPeriod: 10m}");
+        let error = format!("{:#}", error.unwrap_err());
+        for part in ["config.yaml", "maxPods:", "is not a Unix socket", "from 1s to 300s"] {
+            assert!(error.contains(part), "{error}");
+        }
+    }
+}

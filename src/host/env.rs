@@ -1,0 +1,147 @@
+//! A container's variables, and the values that the downward API hands out.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, bail};
+
+use super::{Objects, PodHost};
+use crate::spec::*;
+
+/// Variables in the order in which they were first set.
+#[derive(Default)]
+pub struct Environment {
+    pairs: Vec<(String, String)>,
+    positions: HashMap<String, usize>,
+}
+
+/// The keys and values of a ConfigMap or Secret. `None` if it does not exist but is optional.
+pub fn data_of<'a>(objects: &'a Objects, key: &ObjectKey, optional: bool) -> Result<Option<BTreeMap<&'a str, &'a [u8]>>> {
+    let blobs = |data: &'a BTreeMap<String, Blob>| data.iter().map(|(key, blob)| (key.as_str(), blob.0.as_slice()));
+    Ok(match objects.get(key).map(|object| &**object) {
+        Some(Object::Secret(secret)) => Some(blobs(&secret.data).collect()),
+        Some(Object::ConfigMap(map)) => {
+            Some(map.data.iter().map(|(key, text)| (key.as_str(), text.as_bytes())).chain(blobs(&map.binary_data)).collect())
+        }
+        _ if optional => None,
+        _ => bail!("{key} does not exist; add it to the manifests or with `podward apply`"),
+    })
+}
+
+impl Environment {
+    pub fn of(pod_host: &PodHost, container: &Container, ips: &[IpAddr]) -> Result<Self> {
+        let (pod, objects) = (pod_host.pod(), pod_host.host.objects());
+        let key = |kind, name: &str| ObjectKey::new(kind, &pod.metadata.namespace, name);
+        // A ConfigMap's binaryData is for volumes only.
+        let is_text = |object: &ObjectKey, name: &str| match objects.get(object).map(|object| &**object) {
+            Some(Object::ConfigMap(map)) => map.data.contains_key(name),
+            _ => true,
+        };
+        let mut env = Self::default();
+        for EnvFrom { prefix, source } in &container.env_from {
+            let (object, optional) = match source {
+                EnvFromSource::ConfigMapRef(map) => (key(Kind::ConfigMap, &map.name), map.optional),
+                EnvFromSource::SecretRef(secret) => (key(Kind::Secret, &secret.name), secret.optional),
+            };
+            for (name, value) in data_of(&objects, &object, optional)?.into_iter().flatten() {
+                if is_text(&object, name) {
+                    env.set(format!("{prefix}{name}"), as_variable(value, &object, name)?);
+                }
+            }
+        }
+        let from_key = |kind, wanted: &KeyRef| {
+            let object = key(kind, &wanted.name);
+            let value = data_of(&objects, &object, wanted.optional)?.and_then(|data| data.get(&*wanted.key).copied());
+            match value.filter(|_| is_text(&object, &wanted.key)) {
+                Some(value) => as_variable(value, &object, &wanted.key).map(Some),
+                None if wanted.optional => Ok(None),
+                None => bail!("{object} has no key {:?}; add the key, or mark the reference optional", wanted.key),
+            }
+        };
+        for EnvVar { name, source } in &container.env {
+            let value = match source {
+                EnvValue::Value(text) => Some(expand(text, |name| env.get(name))),
+                EnvValue::ValueFrom(EnvSource::Field(field)) => Some(pod_host.field(&field.field_path, ips)),
+                EnvValue::ValueFrom(EnvSource::Resource(field)) => Some(pod_host.resource(field, Some(container))?),
+                EnvValue::ValueFrom(EnvSource::ConfigMapKey(wanted)) => from_key(Kind::ConfigMap, wanted)?,
+                EnvValue::ValueFrom(EnvSource::SecretKey(wanted)) => from_key(Kind::Secret, wanted)?,
+            };
+            // Values that refer to each other can double at each step.
+            if value.as_ref().is_some_and(|value| name.len() + value.len() > LONGEST_VARIABLE) {
+                bail!("variable {name} is longer than the 128 KiB that Linux allows; mount the value as a file");
+            }
+            value.into_iter().for_each(|value| env.set(name.clone(), value));
+        }
+        Ok(env)
+    }
+
+    fn set(&mut self, name: String, value: String) {
+        match self.positions.get(&name) {
+            Some(&position) => self.pairs[position].1 = value,
+            None => {
+                self.positions.insert(name.clone(), self.pairs.len());
+                self.pairs.push((name, value));
+            }
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.positions.get(name).map(|&position| self.pairs[position].1.as_str())
+    }
+
+    pub fn into_pairs(self) -> Vec<(String, String)> {
+        self.pairs
+    }
+}
+
+/// With the `=` and the closing NUL, 128 KiB.
+const LONGEST_VARIABLE: usize = (128 << 10) - 2;
+
+/// runc would refuse such a value with an error that quotes it.
+fn as_variable(value: &[u8], object: &ObjectKey, key: &str) -> Result<String> {
+    let text = str::from_utf8(value).ok().filter(|text| !text.contains('\0'));
+    Ok(text.with_context(|| format!("key {key:?} of {object} is not text, so it cannot be a variable; mount it as a file"))?.to_owned())
+}
+
+impl PodHost {
+    pub(super) fn field(&self, field: &PodField, ips: &[IpAddr]) -> String {
+        let (pod, host_ip) = (self.pod(), [self.host.ip()]);
+        let Pod { metadata: meta, spec } = &*pod;
+        let ips = if spec.host_network { &host_ip } else { ips };
+        let lines = |map: &BTreeMap<String, String>| {
+            map.iter().map(|(key, value)| format!("{key}={}", serde_json::Value::from(value.as_str()))).collect::<Vec<_>>().join("\n")
+        };
+        match field {
+            PodField::Name => meta.name.clone(),
+            PodField::Namespace => meta.namespace.clone(),
+            PodField::Uid => self.uid.clone(),
+            PodField::Labels => lines(&meta.labels),
+            PodField::Annotations => lines(&meta.annotations),
+            PodField::Label(key) => meta.labels.get(key).cloned().unwrap_or_default(),
+            PodField::Annotation(key) => meta.annotations.get(key).cloned().unwrap_or_default(),
+            PodField::NodeName => self.host.name.clone(),
+            PodField::ServiceAccountName => spec.service_account_name.clone().unwrap_or_else(|| "default".into()),
+            PodField::HostIp | PodField::HostIps => host_ip[0].to_string(),
+            PodField::PodIp => ips.first().map(ToString::to_string).unwrap_or_default(),
+            PodField::PodIps => ips.iter().map(ToString::to_string).collect::<Vec<_>>().join(","),
+        }
+    }
+
+    /// An unset limit reads as all that the node has for pods.
+    pub(super) fn resource(&self, field: &ResourceFieldRef, own: Option<&Container>) -> Result<String> {
+        let pod = self.pod();
+        let named = field.container_name.as_ref().and_then(|name| pod.spec.index_of(name)).map(|index| pod.spec.container(index));
+        let Resources { requests, limits } = &named.or(own).context("resourceFieldRef names no container of this pod")?.resources;
+        let limit = |resource| limits.amount(resource).unwrap_or_else(|| self.host.allocatable(resource));
+        let disk = || nix::sys::statvfs::statvfs(self.host.layout.root()).map_or(0, |disk| disk.blocks() as u64 * disk.fragment_size() as u64);
+        let (amount, unit) = match field.resource {
+            ResourceField::CpuLimit => (limit(Resource::Cpu), field.divisor.milli()),
+            ResourceField::CpuRequest => (requests.amount(Resource::Cpu).unwrap_or(0), field.divisor.milli()),
+            ResourceField::MemoryLimit => (limit(Resource::Memory), field.divisor.value()),
+            ResourceField::MemoryRequest => (requests.amount(Resource::Memory).unwrap_or(0), field.divisor.value()),
+            ResourceField::StorageLimit => (limits.ephemeral_storage.as_ref().map_or_else(disk, Quantity::value), field.divisor.value()),
+            ResourceField::StorageRequest => (requests.ephemeral_storage.as_ref().map_or(0, Quantity::value), field.divisor.value()),
+        };
+        Ok(amount.div_ceil(unit.max(1)).to_string())
+    }
+}

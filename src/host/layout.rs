@@ -1,0 +1,125 @@
+//! Where things are under the root dir. These paths are part of the stored format.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::files::{make_private_dir, names_in, replace_durably};
+use crate::text::fingerprint;
+
+/// The root dir, as one owner of pods sees it: the agent, or one `run`.
+#[derive(Debug, Clone)]
+pub struct Layout {
+    root: PathBuf,
+    /// The root dir for the agent, and a folder under `runs` for a `run`.
+    home: PathBuf,
+}
+
+/// `<namespace>_<name>_<uid>` as with the kubelet, with the name cut to fit a file name.
+pub fn pod_folder_name(namespace: &str, name: &str, uid: &str) -> String {
+    format!("{namespace}_{name:.150}_{uid}")
+}
+
+impl Layout {
+    /// Touches nothing on disk.
+    pub fn at(root: &Path) -> Self {
+        Self { root: root.to_owned(), home: root.to_owned() }
+    }
+
+    /// Creates the root dir if need be, and closes it to other users.
+    pub fn create(root: &Path) -> Result<Self> {
+        make_private_dir(root)?;
+        let root = root.canonicalize()?;
+        let mode = fs::metadata(&root)?.permissions().mode();
+        if mode & 0o077 != 0 {
+            ensure!(
+                mode & 0o1000 == 0 && root.components().count() > 2,
+                "{} is shared with other users, and a root dir is closed to them; give --root-dir a folder of its own",
+                root.display()
+            );
+            fs::set_permissions(&root, Permissions::from_mode(0o700))
+                .with_context(|| format!("cannot close {} to other users", root.display()))?;
+        }
+        Ok(Self::at(&root))
+    }
+
+    pub fn of_run(&self, id: &str) -> Self {
+        Self { root: self.root.clone(), home: self.runs().join(id) }
+    }
+
+    /// The agent's layout, then each run's.
+    pub fn owners(&self) -> Vec<Self> {
+        [Self::at(&self.root)].into_iter().chain(names_in(&self.runs()).iter().map(|id| self.of_run(id))).collect()
+    }
+
+    /// The value of the owner label. It derives from the path, so that it is the same if the file is lost.
+    pub fn owner_id(&self) -> String {
+        let file = self.home.join("owner");
+        let stored = fs::read_to_string(&file).ok().filter(|id| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        stored.unwrap_or_else(|| {
+            let id = fingerprint(self.home.as_os_str().as_encoded_bytes(), 16);
+            // The file only matters once the root dir is moved.
+            let _ = replace_durably(&file, id.as_bytes());
+            id
+        })
+    }
+
+    pub fn has_pods(&self) -> bool {
+        !self.pod_folders().is_empty()
+    }
+
+    pub fn pod_folders(&self) -> Vec<String> {
+        names_in(&self.pods())
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn home(&self) -> &Path {
+        &self.home
+    }
+
+    pub fn pods(&self) -> PathBuf {
+        self.home.join("pods")
+    }
+
+    pub fn history(&self) -> PathBuf {
+        self.home.join("history")
+    }
+
+    pub fn sources(&self) -> PathBuf {
+        self.home.join("sources")
+    }
+
+    pub fn runtime_choice(&self) -> PathBuf {
+        self.home.join("runtime.json")
+    }
+
+    pub fn runs(&self) -> PathBuf {
+        self.root.join("runs")
+    }
+
+    /// Unreadable records are moved here, never deleted.
+    pub fn damaged(&self) -> PathBuf {
+        self.root.join("damaged")
+    }
+
+    pub fn claim(&self, namespace: &str, name: &str) -> PathBuf {
+        self.root.join("claims").join(namespace).join(name)
+    }
+
+    pub fn seccomp(&self) -> PathBuf {
+        self.root.join("seccomp")
+    }
+
+    pub fn private_containerd(&self) -> PathBuf {
+        self.root.join("containerd")
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.root.join("podward.sock")
+    }
+}

@@ -1,0 +1,129 @@
+//! A pod's host name, hosts file and DNS settings.
+
+use std::fs::{self, Permissions};
+use std::net::IpAddr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::PodHost;
+use crate::config::DnsSettings;
+use crate::spec::{DnsPolicy, Pod};
+
+/// systemd-resolved lists here the servers behind its loopback stub.
+const RESOLVED_UPSTREAM: &str = "/run/systemd/resolve/resolv.conf";
+// The resolver's own limits.
+const MOST_SERVERS: usize = 3;
+const MOST_SEARCHES: usize = 32;
+const LONGEST_SEARCH_LIST: usize = 2048;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Dns {
+    pub servers: Vec<String>,
+    pub searches: Vec<String>,
+    pub options: Vec<String>,
+}
+
+impl Dns {
+    fn parse(resolv_conf: &str) -> Self {
+        let mut dns = Self::default();
+        for line in resolv_conf.lines() {
+            let mut words = line.split(['#', ';']).next().unwrap_or_default().split_whitespace().map(str::to_owned);
+            match words.next().as_deref() {
+                Some("nameserver") => dns.servers.extend(words.next()),
+                Some("search" | "domain") => dns.searches = words.filter(|domain| domain != ".").collect(),
+                Some("options") => dns.options.extend(words),
+                _ => {}
+            }
+        }
+        dns
+    }
+
+    fn of_node(settings: &DnsSettings, host_network: bool) -> Result<Self> {
+        let read = |path: &Path| fs::read_to_string(path).map(|text| Self::parse(&text));
+        Ok(match &settings.resolv_conf {
+            Some(path) if path.as_os_str().is_empty() => Self { servers: vec!["127.0.0.1".into()], searches: vec![".".into()], options: vec![] },
+            Some(path) => read(path).with_context(|| format!("cannot read resolvConf {}", path.display()))?,
+            None => {
+                let own = read(Path::new("/etc/resolv.conf")).unwrap_or_default();
+                // In a pod, loopback is the pod itself.
+                let is_loopback = |server: &String| server.parse::<IpAddr>().is_ok_and(|server| server.is_loopback());
+                if !host_network && own.servers.iter().all(is_loopback) { read(Path::new(RESOLVED_UPSTREAM)).unwrap_or(own) } else { own }
+            }
+        })
+    }
+
+    fn of_pod(Pod { metadata, spec }: &Pod, settings: &DnsSettings) -> Result<Self> {
+        let wants_cluster = spec.dns_policy == DnsPolicy::ClusterFirstWithHostNet || (spec.dns_policy == DnsPolicy::ClusterFirst && !spec.host_network);
+        let mut dns = if spec.dns_policy == DnsPolicy::None { Self::default() } else { Self::of_node(settings, spec.host_network)? };
+        if wants_cluster && !settings.cluster_servers.is_empty() {
+            let domain = &settings.cluster_domain;
+            let own = [format!("{}.svc.{domain}", metadata.namespace), format!("svc.{domain}"), domain.clone()];
+            dns.searches = own.into_iter().filter(|_| !domain.is_empty()).chain(dns.searches).collect();
+            dns.servers = settings.cluster_servers.iter().map(ToString::to_string).collect();
+            dns.options = vec!["ndots:5".into()];
+        }
+        dns.servers.extend(spec.dns_config.nameservers.iter().map(ToString::to_string));
+        dns.searches.extend(spec.dns_config.searches.iter().cloned());
+        for option in &spec.dns_config.options {
+            dns.options.retain(|other| other.split(':').next() != Some(&option.name));
+            dns.options.push(option.value.as_ref().map_or(option.name.clone(), |value| format!("{}:{value}", option.name)));
+        }
+        for (list, most) in [(&mut dns.servers, MOST_SERVERS), (&mut dns.searches, MOST_SEARCHES)] {
+            let mut seen = std::collections::HashSet::new();
+            list.retain(|entry| seen.insert(entry.clone()));
+            list.truncate(most);
+        }
+        while dns.searches.join(" ").len() > LONGEST_SEARCH_LIST {
+            dns.searches.pop();
+        }
+        Ok(dns)
+    }
+}
+
+impl PodHost {
+    pub fn dns(&self) -> Result<Dns> {
+        Dns::of_pod(&self.pod(), &self.host.config.dns)
+    }
+
+    /// The short name, and with a subdomain the full one.
+    fn names(&self) -> (String, Option<String>) {
+        let Pod { metadata, spec } = &*self.pod();
+        let short = format!("{:.63}", spec.hostname.as_ref().unwrap_or(&metadata.name)).trim_end_matches(['-', '.']).to_owned();
+        let cluster = Some(self.host.config.dns.cluster_domain.as_str()).filter(|domain| !domain.is_empty()).unwrap_or("cluster.local");
+        let full = spec.subdomain.as_ref().map(|subdomain| format!("{short}.{subdomain}.{}.svc.{cluster}", metadata.namespace));
+        (short, full)
+    }
+
+    pub fn hostname(&self) -> Result<String> {
+        let (short, full) = self.names();
+        let name = full.filter(|_| self.pod().spec.set_hostname_as_fqdn).unwrap_or(short);
+        ensure!(name.len() <= 64, "the host name {name} is longer than Linux's 64 characters; shorten it or unset setHostnameAsFQDN");
+        Ok(name)
+    }
+
+    pub(super) fn write_hosts_file(&self, ips: &[IpAddr]) -> Result<PathBuf> {
+        let spec = &self.pod().spec;
+        let mut text = if spec.host_network {
+            "# Kubernetes-managed hosts file (host network).\n".to_owned() + &fs::read_to_string("/etc/hosts").unwrap_or_default()
+        } else {
+            let (short, full) = self.names();
+            let names = full.map_or(short.clone(), |full| format!("{full}\t{short}"));
+            let fixed = "# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n\
+                         fe00::0\tip6-localnet\nfe00::0\tip6-mcastprefix\nfe00::1\tip6-allnodes\nfe00::2\tip6-allrouters\n";
+            ips.iter().fold(fixed.to_owned(), |text, ip| text + &format!("{ip}\t{names}\n"))
+        };
+        if !spec.host_aliases.is_empty() {
+            text += "\n# Entries added by HostAliases.\n";
+            text.extend(spec.host_aliases.iter().map(|alias| format!("{}\t{}\n", alias.ip, alias.hostnames.join("\t"))));
+        }
+        // Running containers have it mounted, so it is not touched without need.
+        let file = self.scratch("hosts");
+        if fs::read_to_string(&file).ok().as_ref() != Some(&text) {
+            (fs::write(&file, text).and_then(|()| fs::set_permissions(&file, Permissions::from_mode(0o644))))
+                .with_context(|| format!("cannot write {}", file.display()))?;
+        }
+        Ok(file)
+    }
+}

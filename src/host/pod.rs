@@ -1,0 +1,124 @@
+//! One pod's share of the machine, from preparation to purge.
+
+use std::fs::{self, Permissions};
+use std::net::IpAddr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+
+use super::cgroup::PodCgroup;
+use super::env::Environment;
+use super::files::{if_there, make_private_dir};
+use super::node::locked;
+use super::{CgroupLimits, Host, Mount, pod_folder_name, remove_tree};
+use crate::config::CgroupDriver;
+use crate::spec::{Pod, QosClass, expand};
+
+/// What a container is given.
+pub struct Furnishings {
+    pub command: Vec<String>,
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub mounts: Vec<Mount>,
+}
+
+pub struct PodHost {
+    pub host: Arc<Host>,
+    pub uid: String,
+    pub dir: PathBuf,
+    pub log_dir: PathBuf,
+    pod: Mutex<Arc<Pod>>,
+    /// Held by whatever changes the pod's folder, since those run on several threads.
+    busy: Mutex<()>,
+}
+
+impl PodHost {
+    pub fn new(host: Arc<Host>, pod: Arc<Pod>, uid: String) -> Self {
+        let folder = pod_folder_name(&pod.metadata.namespace, &pod.metadata.name, &uid);
+        let (dir, log_dir) = (host.layout.pods().join(&folder), host.config.logs.dir.join(&folder));
+        Self { host, uid, dir, log_dir, pod: Mutex::new(pod), busy: Mutex::new(()) }
+    }
+
+    pub fn pod(&self) -> Arc<Pod> {
+        locked(&self.pod).clone()
+    }
+
+    pub fn relabel(&self, pod: Arc<Pod>) {
+        *locked(&self.pod) = pod;
+    }
+
+    pub fn cgroup(&self, driver: CgroupDriver) -> PodCgroup {
+        PodCgroup::new(driver, &self.host.config.cgroup_root, self.pod().spec.qos_class(), &self.uid)
+    }
+
+    /// Everything that ends with the pod's last container lives in here.
+    pub(super) fn scratch(&self, name: &str) -> PathBuf {
+        self.dir.join("files").join(name)
+    }
+
+    /// Harmless on a pod that is running.
+    pub fn prepare(&self, driver: CgroupDriver) -> Result<()> {
+        let _busy = locked(&self.busy);
+        let pod = self.pod();
+        for volume in pod.spec.mounted_volumes() {
+            self.prepare_volume(volume).with_context(|| format!("volume {}", volume.name))?;
+        }
+        self.cgroup(driver).create(CgroupLimits::of_pod(&pod.spec))
+    }
+
+    /// Brings the files of ConfigMaps, Secrets and the downward API up to date.
+    pub fn refresh(&self) -> Result<()> {
+        let _busy = locked(&self.busy);
+        // One volume's trouble must not keep the others stale.
+        let pod = self.pod();
+        let results = pod.spec.mounted_volumes().map(|volume| self.refresh_volume(volume).with_context(|| format!("volume {}", volume.name)));
+        results.fold(Ok(()), Result::and)
+    }
+
+    pub fn furnish(&self, index: usize, attempt: u32, ips: &[IpAddr]) -> Result<Furnishings> {
+        let _busy = locked(&self.busy);
+        let pod = self.pod();
+        let container = pod.spec.container(index);
+        let env = Environment::of(self, container, ips)?;
+        let expanded = |words: &[String]| words.iter().map(|word| expand(word, |name| env.get(name))).collect();
+        let (command, args) = (expanded(&container.command), expanded(&container.args));
+        let mut mounts = self.volume_mounts(container, &env)?;
+        make_private_dir(&self.scratch(""))?;
+        let is_free = |mounts: &[Mount], path: &str| mounts.iter().all(|mount| mount.inside != path);
+        if is_free(&mounts, "/etc/hosts") {
+            let read_only = container.security_context.read_only_root_filesystem;
+            mounts.push(Mount { read_only, ..Mount::of_ours(self.write_hosts_file(ips)?, "/etc/hosts") });
+        }
+        if is_free(&mounts, &container.termination_message_path) {
+            let file = self.message_file(&container.name, attempt);
+            (fs::write(&file, "").and_then(|()| fs::set_permissions(&file, Permissions::from_mode(0o666))))
+                .with_context(|| format!("cannot create {}", file.display()))?;
+            mounts.push(Mount::of_ours(file, &container.termination_message_path));
+        }
+        self.make_way_for_log(&container.name, attempt)?;
+        if let Some(stale) = attempt.checked_sub(2) {
+            if_there(fs::remove_file(self.message_file(&container.name, stale)))?;
+        }
+        Ok(Furnishings { command, args, env: env.into_pairs(), mounts })
+    }
+
+    pub(super) fn message_file(&self, container: &str, attempt: u32) -> PathBuf {
+        self.scratch(&format!("message.{container}.{attempt}"))
+    }
+
+    /// Removes the volumes and the cgroup. A claim's data stays.
+    pub fn release(&self, driver: CgroupDriver) -> Result<()> {
+        let _busy = locked(&self.busy);
+        remove_tree(&self.scratch(""))?;
+        self.cgroup(driver).remove()
+    }
+
+    /// The same for a pod whose spec is lost, so that its cgroup may be under any class.
+    pub fn release_unknown(&self, driver: CgroupDriver) -> Result<()> {
+        remove_tree(&self.scratch(""))?;
+        let cgroup = |qos| PodCgroup::new(driver, &self.host.config.cgroup_root, qos, &self.uid);
+        [QosClass::Guaranteed, QosClass::Burstable, QosClass::BestEffort].into_iter().try_for_each(|qos| cgroup(qos).remove())
+    }
+}

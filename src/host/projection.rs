@@ -1,0 +1,155 @@
+//! The files of configMap, secret, downwardAPI and projected volumes.
+//!
+//! Each name is a link through `..data` into a numbered folder. One rename of `..data` changes all files at once.
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::PodHost;
+use super::env::data_of;
+use super::files::{if_there, names_in};
+use crate::spec::*;
+
+const DATA: &str = "..data";
+
+/// Contents and modes, by relative path.
+pub type Files = BTreeMap<PathBuf, (Vec<u8>, u32)>;
+
+fn plain(path: &str) -> PathBuf {
+    Path::new(path).components().filter(|part| matches!(part, Component::Normal(_))).collect()
+}
+
+impl PodHost {
+    pub(super) fn projected_files(&self, source: &VolumeSource) -> Result<Files> {
+        let mut files = Files::new();
+        let (pod, objects) = (self.pod(), self.host.objects());
+        let keys = |kind, name: &str, items: &[KeyToPath], optional, mode: u32, files: &mut Files| {
+            let object = ObjectKey::new(kind, &pod.metadata.namespace, name);
+            let data = data_of(&objects, &object, optional)?.unwrap_or_default();
+            if items.is_empty() {
+                files.extend(data.iter().map(|(key, value)| (plain(key), (value.to_vec(), mode))));
+            }
+            for item in items {
+                match data.get(&*item.key) {
+                    Some(value) => drop(files.insert(plain(&item.path), (value.to_vec(), item.mode.unwrap_or(mode)))),
+                    None if optional => {}
+                    None => bail!("{object} has no key {:?}; add the key, or mark the volume optional", item.key),
+                }
+            }
+            Ok(())
+        };
+        let fields = |items: &[DownwardItem], mode: u32, files: &mut Files| {
+            items.iter().try_for_each(|item| {
+                let value = match &item.source {
+                    DownwardSource::FieldRef(field) => self.field(&field.field_path, &[]),
+                    DownwardSource::ResourceFieldRef(field) => self.resource(field, None)?,
+                };
+                files.insert(plain(&item.path), (value.into(), item.mode.unwrap_or(mode)));
+                anyhow::Ok(())
+            })
+        };
+        match source {
+            VolumeSource::ConfigMap(map) => keys(Kind::ConfigMap, &map.name, &map.items, map.optional, map.default_mode, &mut files)?,
+            VolumeSource::Secret(secret) => {
+                keys(Kind::Secret, &secret.secret_name, &secret.items, secret.optional, secret.default_mode, &mut files)?;
+            }
+            VolumeSource::DownwardApi(downward) => fields(&downward.items, downward.default_mode, &mut files)?,
+            VolumeSource::Projected(ProjectedVolume { sources, default_mode: mode }) => {
+                for projection in sources {
+                    match projection {
+                        Projection::ConfigMap(map) => keys(Kind::ConfigMap, &map.name, &map.items, map.optional, *mode, &mut files)?,
+                        Projection::Secret(secret) => keys(Kind::Secret, &secret.name, &secret.items, secret.optional, *mode, &mut files)?,
+                        Projection::DownwardApi { items } => fields(items, *mode, &mut files)?,
+                    }
+                }
+            }
+            VolumeSource::EmptyDir(_) | VolumeSource::HostPath(_) | VolumeSource::PersistentVolumeClaim(_) => {}
+        }
+        Ok(files)
+    }
+}
+
+pub fn is_written(volume: &Path) -> bool {
+    volume.join(DATA).exists()
+}
+
+/// Makes the volume hold exactly these files. Cut off at any point, it leaves the old set or the new.
+pub fn write(volume: &Path, files: &Files, group: Option<u32>) -> Result<()> {
+    let mut current = fs::read_link(volume.join(DATA)).unwrap_or_default();
+    if !holds(&volume.join(DATA), files) {
+        current = format!("..{}", crate::clock::now().wall.0.max(number_of(&current) + 1)).into();
+        if_there(fs::remove_dir_all(volume.join(&current)))?;
+        fill(&volume.join(&current), files, group).with_context(|| format!("cannot write into {}", volume.display()))?;
+        let draft = volume.join("..data_tmp");
+        if_there(fs::remove_file(&draft))?;
+        symlink(&current, &draft)?;
+        fs::rename(&draft, volume.join(DATA))?;
+    }
+    let tops: Vec<&Path> = files.keys().filter_map(|path| path.iter().next().map(Path::new)).collect();
+    for top in &tops {
+        if volume.join(top).symlink_metadata().is_err() {
+            symlink(Path::new(DATA).join(top), volume.join(top))?;
+        }
+    }
+    for name in names_in(volume) {
+        // Anything else is the mount point of another volume.
+        let is_ours = name.starts_with("..") || volume.join(&name).is_symlink();
+        if is_ours && name != DATA && current != Path::new(&name) && !tops.contains(&Path::new(&name)) {
+            fs::remove_dir_all(volume.join(name))?;
+        }
+    }
+    Ok(())
+}
+
+fn number_of(folder: &Path) -> i64 {
+    folder.to_str().and_then(|name| name.trim_start_matches('.').parse().ok()).unwrap_or(0)
+}
+
+fn holds(folder: &Path, files: &Files) -> bool {
+    fn count(path: &Path) -> usize {
+        if path.is_dir() { names_in(path).iter().map(|name| count(&path.join(name))).sum() } else { 1 }
+    }
+    count(folder) == files.len() && folder.is_dir() && files.iter().all(|(path, (bytes, _))| fs::read(folder.join(path)).is_ok_and(|found| found == *bytes))
+}
+
+fn fill(folder: &Path, files: &Files, group: Option<u32>) -> std::io::Result<()> {
+    let grant = |path: &Path, mode: u32| {
+        chown(path, None, group)?;
+        fs::set_permissions(path, Permissions::from_mode(if group.is_some() { mode | 0o440 } else { mode }))
+    };
+    fs::create_dir(folder)?;
+    grant(folder, 0o755)?;
+    for (path, (bytes, mode)) in files {
+        fs::create_dir_all(folder.join(path.parent().unwrap_or(path)))?;
+        path.ancestors().skip(1).try_for_each(|parent| grant(&folder.join(parent), 0o755))?;
+        fs::write(folder.join(path), bytes)?;
+        grant(&folder.join(path), *mode)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_swaps_the_whole_set_and_no_edit_touches_nothing() {
+        let scratch = tempfile::tempdir().unwrap();
+        let volume = scratch.path();
+        let files = |pairs: &[(&str, &str)]| pairs.iter().map(|(path, text)| (plain(path), (text.as_bytes().to_vec(), 0o640))).collect();
+        write(volume, &files(&[("a", "1"), ("./dir/b", "2")]), None).unwrap();
+        let first = fs::read_link(volume.join(DATA)).unwrap();
+        write(volume, &files(&[("a", "1"), ("dir/b", "2")]), None).unwrap();
+        assert_eq!(fs::read_link(volume.join(DATA)).unwrap(), first);
+
+        write(volume, &files(&[("a", "3")]), None).unwrap();
+        assert_eq!(fs::read(volume.join("a")).unwrap(), b"3");
+        assert_eq!(fs::metadata(volume.join("a")).unwrap().permissions().mode() & 0o777, 0o640);
+        assert_eq!(names_in(volume)[1..], [DATA, "a"]);
+        assert!(!volume.join(first).exists());
+    }
+}

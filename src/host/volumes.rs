@@ -1,0 +1,160 @@
+//! Making each kind of volume ready, and turning a container's mounts into host paths.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::env::Environment;
+use super::files::make_private_dir;
+use super::mounts::{mount_tmpfs, remove_tree};
+use super::ownership::give_to_group;
+use super::{PodHost, projection, subpath};
+use crate::spec::*;
+
+pub struct Mount {
+    pub source: PathBuf,
+    pub inside: String,
+    pub read_only: bool,
+    pub propagation: Propagation,
+    /// Whether podward made it for this pod alone, so that SELinux may relabel it.
+    pub is_ours: bool,
+}
+
+impl Mount {
+    pub(super) fn of_ours(source: PathBuf, inside: &str) -> Self {
+        Self { source, inside: inside.to_owned(), read_only: false, propagation: Propagation::None, is_ours: true }
+    }
+}
+
+impl PodHost {
+    fn volume_path(&self, volume: &Volume) -> PathBuf {
+        match &volume.source {
+            VolumeSource::HostPath(host_path) => host_path.path.clone().into(),
+            VolumeSource::PersistentVolumeClaim(claim) => self.host.layout.claim(&self.pod().metadata.namespace, &claim.claim_name),
+            _ => self.scratch("volumes").join(&volume.name),
+        }
+    }
+
+    pub(super) fn prepare_volume(&self, volume: &Volume) -> Result<()> {
+        let (pod, path) = (self.pod(), self.volume_path(volume));
+        let security = &pod.spec.security_context;
+        let memory = pod.spec.limit(Resource::Memory).unwrap_or(u64::MAX).min(self.host.allocatable(Resource::Memory));
+        match &volume.source {
+            VolumeSource::HostPath(host_path) => check_host_path(host_path),
+            VolumeSource::EmptyDir(empty) => {
+                let limit = empty.size_limit.as_ref().map(Quantity::value).filter(|&limit| limit > 0);
+                open_to_all(&path, empty.medium.map(|Medium::Memory| limit.unwrap_or(u64::MAX).min(memory)))?;
+                security.fs_group.map_or(Ok(()), |group| give_to_group(&path, group, FsGroupChangePolicy::OnRootMismatch))
+            }
+            VolumeSource::PersistentVolumeClaim(claim) => {
+                let key = ObjectKey::new(Kind::PersistentVolumeClaim, &pod.metadata.namespace, &claim.claim_name);
+                ensure!(
+                    path.exists() || self.host.objects().contains_key(&key),
+                    "{key} does not exist; add it to the manifests or with `podward apply`"
+                );
+                open_to_all(&path, None)?;
+                let group = security.fs_group.filter(|_| !claim.read_only);
+                group.map_or(Ok(()), |group| give_to_group(&path, group, security.fs_group_change_policy))
+            }
+            // What was mounted once stays usable if its source has gone since.
+            _ if projection::is_written(&path) => self.refresh_volume(volume).or(Ok(())),
+            source => {
+                let files = self.projected_files(source)?;
+                open_to_all(&path, (!matches!(source, VolumeSource::ConfigMap(_))).then_some(memory))?;
+                projection::write(&path, &files, security.fs_group)
+            }
+        }
+    }
+
+    pub(super) fn refresh_volume(&self, volume: &Volume) -> Result<()> {
+        let path = self.volume_path(volume);
+        if volume.source.is_projection() && projection::is_written(&path) {
+            projection::write(&path, &self.projected_files(&volume.source)?, self.pod().spec.security_context.fs_group)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn volume_mounts(&self, container: &Container, env: &Environment) -> Result<Vec<Mount>> {
+        let pod = self.pod();
+        // Each instance resolves its subpaths anew. A running one is not affected by the unmount.
+        let bindings = self.scratch("subpaths").join(&container.name);
+        remove_tree(&bindings)?;
+        let mount = |(position, wanted): (usize, &VolumeMount)| {
+            let volume = pod.spec.volumes.iter().find(|volume| volume.name == wanted.name).context("there is no such volume")?;
+            let (read_only, is_ours) = match &volume.source {
+                // containerd would make a folder in place of whatever has gone missing.
+                VolumeSource::HostPath(host_path) => check_host_path(host_path).map(|()| (false, false))?,
+                VolumeSource::PersistentVolumeClaim(claim) => (claim.read_only, false),
+                source => (source.is_projection(), true),
+            };
+            let inner = match &wanted.sub_path {
+                None => String::new(),
+                Some(SubPath::Literal(path)) => path.clone(),
+                Some(SubPath::Expression(expression)) => expand_sub_path(expression, env)?,
+            };
+            let mut source = self.volume_path(volume);
+            if !inner.is_empty() {
+                let binding = bindings.join(position.to_string());
+                subpath::bind(&source, Path::new(&inner), &binding)?;
+                source = binding;
+            }
+            let inside = if wanted.mount_path.starts_with('/') { wanted.mount_path.clone() } else { format!("/{}", wanted.mount_path) };
+            anyhow::Ok(Mount { source, inside, read_only: read_only || wanted.read_only, propagation: wanted.mount_propagation, is_ours })
+        };
+        let mounts = container.volume_mounts.iter().enumerate();
+        mounts.map(|entry| mount(entry).with_context(|| format!("volume {}", entry.1.name))).collect()
+    }
+}
+
+fn expand_sub_path(expression: &str, env: &Environment) -> Result<String> {
+    let missing = std::cell::RefCell::new(Vec::new());
+    let path = expand(expression, |name| {
+        let value = env.get(name).filter(|value| !value.is_empty());
+        missing.borrow_mut().extend(value.is_none().then(|| name.to_owned()));
+        value
+    });
+    let missing = missing.into_inner();
+    ensure!(missing.is_empty(), "subPathExpr uses {}, which the container's env does not set", missing.join(", "));
+    Ok(path)
+}
+
+/// Makes a folder that any user of the pod can write, in memory if it has a size. The root dir keeps others out.
+fn open_to_all(path: &Path, tmpfs_size: Option<u64>) -> Result<()> {
+    if !path.exists() {
+        // Made aside, so that a crash cannot leave it with the wrong mode.
+        let draft = path.with_file_name(format!(".{:?}", std::thread::current().id()));
+        make_private_dir(&draft)?;
+        fs::set_permissions(&draft, Permissions::from_mode(0o777))?;
+        fs::rename(&draft, path)?;
+    }
+    tmpfs_size.map_or(Ok(()), |size| mount_tmpfs(path, size))
+}
+
+fn check_host_path(HostPath { path, kind }: &HostPath) -> Result<()> {
+    use HostPathKind::*;
+    let found = match (fs::metadata(path), kind) {
+        (Ok(found), _) => found.file_type(),
+        (Err(error), _) if error.kind() != std::io::ErrorKind::NotFound => bail!("cannot use hostPath {path}: {error}"),
+        (Err(_), None | Some(DirectoryOrCreate)) => {
+            return DirBuilder::new().recursive(true).mode(0o755).create(path).with_context(|| format!("cannot create hostPath {path}"));
+        }
+        (Err(_), Some(FileOrCreate)) => {
+            let created = std::fs::File::options().append(true).create(true).mode(0o644).open(path);
+            return created.map(drop).with_context(|| format!("cannot create hostPath {path}; its folder must exist"));
+        }
+        (Err(_), Some(kind @ (Directory | File))) => bail!("hostPath {path} does not exist; create it, or use type {kind:?}OrCreate"),
+        (Err(_), Some(kind)) => bail!("hostPath {path} does not exist; its type says that a {kind:?} must be there"),
+    };
+    let Some(kind) = kind else { return Ok(()) };
+    let fits = match kind {
+        Directory | DirectoryOrCreate => found.is_dir(),
+        File | FileOrCreate => found.is_file(),
+        Socket => found.is_socket(),
+        CharDevice => found.is_char_device(),
+        BlockDevice => found.is_block_device(),
+    };
+    ensure!(fits, "hostPath {path} is not what its type {kind:?} asks for; correct the path or the type");
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! How far a pod has come, for whatever manages several.
+
+use std::time::Duration;
+
+use super::restart::Fate;
+use super::state::{Ended, StopCause};
+use super::{Machine, Now};
+use crate::spec::Role;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Progress {
+    pub age: Duration,
+    pub ready_for: Option<Duration>,
+    pub is_deleted: bool,
+    /// Failures of inits and apps that were, or will be, followed by a restart.
+    pub retries: u32,
+    pub end: Option<End>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct End {
+    pub succeeded: bool,
+    pub reason: Option<String>,
+    pub ago: Duration,
+}
+
+impl Machine {
+    pub fn progress(&self, now: Now) -> Progress {
+        let ready = self.state.published.ready;
+        let retries = self.indexes().filter(|&index| self.role(index) != Role::Sidecar).map(|index| {
+            let state = &self.state.containers[index];
+            let has_failed = |ended: &Ended| ended.exit.code != 0 && self.fate(index) == Fate::Run;
+            state.ended.as_ref().map_or(0, |ended| ended.identity.attempt + u32::from(has_failed(ended)))
+        });
+        Progress {
+            age: now.boot.since(self.state.accepted.boot),
+            ready_for: ready.holds.then(|| now.wall.since(ready.since)),
+            is_deleted: self.is_deleted(),
+            retries: retries.fold(0, u32::saturating_add),
+            end: (self.state.outcome.as_ref())
+                .map(|outcome| End { succeeded: outcome.succeeded, reason: outcome.reason.clone(), ago: now.boot.since(outcome.at) }),
+        }
+    }
+
+    /// The exit code that stands for the pod: that of the first init or app to fail for good by itself.
+    pub fn exit_code(&self) -> Option<i32> {
+        let failed = self.indexes().filter(|&index| self.fate(index) == Fate::Failed);
+        let endings = failed.filter_map(|index| self.state.containers[index].ended.as_ref());
+        let by_themselves = endings.filter(|ended| !ended.stopped_because.is_some_and(StopCause::is_final));
+        by_themselves.min_by_key(|ended| ended.exit.finished).map(|ended| ended.exit.code)
+    }
+}

@@ -1,0 +1,129 @@
+//! Which containerd a root dir uses.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use serde::{Deserialize, Serialize};
+
+use super::private::Private;
+use super::{Facts, Runtime, kubelet_using};
+use crate::config::Config;
+use crate::host::Layout;
+
+pub const SYSTEM_SOCKET: &str = "/run/containerd/containerd.sock";
+/// How long a command waits for containerd's first answer.
+const FIRST_ANSWER: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Choice {
+    Socket(PathBuf),
+    Private,
+}
+
+impl Choice {
+    /// The choice that the pods of an owner were started under.
+    pub fn recorded(layout: &Layout) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(layout.runtime_choice()).ok()?).ok()
+    }
+
+    pub fn record(&self, layout: &Layout) -> Result<()> {
+        if Self::recorded(layout).as_ref() != Some(self) {
+            crate::host::replace_durably(&layout.runtime_choice(), &serde_json::to_vec(self)?)?;
+        }
+        Ok(())
+    }
+
+    /// The choice, and for a private containerd the reason.
+    pub async fn make(config: &Config, layout: &Layout) -> Result<(Self, String)> {
+        let bound = |layout: &Layout| Self::recorded(layout).filter(|_| layout.has_pods());
+        let because_bound = "this root dir has pods on it".to_owned();
+        if let Some(socket) = &config.runtime_socket {
+            let is_same = |other: PathBuf| other == *socket || other.canonicalize().is_ok_and(|other| socket.canonicalize().is_ok_and(|ours| ours == other));
+            return match bound(layout) {
+                Some(earlier) if is_same(earlier.socket(layout)) => Ok((earlier, because_bound)),
+                Some(earlier) => bail!(
+                    "the pods of this root dir run on the containerd at {}, and another endpoint would start them twice; \
+                     remove them there first, or use another --root-dir",
+                    earlier.socket(layout).display()
+                ),
+                None => Ok((Self::Socket(socket.clone()), String::new())),
+            };
+        }
+        if let Some(earlier) = layout.owners().iter().find_map(bound) {
+            return Ok((earlier, because_bound));
+        }
+        Ok(match Self::fault_of_system().await {
+            Some(fault) => (Self::Private, format!("the system's containerd {fault}")),
+            None => (Self::Socket(SYSTEM_SOCKET.into()), String::new()),
+        })
+    }
+
+    async fn fault_of_system() -> Option<&'static str> {
+        let socket = Path::new(SYSTEM_SOCKET);
+        match Runtime::new(socket, FIRST_ANSWER).facts(FIRST_ANSWER).await {
+            Err(failure) if failure.message.contains("unknown service") => Some("has its CRI plugin turned off"),
+            Err(_) => Some("does not answer"),
+            Ok(facts) if facts.network_trouble.is_some() => Some("has no pod network"),
+            Ok(_) => kubelet_using(socket).map(|_| "serves a kubelet"),
+        }
+    }
+
+    pub fn socket(&self, layout: &Layout) -> PathBuf {
+        match self {
+            Self::Socket(socket) => socket.clone(),
+            Self::Private => Private::socket(layout),
+        }
+    }
+}
+
+/// A containerd in use. A private one keeps running while any of these is open.
+pub struct Connection {
+    pub choice: Choice,
+    pub runtime: Runtime,
+    private: Option<Private>,
+}
+
+impl Connection {
+    /// Starts the private containerd if that is the choice. Any other may still be away.
+    pub async fn open(config: &Config, layout: &Layout) -> Result<Self> {
+        let (choice, because) = Choice::make(config, layout).await?;
+        let runtime = Runtime::new(&choice.socket(layout), config.request_timeout);
+        let private = match choice {
+            Choice::Socket(_) => None,
+            Choice::Private => {
+                let private = Private::join(layout, config, &runtime).await?;
+                let socket = runtime.socket().display();
+                tracing::info!(event = "runtime_private", cause = because, "using a private containerd at {socket}");
+                Some(private)
+            }
+        };
+        Ok(Self { choice, runtime, private })
+    }
+
+    /// What a private containerd needs of this machine and does not find, with the fix.
+    pub fn private_lacks(layout: &Layout) -> Option<String> {
+        Private::check(layout).err().map(|error| error.to_string())
+    }
+
+    /// For commands that do not wait for an absent containerd.
+    pub async fn require(&self) -> Result<Facts> {
+        self.runtime.facts(FIRST_ANSWER).await.map_err(|failure| anyhow!(self.runtime.explain(&failure)))
+    }
+
+    pub(super) async fn revive(&self) {
+        if let Some(private) = &self.private {
+            private.revive(&self.runtime).await;
+        }
+    }
+
+    /// Stops a private containerd if this was its last user and no pod is left.
+    pub async fn close(&self) {
+        if let Some(private) = &self.private
+            && let Err(error) = private.leave(&self.runtime).await
+        {
+            tracing::warn!(event = "cleanup_failed", cause = format!("{error:#}"), "cannot stop the private containerd");
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! The connection to containerd, and what its errors mean.
+
+use std::error::Error;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use hyper_util::rt::TokioIo;
+use serde_json::Value;
+use tokio::net::UnixStream;
+use tonic::metadata::MetadataValue;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Request, Response, Status};
+
+use super::cri::image_service_client::ImageServiceClient;
+use super::cri::runtime_service_client::RuntimeServiceClient;
+use super::{cri, images};
+use crate::config::CgroupDriver;
+use crate::metrics;
+use crate::pod::{Failure, FailureKind, human};
+
+/// containerd's own limit on a message.
+const LARGEST_MESSAGE: usize = 16 << 20;
+/// The containerd namespace that CRI uses.
+pub const NAMESPACE: &str = "k8s.io";
+
+pub struct Runtime {
+    pub(super) channel: Channel,
+    pub(super) pulls: images::Pulls,
+    socket: PathBuf,
+    pub(super) timeout: Duration,
+}
+
+/// What containerd says of itself.
+#[derive(Debug, Clone)]
+pub struct Facts {
+    pub version: String,
+    pub cgroup_driver: CgroupDriver,
+    /// Why pods cannot get an address, if they cannot.
+    pub network_trouble: Option<String>,
+    /// containerd 2 does not tell.
+    pub pause_image: Option<String>,
+}
+
+impl Runtime {
+    /// Connects on first use, and again whenever the connection breaks.
+    pub fn new(socket: &Path, timeout: Duration) -> Self {
+        let path = socket.to_owned();
+        let connector = tower::service_fn(move |_| {
+            let path = path.clone();
+            async move { UnixStream::connect(path).await.map(TokioIo::new) }
+        });
+        let channel = Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector);
+        Self { channel, pulls: images::Pulls::default(), socket: socket.to_owned(), timeout }
+    }
+
+    pub fn socket(&self) -> &Path {
+        &self.socket
+    }
+
+    pub(super) fn cri(&self) -> RuntimeServiceClient<Channel> {
+        RuntimeServiceClient::new(self.channel.clone()).max_decoding_message_size(LARGEST_MESSAGE)
+    }
+
+    pub(super) fn cri_images(&self) -> ImageServiceClient<Channel> {
+        ImageServiceClient::new(self.channel.clone())
+    }
+
+    /// Makes a call within the usual time limit.
+    pub(super) async fn call<T>(
+        &self,
+        method: &'static str,
+        call: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> Result<T, Failure> {
+        within(self.timeout, method, call).await
+    }
+
+    /// Whether containerd answers within `limit`.
+    pub async fn ping(&self, limit: Duration) -> Result<(), Failure> {
+        within(limit, "Version", self.cri().version(cri::VersionRequest {})).await.map(drop)
+    }
+
+    pub async fn network_trouble(&self) -> Result<Option<String>, Failure> {
+        Ok(network_trouble(&self.call("Status", self.cri().status(cri::StatusRequest { verbose: false })).await?))
+    }
+
+    pub async fn facts(&self, limit: Duration) -> Result<Facts, Failure> {
+        let version = within(limit, "Version", self.cri().version(cri::VersionRequest {})).await?;
+        let status = within(limit, "Status", self.cri().status(cri::StatusRequest { verbose: true })).await?;
+        let config: Value = status.info.get("config").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        let is_systemd = match within(limit, "RuntimeConfig", self.cri().runtime_config(cri::RuntimeConfigRequest {})).await {
+            Ok(reply) => reply.linux.is_some_and(|linux| linux.cgroup_driver() == cri::CgroupDriver::Systemd),
+            Err(failure) if failure.is_passing() => return Err(failure),
+            Err(_) => {
+                let default = config["containerd"]["defaultRuntimeName"].as_str().unwrap_or("runc");
+                config["containerd"]["runtimes"][default]["options"]["SystemdCgroup"] == true
+            }
+        };
+        Ok(Facts {
+            version: format!("{} {}", version.runtime_name, version.runtime_version),
+            cgroup_driver: if is_systemd { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs },
+            network_trouble: network_trouble(&status),
+            pause_image: config["sandboxImage"].as_str().map(str::to_owned),
+        })
+    }
+
+    /// The cause and the fix, for a containerd that cannot be used at all.
+    pub fn explain(&self, failure: &Failure) -> String {
+        let fix = match failure.message.as_str() {
+            text if text.contains("unknown service") => {
+                "its CRI plugin is off; remove \"cri\" from disabled_plugins in its config.toml and restart it"
+            }
+            text if text.contains("Permission denied") => "run podward as root",
+            text if text.contains("No such file") => {
+                "start containerd, correct the endpoint, or configure none so that podward runs a private one"
+            }
+            _ => "start or restart containerd, and look at its log",
+        };
+        format!("cannot reach containerd at {}: {failure}; {fix}", self.socket.display())
+    }
+}
+
+fn network_trouble(status: &cri::StatusResponse) -> Option<String> {
+    let mut conditions = status.status.iter().flat_map(|status| &status.conditions);
+    conditions.find(|condition| condition.r#type == "NetworkReady" && !condition.status).map(|unmet| unmet.message.clone())
+}
+
+/// A request to containerd's own API.
+pub(super) fn native<T>(message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    request.metadata_mut().insert("containerd-namespace", MetadataValue::from_static(NAMESPACE));
+    request
+}
+
+pub(super) async fn within<T>(
+    limit: Duration,
+    method: &'static str,
+    call: impl Future<Output = Result<Response<T>, Status>>,
+) -> Result<T, Failure> {
+    match tokio::time::timeout(limit, counted(method, call)).await {
+        Ok(result) => result.map_err(|status| failure(&status)),
+        Err(_) => Err(Failure::new(FailureKind::Other, format!("no answer to {method} within {}", human(limit)))),
+    }
+}
+
+pub(super) async fn counted<T>(
+    method: &'static str,
+    call: impl Future<Output = Result<Response<T>, Status>>,
+) -> Result<T, Status> {
+    let began = Instant::now();
+    let result = call.await;
+    metrics::count_call(method, result.is_ok(), began.elapsed());
+    result.map(Response::into_inner)
+}
+
+/// Most of containerd's errors have the code `Unknown`, so the text has to tell.
+pub(super) fn failure(status: &Status) -> Failure {
+    let text = status.message();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
+    if let Some(source) = status.source() {
+        let causes = std::iter::successors(Some(source), |&error| error.source());
+        let root = causes.clone().find(|error| error.is::<io::Error>()).or(causes.last()).unwrap_or(source);
+        return Failure::new(FailureKind::Interrupted, root.to_string());
+    }
+    let kind = match status.code() {
+        Code::Unavailable | Code::Cancelled => FailureKind::Interrupted,
+        _ if says(&["server is not initialized yet", "context canceled"]) => FailureKind::Interrupted,
+        _ if says(&["is reserved for", "starting state", "removing state"]) => FailureKind::Conflict,
+        Code::NotFound => FailureKind::NotFound,
+        _ => FailureKind::Other,
+    };
+    Failure::new(kind, without_ids(text))
+}
+
+/// Each try has a new id, which would make every repeat of an error look like news.
+fn without_ids(text: &str) -> String {
+    let mut cleaned = String::with_capacity(text.len());
+    for piece in text.split_inclusive(|c: char| !c.is_ascii_hexdigit()) {
+        let digits = piece.bytes().take_while(u8::is_ascii_hexdigit).count();
+        if digits == 64 && !cleaned.ends_with("sha256:") {
+            cleaned += "<id>";
+            cleaned += &piece[digits..];
+        } else {
+            cleaned += piece;
+        }
+    }
+    cleaned
+}
+
+/// For a stop or removal, it is success that the thing is gone.
+pub(super) fn or_gone<T>(result: Result<T, Failure>) -> Result<(), Failure> {
+    match result {
+        Err(failure) if failure.kind != FailureKind::NotFound => Err(failure),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_are_told_apart_by_their_text() {
+        let id = "ab".repeat(32);
+        let clash = failure(&Status::unknown(format!("name \"x\" is reserved for \"{id}\"")));
+        assert_eq!((clash.kind, clash.message.as_str()), (FailureKind::Conflict, "name \"x\" is reserved for \"<id>\""));
+        assert_eq!(failure(&Status::unknown("server is not initialized yet")).kind, FailureKind::Interrupted);
+        assert_eq!(failure(&Status::not_found(format!("sha256:{id}"))).message, format!("sha256:{id}"));
+    }
+}

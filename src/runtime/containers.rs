@@ -1,0 +1,112 @@
+//! The calls that make, signal and remove sandboxes and containers.
+
+use std::time::Duration;
+
+use containerd_client::services::v1::KillRequest;
+use containerd_client::services::v1::tasks_client::TasksClient;
+use tonic::Code;
+
+use super::client::{counted, failure, native, or_gone, within};
+use super::{ContainerPlan, PodPlan, Runtime, cri};
+use crate::pod::{Failure, FailureKind, Id, SeenSandbox};
+use crate::spec::Signal;
+
+/// How a command in a container ended.
+pub enum Executed {
+    Exited { code: i32, output: Vec<u8> },
+    TimedOut,
+}
+
+impl Runtime {
+    pub async fn run_sandbox(&self, plan: &PodPlan, attempt: u32) -> Result<SeenSandbox, Failure> {
+        let spec = &plan.pod.spec;
+        if !spec.host_network
+            && let Some(trouble) = self.network_trouble().await?
+        {
+            let fix = "give containerd a CNI configuration, or use hostNetwork; `podward doctor` has more";
+            return Err(Failure::new(FailureKind::Config, format!("containerd has no pod network ({trouble}); {fix}")));
+        }
+        let request = cri::RunPodSandboxRequest {
+            config: Some(plan.sandbox_config(attempt)),
+            runtime_handler: spec.runtime_class_name.clone().unwrap_or_default(),
+        };
+        let reply = within(self.timeout * 2, "RunPodSandbox", self.cri().run_pod_sandbox(request)).await;
+        self.sandbox(&reply.map_err(with_sandbox_fix)?.pod_sandbox_id).await
+    }
+
+    pub async fn stop_sandbox(&self, id: &Id) -> Result<(), Failure> {
+        let request = cri::StopPodSandboxRequest { pod_sandbox_id: id.to_string() };
+        or_gone(self.call("StopPodSandbox", self.cri().stop_pod_sandbox(request)).await)
+    }
+
+    /// Also stops it, and removes its containers.
+    pub async fn remove_sandbox(&self, id: &Id) -> Result<(), Failure> {
+        // containerd 1.6 does not give back the address of a sandbox that died by itself unless it is stopped.
+        self.stop_sandbox(id).await?;
+        let request = cri::RemovePodSandboxRequest { pod_sandbox_id: id.to_string() };
+        or_gone(self.call("RemovePodSandbox", self.cri().remove_pod_sandbox(request)).await)
+    }
+
+    pub async fn create(&self, pod: &PodPlan, container: ContainerPlan) -> Result<Id, Failure> {
+        let request = cri::CreateContainerRequest {
+            pod_sandbox_id: container.sandbox.id.to_string(),
+            sandbox_config: Some(pod.sandbox_config(container.sandbox.attempt)),
+            config: Some(pod.container_config(container)?),
+        };
+        Ok(self.call("CreateContainer", self.cri().create_container(request)).await?.container_id.as_str().into())
+    }
+
+    /// Has no time limit, because giving up on a start breaks the container.
+    pub async fn start(&self, id: &Id) -> Result<(), Failure> {
+        let request = cri::StartContainerRequest { container_id: id.to_string() };
+        counted("StartContainer", self.cri().start_container(request)).await.map(drop).map_err(|status| failure(&status))
+    }
+
+    /// CRI can neither choose the signal nor send it without also owning the timer, so this goes around it.
+    pub async fn signal(&self, id: &Id, signal: Signal) -> Result<(), Failure> {
+        let request = KillRequest { container_id: id.to_string(), signal: signal.number(), ..Default::default() };
+        self.call("Kill", TasksClient::new(self.channel.clone()).kill(native(request))).await
+    }
+
+    /// The image's stop signal, then SIGKILL after `grace`. With no grace, SIGKILL alone.
+    pub async fn stop(&self, id: &Id, grace: Duration) -> Result<(), Failure> {
+        let request = cri::StopContainerRequest { container_id: id.to_string(), timeout: whole_seconds(grace) };
+        or_gone(within(self.timeout + grace, "StopContainer", self.cri().stop_container(request)).await)
+    }
+
+    pub async fn remove(&self, id: &Id) -> Result<(), Failure> {
+        let request = cri::RemoveContainerRequest { container_id: id.to_string() };
+        or_gone(self.call("RemoveContainer", self.cri().remove_container(request)).await)
+    }
+
+    pub async fn reopen_log(&self, id: &Id) -> Result<(), Failure> {
+        let request = cri::ReopenContainerLogRequest { container_id: id.to_string() };
+        self.call("ReopenContainerLog", self.cri().reopen_container_log(request)).await.map(drop)
+    }
+
+    /// The timeout kills the process but does not bound the call. Dropping the future does both.
+    pub async fn exec_sync(&self, id: &Id, cmd: Vec<String>, timeout: Option<Duration>) -> Result<Executed, Failure> {
+        let request = cri::ExecSyncRequest { container_id: id.to_string(), cmd, timeout: timeout.map_or(0, whole_seconds) };
+        match counted("ExecSync", self.cri().exec_sync(request)).await {
+            Ok(cri::ExecSyncResponse { stdout: mut output, stderr, exit_code }) => {
+                output.extend(stderr);
+                Ok(Executed::Exited { code: exit_code, output })
+            }
+            Err(status) if status.code() == Code::DeadlineExceeded => Ok(Executed::TimedOut),
+            Err(status) => Err(failure(&status)),
+        }
+    }
+}
+
+fn whole_seconds(span: Duration) -> i64 {
+    i64::try_from(span.as_secs()).unwrap_or(i64::MAX)
+}
+
+fn with_sandbox_fix(mut failure: Failure) -> Failure {
+    if failure.message.contains("sandbox image") {
+        failure.message += "; containerd lacks its pause image: let it reach the registry, or load it with `podward image import`";
+    } else if failure.message.contains("no runtime for") {
+        failure.message += "; runtimeClassName must name a runtime in containerd's config.toml";
+    }
+    failure
+}

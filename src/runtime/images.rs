@@ -1,0 +1,110 @@
+//! Finding and pulling images.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::error::Error;
+use std::rc::{Rc, Weak};
+
+use containerd_client::services::v1::ListStatusesRequest;
+use containerd_client::services::v1::content_client::ContentClient;
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::client::{counted, failure, native};
+use super::{Credentials, Runtime, cri};
+use crate::pod::{Failure, FailureKind, Image, ImageUser};
+use crate::spec::{ImageRef, PullPolicy};
+
+/// One lock for each image that is being pulled, so that it is downloaded once.
+#[derive(Default)]
+pub struct Pulls(RefCell<HashMap<String, Weak<Mutex<()>>>>);
+
+impl Pulls {
+    fn lock_for(&self, image: String) -> Rc<Mutex<()>> {
+        let mut locks = self.0.borrow_mut();
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = locks.get(&image).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(image, Rc::downgrade(&lock));
+        lock
+    }
+}
+
+/// A layer on its way in.
+pub struct Download {
+    pub name: String,
+    pub done: u64,
+    pub total: u64,
+}
+
+fn image_spec(image: String) -> Option<cri::ImageSpec> {
+    Some(cri::ImageSpec { image, ..Default::default() })
+}
+
+impl Runtime {
+    pub async fn find_image(&self, name: String) -> Result<Option<Image>, Failure> {
+        let request = cri::ImageStatusRequest { image: image_spec(name), verbose: true };
+        let reply = self.call("ImageStatus", self.cri_images().image_status(request)).await?;
+        let Some(image) = reply.image else { return Ok(None) };
+        let info: Value = reply.info.get("info").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        Ok(Some(Image {
+            reference: image.repo_digests.into_iter().next().unwrap_or_else(|| image.id.clone()),
+            id: image.id,
+            stop_signal: info["imageSpec"]["config"]["StopSignal"].as_str().and_then(|name| name.parse().ok()),
+            user: match image.uid {
+                None if !image.username.is_empty() => ImageUser::Name(image.username),
+                uid => ImageUser::Uid(uid.map_or(0, |uid| uid.value)),
+            },
+        }))
+    }
+
+    /// Tries each of the credentials that fit, or none if none does. Dropping the future ends the download.
+    pub async fn pull(&self, image: &ImageRef, policy: PullPolicy, credentials: &Credentials) -> Result<Option<Image>, Failure> {
+        let lock = self.pulls.lock_for(image.qualified());
+        let _turn = lock.lock().await;
+        let present = self.find_image(image.qualified()).await?;
+        if present.is_some() && policy != PullPolicy::Always {
+            return Ok(present);
+        }
+        let mut errors = Vec::new();
+        let fitting = credentials.for_image(image);
+        let anonymous = fitting.is_empty().then_some(None);
+        for auth in fitting.into_iter().map(Some).chain(anonymous) {
+            let request = cri::PullImageRequest { image: image_spec(image.qualified()), auth };
+            match counted("PullImage", self.cri_images().pull_image(request)).await {
+                Ok(reply) => return self.find_image(reply.image_ref).await,
+                Err(status) if status.source().is_some() => return Err(failure(&status)),
+                Err(status) => errors.push(without_queries(status.message())),
+            }
+        }
+        errors.dedup();
+        let error = errors.join("; ");
+        let fix = if present.is_some() {
+            "the image is on this machine, so imagePullPolicy: IfNotPresent would run it"
+        } else if ["401", "403", "authoriz", "denied", "credentials"].iter().any(|word| error.contains(word)) {
+            "check the image's name, and give the registry's password in imagePullSecrets or Docker's config.json"
+        } else {
+            "check the image's name and the registry, or load the image with `podward image import`"
+        };
+        Err(Failure::new(FailureKind::Other, format!("{error}; {fix}{}", credentials.remarks())))
+    }
+
+    /// The layers that are being downloaded, of all pulls.
+    pub async fn downloads(&self) -> Result<Vec<Download>, Failure> {
+        let request = native(ListStatusesRequest::default());
+        let reply = self.call("ListStatuses", ContentClient::new(self.channel.clone()).list_statuses(request)).await?;
+        let layers = reply.statuses.into_iter().filter_map(|status| {
+            let name = status.r#ref.split_once("sha256:")?.1.get(..12)?.to_owned();
+            Some(Download { name, done: status.offset.try_into().ok()?, total: status.total.try_into().ok()? })
+        });
+        Ok(layers.collect())
+    }
+}
+
+/// A registry may redirect to a signed URL, whose query is as good as a password.
+fn without_queries(text: &str) -> String {
+    let words = text.split(' ').map(|word| match word.split_once('?') {
+        Some((url, _)) if url.contains("://") => url,
+        _ => word,
+    });
+    words.collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,307 @@
+//! Reads the tars that `docker save`, `podman save` and `ctr images export` write. Nothing is unpacked.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::{Component, Path};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::spec::ImageRef;
+use crate::text::hex;
+
+const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+const OCI_CONFIG: &str = "application/vnd.oci.image.config.v1+json";
+const OCI_LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
+const LARGEST_JSON: u64 = 16 << 20;
+/// How far links, and indexes within indexes, are followed.
+const DEEPEST: usize = 8;
+const SAVE_AGAIN: &str = "make it with `docker save`, `podman save` or `ctr images export`";
+
+#[derive(Clone)]
+pub enum Content {
+    Bytes(Vec<u8>),
+    InArchive { start: u64 },
+}
+
+pub struct Blob {
+    pub digest: String,
+    pub size: u64,
+    pub content: Content,
+    /// The labels by which containerd knows what this blob keeps alive.
+    pub references: HashMap<String, String>,
+}
+
+impl Blob {
+    fn of(bytes: Vec<u8>) -> Self {
+        let (digest, size) = (format!("sha256:{}", hex(&Sha256::digest(&bytes))), bytes.len() as u64);
+        Self { digest, size, content: Content::Bytes(bytes), references: HashMap::new() }
+    }
+
+    fn descriptor(&self, media_type: &str) -> Value {
+        json!({ "mediaType": media_type, "digest": self.digest, "size": self.size })
+    }
+}
+
+pub struct NamedImage {
+    pub names: Vec<String>,
+    /// The digest of its configuration.
+    pub id: String,
+    /// The last is the manifest or index that the names stand for, of this media type.
+    pub blobs: Vec<Blob>,
+    pub media_type: String,
+}
+
+impl NamedImage {
+    fn assemble(names: Vec<String>, config: Blob, layers: Vec<(Blob, &str)>) -> Self {
+        let descriptors: Vec<Value> =
+            layers.iter().map(|(layer, compression)| layer.descriptor(&format!("{OCI_LAYER}{compression}"))).collect();
+        let manifest = json!({
+            "schemaVersion": 2, "mediaType": OCI_MANIFEST, "config": config.descriptor(OCI_CONFIG), "layers": descriptors,
+        });
+        let id = config.digest.clone();
+        let mut blobs: Vec<Blob> = [config].into_iter().chain(layers.into_iter().map(|(layer, _)| layer)).collect();
+        blobs.push(Blob { references: references(&blobs), ..Blob::of(manifest.to_string().into()) });
+        Self { names, id, blobs, media_type: OCI_MANIFEST.into() }
+    }
+
+    pub fn of_program(name: &str, file_name: &str, program: &[u8]) -> Result<Self> {
+        let mut header = tar::Header::new_ustar();
+        header.set_size(program.len() as u64);
+        header.set_mode(0o755);
+        header.set_uid(0);
+        header.set_gid(0);
+        let mut layer = tar::Builder::new(Vec::new());
+        layer.append_data(&mut header, file_name, program)?;
+        let layer = Blob::of(layer.into_inner()?);
+        let config = json!({
+            "architecture": architecture(),
+            "os": "linux",
+            "config": { "Entrypoint": [format!("/{file_name}")], "User": "65535:65535" },
+            "rootfs": { "type": "layers", "diff_ids": [layer.digest] },
+        });
+        Ok(Self::assemble(vec![name.into()], Blob::of(config.to_string().into()), vec![(layer, "")]))
+    }
+}
+
+/// For a manifest: its configuration, then its layers.
+fn references(blobs: &[Blob]) -> HashMap<String, String> {
+    let key = |index: usize| index.checked_sub(1).map_or("config".to_owned(), |layer| format!("l.{layer}"));
+    blobs.iter().enumerate().map(|(index, blob)| (format!("containerd.io/gc.ref.content.{}", key(index)), blob.digest.clone())).collect()
+}
+
+/// This machine's, as images name it.
+fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "x86" => "386",
+        "powerpc64" => "ppc64le",
+        other => other,
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct DockerImage {
+    config: String,
+    repo_tags: Option<Vec<String>>,
+    layers: Vec<String>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct OciDescriptor {
+    media_type: String,
+    digest: String,
+    annotations: HashMap<String, String>,
+    platform: Option<Platform>,
+}
+
+/// An index has `manifests`, and a manifest the other two.
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct OciDocument {
+    manifests: Vec<OciDescriptor>,
+    config: Option<OciDescriptor>,
+    layers: Vec<OciDescriptor>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Platform {
+    os: String,
+    architecture: String,
+}
+
+impl OciDescriptor {
+    fn path(&self) -> String {
+        format!("blobs/{}", self.digest.replacen(':', "/", 1))
+    }
+
+    fn runs_here(&self) -> bool {
+        self.platform.as_ref().is_none_or(|platform| platform.os == "linux" && platform.architecture == architecture())
+    }
+}
+
+enum Entry {
+    File { start: u64, size: u64 },
+    Link(String),
+}
+
+pub struct Archive {
+    pub file: File,
+    entries: HashMap<String, Entry>,
+}
+
+/// A path within the archive, without `.` and `..`.
+fn normal(path: &Path) -> String {
+    let mut parts = Vec::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(part) => parts.push(part.to_string_lossy()),
+            Component::ParentDir => drop(parts.pop()),
+            _ => {}
+        }
+    }
+    parts.join("/")
+}
+
+impl Archive {
+    pub fn open(mut file: File) -> Result<Self> {
+        let length = file.metadata()?.len();
+        file.rewind()?;
+        let mut entries = HashMap::new();
+        for entry in tar::Archive::new(&file).entries_with_seek()? {
+            // The reader's own message quotes raw bytes.
+            let entry = entry.ok().with_context(|| format!("it is not a tar archive, or it is cut short; {SAVE_AGAIN}"))?;
+            let (path, start, size) = (entry.path()?, entry.raw_file_position(), entry.size());
+            ensure!(start.saturating_add(size) <= length, "the archive is cut short; copy or save it again");
+            let found = match entry.link_name()? {
+                Some(target) if entry.header().entry_type().is_symlink() => Entry::Link(normal(&path.join("..").join(target))),
+                Some(target) => Entry::Link(normal(&target)),
+                None => Entry::File { start, size },
+            };
+            entries.insert(normal(&path), found);
+        }
+        Ok(Self { file, entries })
+    }
+
+    fn locate(&self, path: &str) -> Result<(u64, u64)> {
+        let mut entry = self.entries.get(&normal(Path::new(path)));
+        for _ in 0..DEEPEST {
+            match entry {
+                Some(&Entry::File { start, size }) => return Ok((start, size)),
+                Some(Entry::Link(target)) => entry = self.entries.get(target),
+                None => break,
+            }
+        }
+        bail!("the archive lacks {path:?}; {SAVE_AGAIN}")
+    }
+
+    fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        let (start, size) = self.locate(path)?;
+        ensure!(size <= LARGEST_JSON, "{path:?} is too large to be an image's description");
+        let mut bytes = vec![0; size as usize];
+        self.file.read_exact_at(&mut bytes, start)?;
+        serde_json::from_slice(&bytes).with_context(|| format!("{path:?} in the archive is damaged"))
+    }
+
+    /// Without a digest, the file is read to find it.
+    fn blob(&self, path: &str, digest: Option<&str>) -> Result<Blob> {
+        let (start, size) = self.locate(path)?;
+        let mut hasher = Sha256::new();
+        if digest.is_none() {
+            (&self.file).seek(SeekFrom::Start(start))?;
+            io::copy(&mut (&self.file).take(size), &mut hasher)?;
+        }
+        let digest = digest.map_or_else(|| format!("sha256:{}", hex(&hasher.finalize())), str::to_owned);
+        Ok(Blob { digest, size, content: Content::InArchive { start }, references: HashMap::new() })
+    }
+
+    fn check_platform(&self, config: &str) -> Result<()> {
+        let Platform { os, architecture: built_for } = self.json(config)?;
+        let here = architecture();
+        ensure!(
+            (os.is_empty() || os == "linux") && (built_for.is_empty() || built_for == here),
+            "the image is for {os}/{built_for}, but this machine is linux/{here}; save it with --platform linux/{here}"
+        );
+        Ok(())
+    }
+
+    pub fn images(&self, name: Option<&ImageRef>) -> Result<Vec<NamedImage>> {
+        // An OCI index keeps the registry's digests, so it is preferred unless it lacks the names.
+        let has = |path: &str| self.entries.contains_key(path);
+        let mut images = if has("index.json") { self.oci_images()? } else { Vec::new() };
+        if has("manifest.json") && images.iter().all(|image| image.names.is_empty()) {
+            images = self.docker_images()?;
+        }
+        ensure!(!images.is_empty(), "it holds no image for this machine: it has no usable manifest.json or index.json; {SAVE_AGAIN}");
+        if let Some(name) = name {
+            ensure!(images.iter().all(|image| image.id == images[0].id), "it holds several images, so --name is ambiguous; leave it out");
+            images.truncate(1);
+            images[0].names = vec![name.qualified()];
+        }
+        ensure!(images.iter().all(|image| !image.names.is_empty()), "an image in it has no name; give one with --name");
+        Ok(images)
+    }
+
+    fn docker_images(&self) -> Result<Vec<NamedImage>> {
+        let read = |image: DockerImage| {
+            self.check_platform(&image.config)?;
+            let layers = image.layers.iter().map(|path| {
+                let mut magic = [0; 4];
+                self.file.read_at(&mut magic, self.locate(path)?.0)?;
+                let compression = match magic {
+                    [0x1f, 0x8b, ..] => "+gzip",
+                    [0x28, 0xb5, 0x2f, 0xfd] => "+zstd",
+                    _ => "",
+                };
+                Ok((self.blob(path, None)?, compression))
+            });
+            let names = image.repo_tags.iter().flatten().map(|tag| qualified(tag)).collect::<Result<_>>()?;
+            Ok(NamedImage::assemble(names, self.blob(&image.config, None)?, layers.collect::<Result<_>>()?))
+        };
+        self.json::<Vec<DockerImage>>("manifest.json")?.into_iter().map(read).collect()
+    }
+
+    fn oci_images(&self) -> Result<Vec<NamedImage>> {
+        let read = |root: &OciDescriptor| {
+            // The standard annotation may hold a bare tag, which names nothing.
+            let standard = root.annotations.get("org.opencontainers.image.ref.name").filter(|name| name.contains(['/', ':']));
+            let name = root.annotations.get("io.containerd.image.name").or(standard);
+            let blobs = self.oci_blobs(root, DEEPEST)?;
+            let (names, id) = (name.map(|name| qualified(name)).into_iter().collect::<Result<_>>()?, blobs[0].digest.clone());
+            Ok(NamedImage { names, id, blobs, media_type: root.media_type.clone() })
+        };
+        self.json::<OciDocument>("index.json")?.manifests.iter().filter(|root| root.runs_here()).map(read).collect()
+    }
+
+    /// The configuration first, and the document itself last.
+    fn oci_blobs(&self, descriptor: &OciDescriptor, depth: usize) -> Result<Vec<Blob>> {
+        let blob = |descriptor: &OciDescriptor| self.blob(&descriptor.path(), Some(&descriptor.digest));
+        let document: OciDocument = self.json(&descriptor.path())?;
+        let (mut blobs, references) = if let Some(config) = &document.config {
+            self.check_platform(&config.path())?;
+            let blobs = [config].into_iter().chain(&document.layers).map(blob).collect::<Result<Vec<_>>>()?;
+            let references = references(&blobs);
+            (blobs, references)
+        } else {
+            let ours = document.manifests.iter().find(|child| depth > 0 && child.runs_here());
+            let ours = ours.with_context(|| format!("the image has no variant for linux/{}", architecture()))?;
+            let reference = ("containerd.io/gc.ref.content.m.0".to_owned(), ours.digest.clone());
+            (self.oci_blobs(ours, depth - 1)?, HashMap::from([reference]))
+        };
+        blobs.push(Blob { references, ..blob(descriptor)? });
+        Ok(blobs)
+    }
+}
+
+fn qualified(name: &str) -> Result<String> {
+    name.parse::<ImageRef>().map(|name| name.qualified()).map_err(anyhow::Error::msg)
+}

@@ -1,0 +1,144 @@
+//! Reading what containerd holds.
+
+use std::collections::{BTreeMap, HashMap};
+
+use futures_util::future::try_join_all;
+
+use super::translate::{OWNER_LABEL, STOP_SIGNAL_ANNOTATION, UID_LABEL};
+use super::{Runtime, cri};
+use crate::pod::{Failure, FailureKind, Id, Listing, Sandbox, Seen, SeenContainer, SeenExit, SeenSandbox, Wall};
+
+/// Everything on the containerd, in brief.
+#[derive(Default)]
+pub struct Inventory {
+    /// This owner's pods, by UID.
+    pub pods: BTreeMap<String, Holdings>,
+    /// The pods that a kubelet made, as `namespace/name`.
+    pub kubelet_pods: Vec<String>,
+    /// Sandboxes of any owner.
+    pub sandbox_count: usize,
+}
+
+/// Ids, each with whether it is up.
+#[derive(Default)]
+pub struct Holdings {
+    pub namespace: String,
+    pub name: String,
+    pub sandboxes: Vec<(Id, bool)>,
+    pub containers: Vec<(Id, bool)>,
+}
+
+type Selector = HashMap<String, String>;
+
+fn selector(labels: &[(&str, &str)]) -> Selector {
+    labels.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+/// `None` for what was removed since it was listed.
+fn if_present<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    match result {
+        Err(failure) if failure.kind == FailureKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Runtime {
+    async fn list(&self, sandboxes: Selector, containers: Selector) -> Result<(Vec<cri::PodSandbox>, Vec<cri::Container>), Failure> {
+        let filter = Some(cri::PodSandboxFilter { label_selector: sandboxes });
+        let sandboxes = self.call("ListPodSandbox", self.cri().list_pod_sandbox(cri::ListPodSandboxRequest { filter })).await?;
+        let filter = Some(cri::ContainerFilter { label_selector: containers });
+        let containers = self.call("ListContainers", self.cri().list_containers(cri::ListContainersRequest { filter })).await?;
+        Ok((sandboxes.items, containers.containers))
+    }
+
+    pub async fn inventory(&self, owner: &str) -> Result<Inventory, Failure> {
+        let (sandboxes, containers) = self.list(Selector::new(), selector(&[(OWNER_LABEL, owner)])).await?;
+        let mut by_sandbox: HashMap<String, Vec<(Id, bool)>> = HashMap::new();
+        for container in containers {
+            let is_up = container.state() == cri::ContainerState::ContainerRunning;
+            by_sandbox.entry(container.pod_sandbox_id).or_default().push((container.id.as_str().into(), is_up));
+        }
+        let mut inventory = Inventory { sandbox_count: sandboxes.len(), ..Inventory::default() };
+        for sandbox in sandboxes {
+            let is_up = sandbox.state() == cri::PodSandboxState::SandboxReady;
+            let cri::PodSandboxMetadata { name, uid, namespace, .. } = sandbox.metadata.unwrap_or_default();
+            match sandbox.labels.get(OWNER_LABEL) {
+                Some(label) if label == owner => {
+                    let holdings = inventory.pods.entry(uid).or_insert(Holdings { namespace, name, ..Holdings::default() });
+                    holdings.sandboxes.push((sandbox.id.as_str().into(), is_up));
+                    holdings.containers.extend(by_sandbox.remove(&sandbox.id).unwrap_or_default());
+                }
+                None if sandbox.labels.contains_key(UID_LABEL) => inventory.kubelet_pods.push(format!("{namespace}/{name}")),
+                _ => {}
+            }
+        }
+        inventory.kubelet_pods.sort();
+        inventory.kubelet_pods.dedup();
+        Ok(inventory)
+    }
+
+    /// One pod's sandboxes and containers, in full.
+    pub async fn survey(&self, owner: &str, uid: &str) -> Result<Listing, Failure> {
+        let ours = selector(&[(OWNER_LABEL, owner), (UID_LABEL, uid)]);
+        let (sandboxes, containers) = self.list(ours.clone(), ours).await?;
+        let sandboxes = try_join_all(sandboxes.iter().map(|listed| async { if_present(self.sandbox(&listed.id).await) }));
+        let containers = try_join_all(containers.iter().map(|listed| async {
+            Ok(self.container_status(&listed.id).await?.map(|status| {
+                let metadata = status.metadata.clone().unwrap_or_default();
+                SeenContainer {
+                    id: listed.id.as_str().into(),
+                    sandbox: listed.pod_sandbox_id.as_str().into(),
+                    name: metadata.name,
+                    attempt: metadata.attempt,
+                    image: status.image_ref.clone(),
+                    stop_signal: status.annotations.get(STOP_SIGNAL_ANNOTATION).and_then(|name| name.parse().ok()),
+                    state: seen(status),
+                }
+            }))
+        }));
+        let (sandboxes, containers) = tokio::try_join!(sandboxes, containers)?;
+        Ok(Listing {
+            sandboxes: sandboxes.into_iter().flatten().collect(),
+            containers: containers.into_iter().flatten().collect(),
+        })
+    }
+
+    pub(super) async fn sandbox(&self, id: &str) -> Result<SeenSandbox, Failure> {
+        let request = cri::PodSandboxStatusRequest { pod_sandbox_id: id.to_owned() };
+        let status = self.call("PodSandboxStatus", self.cri().pod_sandbox_status(request)).await?.status.unwrap_or_default();
+        let ready = status.state() == cri::PodSandboxState::SandboxReady;
+        let network = status.network.unwrap_or_default();
+        let ips = std::iter::once(network.ip).chain(network.additional_ips.into_iter().map(|extra| extra.ip));
+        let attempt = status.metadata.map_or(0, |metadata| metadata.attempt);
+        Ok(SeenSandbox { sandbox: Sandbox { id: id.into(), attempt, ips: ips.filter_map(|ip| ip.parse().ok()).collect() }, ready })
+    }
+
+    /// The state of a container, and its attempt number.
+    pub async fn inspect(&self, id: &Id) -> Result<(Seen, u32), Failure> {
+        let Some(status) = self.container_status(&id.0).await? else { return Ok((Seen::Absent, 0)) };
+        let attempt = status.metadata.as_ref().map_or(0, |metadata| metadata.attempt);
+        Ok((seen(status), attempt))
+    }
+
+    async fn container_status(&self, id: &str) -> Result<Option<cri::ContainerStatus>, Failure> {
+        let request = cri::ContainerStatusRequest { container_id: id.to_owned() };
+        Ok(if_present(self.call("ContainerStatus", self.cri().container_status(request)).await)?.and_then(|reply| reply.status))
+    }
+}
+
+fn seen(status: cri::ContainerStatus) -> Seen {
+    let wall = |nanos: i64| (nanos > 0).then_some(Wall(nanos / 1_000_000));
+    let or_now = |nanos| wall(nanos).unwrap_or_else(|| crate::clock::now().wall);
+    match status.state() {
+        cri::ContainerState::ContainerCreated => Seen::Created,
+        cri::ContainerState::ContainerRunning => Seen::Running { started: or_now(status.started_at) },
+        cri::ContainerState::ContainerUnknown => Seen::Unknown,
+        cri::ContainerState::ContainerExited => Seen::Exited(SeenExit {
+            code: status.exit_code,
+            reason: status.reason,
+            message: status.message,
+            started: wall(status.started_at),
+            finished: or_now(status.finished_at),
+        }),
+    }
+}

@@ -1,0 +1,46 @@
+//! containerd: CRI and its own API, over one connection.
+
+mod choice;
+mod client;
+mod containers;
+mod credentials;
+mod exec;
+mod images;
+mod import;
+mod kubelet;
+mod listing;
+mod monitor;
+mod private;
+mod security;
+mod translate;
+#[cfg(test)]
+mod wire_tests;
+
+pub use choice::{Choice, Connection};
+pub use client::{Facts, Runtime};
+pub use containers::Executed;
+pub use credentials::Credentials;
+pub use exec::{ExecProcess, ExecRequest};
+pub use kubelet::kubelet_using;
+pub use listing::{Holdings, Inventory};
+pub use monitor::News;
+pub use translate::{ContainerPlan, PodPlan};
+
+#[allow(clippy::enum_variant_names, reason = "the names are the wire format's")]
+mod cri {
+    use std::fmt;
+
+    tonic::include_proto!("runtime.v1");
+
+    impl fmt::Debug for AuthConfig {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("<credentials>")
+        }
+    }
+
+    impl fmt::Debug for KeyValue {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            write!(f, "{}=<value>", self.key)
+        }
+    }
+}

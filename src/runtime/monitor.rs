@@ -1,0 +1,107 @@
+//! Holds the event subscription, and notices when containerd goes and comes.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use containerd_client::events::{TaskExit, TaskOom};
+use containerd_client::services::v1::SubscribeRequest;
+use containerd_client::services::v1::events_client::EventsClient;
+use prost::Message;
+use prost_types::Any;
+use tokio::time::sleep;
+
+use super::client::{NAMESPACE, failure};
+use super::{Connection, Facts, Runtime};
+use crate::pod::{Failure, FailureKind, Id, Wall};
+
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+/// With the interval, this makes five seconds of silence.
+const PING_LIMIT: Duration = Duration::from_secs(4);
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
+
+pub enum News {
+    /// Events flow from here on. What happened before must be found by listing.
+    Back(Facts),
+    /// Comes once for each outage, with the cause and the fix.
+    Lost { silent_for: Duration, why: String },
+    Exited { id: Id, code: i32, at: Wall },
+    OutOfMemory { id: Id },
+}
+
+impl Connection {
+    /// Tells of containerd for ever. A private one that has died is started again.
+    pub async fn monitor(&self, tell: impl Fn(News)) -> ! {
+        let runtime = &self.runtime;
+        let reported = std::cell::Cell::new(false);
+        let report = |silent_for, why| {
+            if !reported.replace(true) {
+                tell(News::Lost { silent_for, why });
+            }
+        };
+        // The subscription outlasts a freeze, so that the exits during one still arrive with their codes.
+        let heartbeat = || async {
+            let (mut heard, mut is_known) = (Instant::now(), false);
+            loop {
+                let answer = match is_known {
+                    true => runtime.ping(PING_LIMIT).await.map(|()| None),
+                    false => runtime.facts(PING_LIMIT).await.map(Some),
+                };
+                is_known = answer.is_ok();
+                match answer {
+                    Ok(facts) => {
+                        heard = Instant::now();
+                        reported.set(false);
+                        facts.into_iter().for_each(|facts| tell(News::Back(facts)));
+                        sleep(PING_INTERVAL).await;
+                    }
+                    Err(failure) => {
+                        report(heard.elapsed(), runtime.explain(&failure));
+                        sleep(RECONNECT_INTERVAL).await;
+                    }
+                }
+            }
+        };
+        loop {
+            // Polled first, the subscription is sent before the call that announces the return.
+            let broken = tokio::select! {
+                biased;
+                broken = runtime.relay_events(&tell) => broken,
+                never = pin!(heartbeat()) => never,
+            };
+            report(Duration::ZERO, runtime.explain(&broken));
+            self.revive().await;
+            sleep(RECONNECT_INTERVAL).await;
+        }
+    }
+}
+
+impl Runtime {
+    /// Returns when the stream breaks.
+    async fn relay_events(&self, tell: &impl Fn(News)) -> Failure {
+        let filters = ["/tasks/exit", "/tasks/oom"].map(|topic| format!(r#"namespace=="{NAMESPACE}",topic=="{topic}""#));
+        let request = SubscribeRequest { filters: filters.into() };
+        // containerd sends no headers before the first event, so this may take for ever.
+        let mut events = match EventsClient::new(self.channel.clone()).subscribe(request).await {
+            Ok(response) => response.into_inner(),
+            Err(status) => return failure(&status),
+        };
+        loop {
+            match events.message().await {
+                Ok(Some(envelope)) => envelope.event.and_then(decode).into_iter().for_each(tell),
+                Ok(None) => return Failure::new(FailureKind::Interrupted, "it closed the event stream"),
+                Err(status) => return failure(&status),
+            }
+        }
+    }
+}
+
+fn decode(event: Any) -> Option<News> {
+    if event.type_url.ends_with("TaskOOM") {
+        return Some(News::OutOfMemory { id: TaskOom::decode(&*event.value).ok()?.container_id.as_str().into() });
+    }
+    // Every exec ends with such an event too, under an id of its own.
+    let exit = TaskExit::decode(&*event.value).ok().filter(|exit| exit.id == exit.container_id)?;
+    let at = exit.exited_at.map(|time| Wall(time.seconds.saturating_mul(1000) + i64::from(time.nanos) / 1_000_000));
+    let at = at.unwrap_or_else(|| crate::clock::now().wall);
+    Some(News::Exited { id: exit.id.as_str().into(), code: exit.exit_status.cast_signed(), at })
+}

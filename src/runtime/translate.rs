@@ -1,0 +1,180 @@
+//! From a spec, and what the host has made ready for it, to CRI's configurations.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::cri;
+use crate::host::{CgroupLimits, Dns, Furnishings, log_file_name};
+use crate::pod::{Failure, Image, Sandbox};
+use crate::spec::{Container, Pod, Propagation, Protocol, QosClass, Resource, Role};
+use crate::text::fingerprint;
+
+/// podward touches nothing that lacks this label with its own id.
+pub const OWNER_LABEL: &str = "podward.io/owner";
+pub const UID_LABEL: &str = "io.kubernetes.pod.uid";
+/// The image's stop signal, for a container that is found without a record.
+pub const STOP_SIGNAL_ANNOTATION: &str = "podward.io/stop-signal";
+
+/// All that a pod's sandbox and containers are made from.
+pub struct PodPlan {
+    pub pod: Arc<Pod>,
+    pub uid: String,
+    pub owner: String,
+    pub hostname: String,
+    pub dns: Dns,
+    pub log_dir: PathBuf,
+    pub cgroup_parent: String,
+    pub node_memory: u64,
+    /// Whether the kernel can limit swap, and can kill a container's processes together.
+    pub can_limit_swap: bool,
+    pub kill_together: bool,
+    pub seccomp_dir: PathBuf,
+    pub seccomp_default: bool,
+}
+
+pub struct ContainerPlan {
+    pub index: usize,
+    pub attempt: u32,
+    pub sandbox: Sandbox,
+    pub image: Image,
+    pub furnishings: Furnishings,
+}
+
+fn signed(value: u64) -> i64 {
+    i64::try_from(value).unwrap_or(i64::MAX)
+}
+
+fn cri_resources(limits: CgroupLimits) -> cri::LinuxContainerResources {
+    cri::LinuxContainerResources {
+        cpu_period: signed(CgroupLimits::PERIOD),
+        cpu_quota: limits.quota.map_or(0, signed),
+        cpu_shares: signed(limits.shares),
+        memory_limit_in_bytes: limits.memory.map_or(0, signed),
+        ..Default::default()
+    }
+}
+
+impl PodPlan {
+    fn labels(&self) -> impl Iterator<Item = (String, String)> {
+        let meta = &self.pod.metadata;
+        let labels = [
+            ("io.kubernetes.pod.name", &meta.name),
+            ("io.kubernetes.pod.namespace", &meta.namespace),
+            (UID_LABEL, &self.uid),
+            (OWNER_LABEL, &self.owner),
+        ];
+        labels.into_iter().map(|(key, value)| (key.to_owned(), value.clone()))
+    }
+
+    pub(super) fn sandbox_config(&self, attempt: u32) -> cri::PodSandboxConfig {
+        let Pod { metadata: meta, spec } = &*self.pod;
+        let port_mappings = spec.lasting_ports().map(|port| cri::PortMapping {
+            protocol: match port.protocol {
+                Protocol::Tcp => cri::Protocol::Tcp,
+                Protocol::Udp => cri::Protocol::Udp,
+                Protocol::Sctp => cri::Protocol::Sctp,
+            } as i32,
+            container_port: port.container_port.into(),
+            host_port: port.host_port.unwrap_or(0).into(),
+            host_ip: port.host_ip.map(|ip| ip.to_string()).unwrap_or_default(),
+        });
+        let Dns { servers, searches, options } = self.dns.clone();
+        let sysctls = spec.security_context.sysctls.iter().map(|sysctl| (sysctl.name.clone(), sysctl.value.clone()));
+        cri::PodSandboxConfig {
+            metadata: Some(cri::PodSandboxMetadata {
+                name: meta.name.clone(),
+                uid: self.uid.clone(),
+                namespace: meta.namespace.clone(),
+                attempt,
+            }),
+            hostname: if spec.host_network { String::new() } else { self.hostname.clone() },
+            log_directory: self.log_dir.display().to_string(),
+            dns_config: Some(cri::DnsConfig { servers, searches, options }),
+            port_mappings: port_mappings.collect(),
+            // Ours come last, so that a pod's own labels cannot stand in for them.
+            labels: meta.labels.clone().into_iter().chain(self.labels()).collect(),
+            annotations: meta.annotations.clone().into_iter().collect(),
+            linux: Some(cri::LinuxPodSandboxConfig {
+                cgroup_parent: self.cgroup_parent.clone(),
+                security_context: Some(self.sandbox_security()),
+                sysctls: sysctls.collect(),
+                resources: Some(cri_resources(CgroupLimits::of_pod(spec))),
+            }),
+        }
+    }
+
+    pub(super) fn container_config(&self, plan: ContainerPlan) -> Result<cri::ContainerConfig, Failure> {
+        let spec = self.pod.spec.container(plan.index);
+        let security_context = Some(self.container_security(spec, &plan.image)?);
+        let annotations = self.annotations(spec, &plan);
+        let Furnishings { command, args, env, mounts } = plan.furnishings;
+        let mounts = mounts.into_iter().map(|mount| cri::Mount {
+            container_path: mount.inside,
+            host_path: mount.source.display().to_string(),
+            readonly: mount.read_only,
+            selinux_relabel: mount.is_ours,
+            propagation: match mount.propagation {
+                Propagation::None => cri::MountPropagation::PropagationPrivate,
+                Propagation::HostToContainer => cri::MountPropagation::PropagationHostToContainer,
+                Propagation::Bidirectional => cri::MountPropagation::PropagationBidirectional,
+            } as i32,
+        });
+        Ok(cri::ContainerConfig {
+            metadata: Some(cri::ContainerMetadata { name: spec.name.clone(), attempt: plan.attempt }),
+            image: Some(cri::ImageSpec { image: plan.image.id, user_specified_image: spec.image.to_string() }),
+            command,
+            args,
+            working_dir: spec.working_dir.clone().unwrap_or_default(),
+            envs: env.into_iter().map(|(key, value)| cri::KeyValue { key, value }).collect(),
+            mounts: mounts.collect(),
+            labels: self.labels().chain([("io.kubernetes.container.name".to_owned(), spec.name.clone())]).collect(),
+            annotations,
+            log_path: log_file_name(&spec.name, plan.attempt),
+            stdin: spec.stdin,
+            stdin_once: spec.stdin_once,
+            tty: spec.tty,
+            linux: Some(cri::LinuxContainerConfig { resources: Some(self.resources(plan.index)), security_context }),
+        })
+    }
+
+    fn annotations(&self, spec: &Container, plan: &ContainerPlan) -> HashMap<String, String> {
+        let kubelets = [
+            ("container.hash", fingerprint(format!("{} {}", spec.name, spec.image), 8)),
+            ("container.restartCount", plan.attempt.to_string()),
+            ("container.terminationMessagePath", spec.termination_message_path.clone()),
+            ("container.terminationMessagePolicy", format!("{:?}", spec.termination_message_policy)),
+            ("pod.terminationGracePeriod", self.pod.spec.termination_grace_period_seconds.to_string()),
+        ];
+        let ours = plan.image.stop_signal.map(|signal| (STOP_SIGNAL_ANNOTATION.to_owned(), signal.to_string()));
+        kubelets.into_iter().map(|(key, value)| (format!("io.kubernetes.{key}"), value)).chain(ours).collect()
+    }
+
+    fn resources(&self, index: usize) -> cri::LinuxContainerResources {
+        let mut resources = cri_resources(CgroupLimits::of_container(self.pod.spec.container(index)));
+        resources.oom_score_adj = self.oom_score(index);
+        if self.can_limit_swap {
+            resources.memory_swap_limit_in_bytes = resources.memory_limit_in_bytes;
+        }
+        if self.kill_together {
+            resources.unified.insert("memory.oom.group".into(), "1".into());
+        }
+        resources
+    }
+
+    fn oom_score(&self, index: usize) -> i64 {
+        let spec = &self.pod.spec;
+        let request = |container: &Container| container.resources.requests.amount(Resource::Memory).unwrap_or(0);
+        match spec.qos_class() {
+            _ if spec.priority_class_name.as_deref() == Some("system-node-critical") => -997,
+            QosClass::Guaranteed => -997,
+            QosClass::BestEffort => 1000,
+            QosClass::Burstable => {
+                // A sidecar must not be killed ahead of the apps that it serves.
+                let apps = spec.containers.iter().map(request).min().filter(|_| spec.role(index) == Role::Sidecar);
+                let request = request(spec.container(index)).max(apps.unwrap_or(0));
+                (1000 - signed(request.saturating_mul(1000) / self.node_memory.max(1))).clamp(3, 999)
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Keeps other people's text from acting on a terminal, and colours our own.
+
+use std::borrow::Cow;
+use std::fmt::{Display, Write};
+use std::io::IsTerminal;
+
+use sha2::{Digest, Sha256};
+
+fn is_unsafe(c: char) -> bool {
+    // The second group reorders the text around it.
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line in which every control character is spelled out.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let mut safe = String::with_capacity(text.len());
+    text.chars().for_each(|c| if is_unsafe(c) { safe.extend(c.escape_default()) } else { safe.push(c) });
+    safe.into()
+}
+
+/// A container's line for a terminal: printable, except that tabs and colours stay.
+pub fn for_terminal(line: &str) -> String {
+    let plain = |text: &str| text.split('\t').map(printable).collect::<Vec<_>>().join("\t");
+    let mut pieces = line.trim_end_matches('\r').split('\x1b');
+    let mut safe = plain(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        let rest = piece.strip_prefix('[').map(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';'));
+        safe += if rest.is_some_and(|rest| rest.starts_with('m')) { "\x1b" } else { "\\u{1b}" };
+        safe += &plain(piece);
+    }
+    if safe.contains('\x1b') { safe + "\x1b[0m" } else { safe }
+}
+
+/// The start of a program's output, on one line.
+pub fn excerpt(output: &[u8]) -> String {
+    const LONGEST: usize = 256;
+    let start = String::from_utf8_lossy(&output[..output.len().min(LONGEST)]);
+    let line = start.split_whitespace().collect::<Vec<_>>().join(" ");
+    format!("{}{}", printable(&line), if output.len() > LONGEST { "..." } else { "" })
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+/// The first `digits` hex digits of a SHA-256.
+pub fn fingerprint(bytes: impl AsRef<[u8]>, digits: usize) -> String {
+    hex(&Sha256::digest(bytes)[..digits / 2])
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Colour {
+    Bold = 1,
+    Dim = 2,
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+    Blue = 34,
+    Magenta = 35,
+    Cyan = 36,
+}
+
+/// Colours text only on a terminal, and not under `NO_COLOR`.
+#[derive(Debug, Clone, Copy)]
+pub struct Palette(bool);
+
+impl Palette {
+    pub fn of(stream: &impl IsTerminal) -> Self {
+        let unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        Self(stream.is_terminal() && !unwanted && std::env::var_os("TERM").is_none_or(|term| term != "dumb"))
+    }
+
+    pub fn paint(self, colour: Colour, text: impl Display) -> String {
+        if self.0 { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.to_string() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable("a\x1b[2J\nb\u{9b}\u{202e}é"), "a\\u{1b}[2J\\nb\\u{9b}\\u{202e}é");
+    }
+
+    #[test]
+    fn a_container_may_colour_its_line_and_nothing_else() {
+        assert_eq!(for_terminal("\x1b[1;31mred\tx\r"), "\x1b[1;31mred\tx\x1b[0m");
+        assert_eq!(for_terminal("\x1b]0;title\x07\x1b[2J"), "\\u{1b}]0;title\\u{7}\\u{1b}[2J");
+    }
+
+    #[test]
+    fn an_excerpt_is_short_and_on_one_line() {
+        assert_eq!(excerpt(b" not\n ready \xff\n"), "not ready \u{fffd}");
+        assert_eq!(excerpt(&[b'x'; 9000]).len(), 259);
+    }
+}
