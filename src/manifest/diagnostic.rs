@@ -62,6 +62,74 @@ impl fmt::Display for Diagnostic {
     }
 }
 
+/// A place in a file, counted from 1. The default stands for the whole file.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(super) struct Position {
+    pub line: u32,
+    pub column: u32,
+}
+
+impl Position {
+    pub const START: Self = Self { line: 1, column: 1 };
+
+    /// Where the next character goes when `text` begins here.
+    pub fn after(self, text: &str) -> Self {
+        match text.rsplit_once('\n') {
+            Some((_, last)) => {
+                Self { line: self.line + text.matches('\n').count() as u32, column: 1 + last.chars().count() as u32 }
+            }
+            None => Self { line: self.line, column: self.column + text.chars().count() as u32 },
+        }
+    }
+}
+
+/// A diagnostic that does not know its file yet.
+#[derive(Debug, Clone)]
+pub(super) struct Finding {
+    pub position: Position,
+    pub path: String,
+    pub cause: String,
+    pub fix: String,
+}
+
+impl Finding {
+    pub fn new(position: Position, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { position, path: String::new(), cause: cause.into(), fix: fix.into() }
+    }
+
+    pub fn of_file(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(Position::default(), cause, fix)
+    }
+
+    pub fn in_file(self, file: &str, severity: Severity) -> Diagnostic {
+        let Self { position: Position { line, column }, path, cause, fix } = self;
+        Diagnostic { severity, file: file.to_owned(), line, column, path, cause, fix, trap: false }
+    }
+}
+
+/// A user's text made fit for a message: in quotes, escaped and cut short.
+pub(super) fn quote(text: &str) -> String {
+    const MAX_CHARACTERS: usize = 64;
+    match text.char_indices().nth(MAX_CHARACTERS) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// The candidate that `text` is most likely a misspelling of.
+pub(super) fn nearest<'c>(text: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
+    const LONGEST_COMPARED: usize = 64;
+    if text.len() > LONGEST_COMPARED {
+        return None;
+    }
+    let text = text.to_ascii_lowercase();
+    (candidates.into_iter().filter(|candidate| candidate.len() <= LONGEST_COMPARED))
+        .map(|candidate| (strsim::osa_distance(&text, &candidate.to_ascii_lowercase()), candidate))
+        .filter(|(distance, candidate)| *distance <= (candidate.len() / 3).clamp(1, 4))
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
 fn escape_controls(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_debug().collect() } else { c.to_string() }).collect()
 }

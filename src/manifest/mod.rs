@@ -1,18 +1,40 @@
 //! Bytes to defaulted, validated objects, with file positions for errors.
+//!
+//! `text` undoes the encoding, `yaml` builds a tree of each document, `decode` reads it through `Field` and `Fields`
+//! into the types of `spec`, and `loader` holds the objects against each other.
 
+mod decode;
 mod diagnostic;
+mod field;
+mod fields;
+mod files;
+mod limits;
+mod loader;
+mod names;
+mod references;
+mod report;
+#[cfg(test)]
+mod tests;
+mod text;
+mod traps;
+mod yaml;
 
-use std::ffi::OsStr;
+use std::io;
 use std::path::{Path, PathBuf};
 
 pub use diagnostic::{Diagnostic, Severity};
+use diagnostic::{Finding, quote};
+pub use files::is_manifest_name;
+use loader::{Advice, Loader};
 
 use crate::spec::Object;
+
+const DEFAULT_NAMESPACE: &str = "default";
 
 /// What one or more files hold.
 #[derive(Debug, Default)]
 pub struct Loaded {
-    /// The objects that have no error, in the order written.
+    /// The objects that have no error, in the order written. No two have the same key.
     pub objects: Vec<Object>,
     pub diagnostics: Vec<Diagnostic>,
     /// Documents that are not empty, those of skipped kinds included.
@@ -25,33 +47,66 @@ impl Loaded {
     }
 }
 
+/// Reads one file, which may be a pipe.
 pub fn read(path: &Path) -> Loaded {
-    load(&path.to_string_lossy(), &[])
+    let mut loader = Loader::new(DEFAULT_NAMESPACE, Advice::Unwanted);
+    loader.add(&path.to_string_lossy(), files::read_file(path));
+    loader.finish()
 }
 
 pub fn load(file_name: &str, bytes: &[u8]) -> Loaded {
-    Loaded { diagnostics: parse_json_value(file_name, bytes).err().into_iter().collect(), ..Loaded::default() }
+    let mut loader = Loader::new(DEFAULT_NAMESPACE, Advice::Unwanted);
+    loader.add(file_name, Ok(bytes));
+    loader.finish()
 }
 
-pub fn read_all(paths: &[PathBuf], _default_namespace: Option<&str>) -> Loaded {
-    Loaded { diagnostics: paths.iter().flat_map(|path| read(path).diagnostics).collect(), ..Loaded::default() }
+/// Reads what a command line names: files, folders, and `-` for standard input.
+///
+/// Unlike `read`, it warns of traps and of references to objects that are not there, and finding no document at all
+/// is an error.
+pub fn read_all(paths: &[PathBuf], default_namespace: Option<&str>) -> Loaded {
+    let namespace = default_namespace.unwrap_or(DEFAULT_NAMESPACE);
+    if !(names::DNS_LABEL.allows)(namespace) {
+        let finding = Finding::of_file(format!("{} is not a valid namespace", quote(namespace)), names::DNS_LABEL.fix);
+        return Loaded { diagnostics: vec![finding.in_file("--namespace", Severity::Error)], ..Loaded::default() };
+    }
+
+    let name_of = |path: &Path| if path == "-" { "<stdin>".to_owned() } else { path.to_string_lossy().into_owned() };
+    let mut loader = Loader::new(namespace, Advice::Wanted);
+    for path in paths {
+        if path == "-" {
+            loader.add(&name_of(path), files::read_stream(io::stdin().lock()));
+        } else if path.is_dir() {
+            match files::manifests_in(path) {
+                Ok(found) => found.iter().for_each(|file| loader.add(&name_of(file), files::read_file(file))),
+                Err(finding) => loader.add(&name_of(path), Err::<&[u8], _>(finding)),
+            }
+        } else {
+            loader.add(&name_of(path), files::read_file(path));
+        }
+    }
+
+    let mut loaded = loader.finish();
+    if loaded.documents == 0 && !loaded.has_errors() {
+        let fix = "name a file that is not empty, or a folder with .yaml, .yml or .json files directly in it";
+        let finding = Finding::of_file("no manifest found", fix);
+        loaded.diagnostics.extend(paths.iter().map(|path| finding.clone().in_file(&name_of(path), Severity::Error)));
+    }
+    loaded
 }
 
-/// Whether a file of this name, found in a folder, is read.
-pub fn is_manifest_name(file_name: &OsStr) -> bool {
-    let name = file_name.as_encoded_bytes().to_ascii_lowercase();
-    !name.starts_with(b".") && [".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending.as_bytes()))
-}
-
-pub fn parse_json_value(file_name: &str, _bytes: &[u8]) -> Result<serde_json::Value, Diagnostic> {
-    Err(Diagnostic {
-        severity: Severity::Error,
-        file: file_name.to_owned(),
-        line: 0,
-        column: 0,
-        path: String::new(),
-        cause: "this build cannot decode manifests".to_owned(),
-        fix: String::new(),
-        trap: false,
-    })
+/// Reads one YAML or JSON document of any shape. An empty file gives null.
+pub fn parse_json_value(file_name: &str, bytes: &[u8]) -> Result<serde_json::Value, Diagnostic> {
+    let (mut first, mut second_position) = (None, None);
+    let parsed = text::decode(bytes).and_then(|text| {
+        yaml::for_each_document(&text, |document| match first {
+            None => first = Some(document.value.to_json()),
+            Some(_) => second_position = second_position.or(Some(document.position)),
+        })
+    });
+    let extra = second_position.map(|position| Finding::new(position, "a second document", "keep one in this file"));
+    match extra.or(parsed.err()) {
+        Some(finding) => Err(finding.in_file(file_name, Severity::Error)),
+        None => Ok(first.unwrap_or_default()),
+    }
 }

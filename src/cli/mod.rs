@@ -1,0 +1,3 @@
+//! A file per command.
+
+pub mod check;

@@ -1,0 +1,170 @@
+//! Reads a document into the types of `spec`, with Kubernetes' defaults and validation.
+//!
+//! After a fault a decoder carries on with a default in the faulty value's place. An object with any error is
+//! discarded whole, so such a default is never seen.
+
+mod claim;
+mod container;
+mod data;
+mod dns;
+mod env;
+mod handler;
+mod job;
+mod meta;
+mod mount;
+mod pod;
+mod ports;
+mod resources;
+mod security;
+mod selector;
+mod volume;
+mod workload;
+
+use super::diagnostic::{nearest, quote};
+use super::field::Field;
+use super::references::Reference;
+use super::yaml::{self, Value};
+use crate::spec::{Claim, Kind, Object, ObjectKey, Pod};
+
+const KINDS: [(&str, Kind); 10] = [
+    ("Pod", Kind::Pod),
+    ("Deployment", Kind::Deployment),
+    ("ReplicaSet", Kind::ReplicaSet),
+    ("ReplicationController", Kind::ReplicationController),
+    ("StatefulSet", Kind::StatefulSet),
+    ("DaemonSet", Kind::DaemonSet),
+    ("Job", Kind::Job),
+    ("ConfigMap", Kind::ConfigMap),
+    ("Secret", Kind::Secret),
+    ("PersistentVolumeClaim", Kind::PersistentVolumeClaim),
+];
+const RETIRED_VERSIONS: [&str; 4] = ["extensions/v1beta1", "apps/v1beta1", "apps/v1beta2", "batch/v2alpha1"];
+
+/// An object of a kind that podward acts on.
+pub struct Decoded<'a> {
+    pub key: ObjectKey,
+    pub name: Field<'a>,
+    /// `None` if it has errors.
+    pub object: Option<Object>,
+    pub references: Vec<Reference>,
+}
+
+pub fn document<'a>(field: &Field<'a>, default_namespace: &str, emit: &mut dyn FnMut(Decoded<'a>)) {
+    item(field, None, default_namespace, emit);
+}
+
+/// `implied` is the kind of a typed list such as `PodList`, whose items need not state theirs.
+fn item<'a>(field: &Field<'a>, implied: Option<Kind>, default_namespace: &str, emit: &mut dyn FnMut(Decoded<'a>)) {
+    match identify(field, implied) {
+        Some(Content::Object(kind)) => object(field, kind, default_namespace).into_iter().for_each(emit),
+        Some(Content::List(implied)) => {
+            // A Secret's line that has lost its indentation lands here.
+            let Some(fields) = field.private().fields() else { return };
+            fields.ignore(&["apiVersion", "kind", "metadata"]);
+            if fields.given("items").is_some() {
+                field.child("items").list(|entry| {
+                    item(entry, implied, default_namespace, emit);
+                    Some(())
+                });
+            }
+        }
+        None => {}
+    }
+}
+
+enum Content {
+    Object(Kind),
+    List(Option<Kind>),
+}
+
+fn kind_named(name: &str) -> Option<Kind> {
+    KINDS.iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind)
+}
+
+/// What the document holds, unless it is skipped or at fault.
+fn identify(field: &Field, implied: Option<Kind>) -> Option<Content> {
+    if !matches!(field.value, Value::Map(_)) {
+        let cause = format!("expected a Kubernetes object, found {}", field.value.describe());
+        return field.fail(cause, "write apiVersion, kind and metadata at the top level, and --- between objects");
+    }
+    let (kind_field, version_field) = (field.child("kind"), field.child("apiVersion"));
+    if kind_field.value.is_empty() {
+        let missing = || kind_field.fail("the document has no kind", "add one, such as kind: Pod");
+        return implied.map(Content::Object).or_else(missing);
+    }
+    let name = kind_field.data()?;
+    let version = if version_field.is_null() { "" } else { version_field.data()? };
+
+    // A group with a dot is someone else's, and its `Job` is not ours.
+    let is_built_in = version.split_once('/').is_none_or(|(group, _)| !group.contains('.'));
+    if is_built_in {
+        if let Some(kind) = kind_named(name) {
+            if !(version.is_empty() && implied == Some(kind)) {
+                check_version(&version_field, version, kind);
+            }
+            return Some(Content::Object(kind));
+        }
+        let item_kind = name.strip_suffix("List").and_then(kind_named);
+        if name == "List" || item_kind.is_some() {
+            return Some(Content::List(item_kind));
+        }
+        let known = KINDS.iter().map(|(known, _)| *known).chain(["List"]);
+        if let Some(meant) = nearest(name, known).filter(|_| name != "PersistentVolume") {
+            return kind_field.fail(format!("{} is not a kind", quote(name)), format!("did you mean {meant:?}?"));
+        }
+    }
+    if name.len() > 63 || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+        return kind_field.fail(format!("{} is not a kind", quote(name)), "write one word, such as Pod");
+    }
+    let object_name = field.child("metadata").child("name").as_text().map(quote);
+    let label = object_name.map_or_else(|| name.to_owned(), |object_name| format!("{name} {object_name}"));
+    field.report.skip(label, kind_field.finding("podward acts only on pods, workloads and their data", ""));
+    None
+}
+
+fn check_version(field: &Field, version: &str, kind: Kind) {
+    let current = kind.api_version();
+    let fix = format!("write apiVersion: {current}");
+    if version.is_empty() {
+        field.error("the document has no apiVersion", fix);
+    } else if RETIRED_VERSIONS.contains(&version) {
+        let selector = if current == "apps/v1" { ", which needs a spec.selector" } else { "" };
+        field.error(format!("Kubernetes has retired {version}"), fix + selector);
+    } else if version != current {
+        let fix = if yaml::looks_like_template(version) { yaml::RENDER_THE_TEMPLATE } else { &fix };
+        field.error(format!("{} has no kind {kind:?}", quote(version)), fix);
+    }
+}
+
+fn object<'a>(field: &Field<'a>, kind: Kind, default_namespace: &str) -> Option<Decoded<'a>> {
+    let errors_before = field.report.error_count();
+    let field = if kind == Kind::Secret { field.private() } else { field.clone() };
+    let (decoded, references) = field.report.for_object(|| {
+        let fields = field.fields()?;
+        fields.ignore(&["apiVersion", "kind", "status"]);
+        let metadata = fields.require("metadata", |field| meta::object_meta(field, kind, default_namespace));
+        let key = metadata.as_ref().map(|meta| ObjectKey::new(kind, &meta.namespace, &meta.name));
+        let metadata = metadata.unwrap_or_default();
+        let workload = |metadata| fields.require("spec", |spec| workload::workload(spec, kind, metadata));
+        let object = match kind {
+            Kind::Pod => (fields.require("spec", |spec| pod::spec(spec, &field.child("metadata"), &[])))
+                .map(|spec| Object::Pod(Pod { metadata, spec })),
+            Kind::Deployment => workload(metadata).map(Object::Deployment),
+            Kind::ReplicaSet => workload(metadata).map(Object::ReplicaSet),
+            Kind::ReplicationController => workload(metadata).map(Object::ReplicationController),
+            Kind::StatefulSet => workload(metadata).map(Object::StatefulSet),
+            Kind::DaemonSet => workload(metadata).map(Object::DaemonSet),
+            Kind::Job => fields.require("spec", |spec| job::job(spec, metadata)).map(Object::Job),
+            Kind::ConfigMap => Some(Object::ConfigMap(data::config_map(&field, &fields, metadata))),
+            Kind::Secret => Some(Object::Secret(data::secret(&field, &fields, metadata))),
+            Kind::PersistentVolumeClaim => {
+                fields.read("spec", claim::check_spec);
+                Some(Object::PersistentVolumeClaim(Claim { metadata }))
+            }
+        };
+        Some((key?, object))
+    });
+    let (key, object) = decoded?;
+    let object = object.filter(|_| field.report.error_count() == errors_before);
+    Some(Decoded { key, name: field.child("metadata").child("name"), object, references })
+}

@@ -1,0 +1,73 @@
+//! A container's requests and limits.
+
+use crate::manifest::diagnostic::nearest;
+use crate::manifest::field::Field;
+use crate::manifest::names;
+use crate::spec::{ResourceList, Resources};
+
+pub const DISK_USE_IS_FREE: &str = "limits on disk use are not enforced";
+
+pub fn resources(field: &Field) -> Option<Resources> {
+    let fields = field.fields()?;
+    let mut requests = fields.given("requests").map(|list| resource_list(&list)).unwrap_or_default();
+    let limits = fields.given("limits").map(|list| resource_list(&list)).unwrap_or_default();
+    fields.drop_with_warning(
+        "claims",
+        "only a cluster allocates claimed devices, so the claims are dropped",
+        "mount the device with a hostPath volume",
+    );
+
+    let pairs = [
+        ("cpu", &mut requests.cpu, &limits.cpu),
+        ("memory", &mut requests.memory, &limits.memory),
+        ("ephemeral-storage", &mut requests.ephemeral_storage, &limits.ephemeral_storage),
+    ];
+    for (name, request, limit) in pairs {
+        let Some(limit) = limit else { continue };
+        let request = request.get_or_insert_with(|| limit.clone());
+        if *request > *limit {
+            let cause = format!("the request of {request} is above the limit of {limit}");
+            field.child("requests").child(name).error(cause, "lower the request or raise the limit");
+        }
+    }
+    Some(Resources { requests, limits })
+}
+
+fn resource_list(field: &Field) -> ResourceList {
+    let mut list = ResourceList::default();
+    field.for_each_entry(&names::QUALIFIED_NAME, |name, amount| {
+        if amount.is_null() {
+            return;
+        }
+        let quantity = amount.quantity();
+        let is_asked_for = quantity.as_ref().is_some_and(|quantity| quantity.value() > 0);
+        match name {
+            "cpu" => list.cpu = quantity,
+            "memory" => {
+                if quantity.as_ref().is_some_and(|quantity| quantity.milli() < 1_000_000 && is_asked_for)
+                    && amount.as_text().is_some_and(|text| text.ends_with('m'))
+                {
+                    amount.warn("the suffix m means thousandths of a byte", "write Mi for mebibytes");
+                }
+                list.memory = quantity;
+            }
+            "ephemeral-storage" => {
+                amount.skip(DISK_USE_IS_FREE);
+                list.ephemeral_storage = quantity;
+            }
+            _ if name.contains('/') || name.starts_with("hugepages-") => {
+                if is_asked_for {
+                    amount.warn(
+                        "podward hands out neither extended resources nor huge pages, so this is dropped",
+                        "mount the device with a hostPath volume if the container needs it",
+                    );
+                }
+            }
+            _ => match nearest(name, ["cpu", "memory", "ephemeral-storage"]) {
+                Some(meant) => amount.error("unknown resource", format!("did you mean {meant:?}?")),
+                None => amount.error("unknown resource", "use cpu, memory or ephemeral-storage"),
+            },
+        }
+    });
+    list
+}

@@ -1,0 +1,47 @@
+//! Pods' references to other objects, held against the objects that were given.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use super::diagnostic::{Finding, Position, quote};
+use crate::spec::{Kind, Object, ObjectKey};
+
+/// An object in the pod's namespace, or one key of it, that the pod does not mark as optional.
+pub struct Reference {
+    pub kind: Kind,
+    pub name: String,
+    pub key: Option<String>,
+    pub position: Position,
+    pub path: Rc<str>,
+}
+
+/// Every object that the files name. One that has errors is `None`.
+pub type Given<'a> = HashMap<&'a ObjectKey, Option<&'a Object>>;
+
+/// One finding for each distinct thing that one object needs and lacks.
+pub fn unresolved(namespace: &str, references: &[Reference], given: &Given) -> Vec<Finding> {
+    let mut reported = HashSet::new();
+    let mut findings = Vec::new();
+    for Reference { kind, name, key, position, path } in references {
+        let target = ObjectKey::new(*kind, namespace, name);
+        let (missing_key, cause, fix) = match (given.get(&target), key) {
+            (None, _) => (None, format!("{target} is not in the given files"), "add it, unless it is already applied"),
+            (Some(Some(object)), Some(key)) if !has_key(object, key) => {
+                (Some(key), format!("{target} has no key {}", quote(key)), "add the key, or set optional: true")
+            }
+            _ => continue,
+        };
+        if reported.insert((target, missing_key)) {
+            findings.push(Finding { path: path.to_string(), ..Finding::new(*position, cause, fix) });
+        }
+    }
+    findings
+}
+
+fn has_key(object: &Object, key: &str) -> bool {
+    match object {
+        Object::ConfigMap(map) => map.data.contains_key(key) || map.binary_data.contains_key(key),
+        Object::Secret(secret) => secret.data.contains_key(key),
+        _ => false,
+    }
+}

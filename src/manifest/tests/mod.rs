@@ -1,0 +1,1 @@
+//! Tests of reading manifests, from bytes to objects and diagnostics.
