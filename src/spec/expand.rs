@@ -49,9 +49,10 @@ mod tests {
 
     #[test]
     fn doubling_each_dollar_protects_any_text() {
+        let alphabet: Vec<char> = "$$(()AAé".chars().collect();
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
-            let text: String = (0..rng.usize(..12)).filter_map(|_| rng.choice("$$(()AAé".chars())).collect();
+            let text: String = (0..rng.usize(..12)).filter_map(|_| rng.choice(&alphabet)).collect();
             assert_eq!(expand(&text.replace('$', "$$"), lookup), text);
             if !text.contains("$$") {
                 assert_eq!(expand(&text, |_| None), text);

@@ -220,9 +220,10 @@ mod tests {
 
     #[test]
     fn qualifying_twice_changes_nothing() {
+        let alphabet: Vec<char> = "aab01A./:@_-[]é".chars().collect();
         let mut rng = fastrand::Rng::with_seed(2);
         for _ in 0..50_000 {
-            let text: String = (0..rng.usize(..10)).filter_map(|_| rng.choice("aab01A./:@_-[]é".chars())).collect();
+            let text: String = (0..rng.usize(..10)).filter_map(|_| rng.choice(&alphabet)).collect();
             if let Ok(parsed) = text.parse::<ImageRef>() {
                 assert_eq!(image(&parsed.qualified()).qualified(), parsed.qualified(), "{text}");
             }

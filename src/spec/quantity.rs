@@ -227,9 +227,10 @@ mod tests {
 
     #[test]
     fn any_text_that_parses_reads_back() {
+        let alphabet: Vec<char> = "00019999.+-eEiKmn é".chars().collect();
         let mut rng = fastrand::Rng::with_seed(2);
         for _ in 0..50_000 {
-            let text: String = (0..rng.usize(..12)).filter_map(|_| rng.choice("00019999.+-eEiKmn é".chars())).collect();
+            let text: String = (0..rng.usize(..12)).filter_map(|_| rng.choice(&alphabet)).collect();
             if let Ok(parsed) = text.parse::<Quantity>() {
                 assert_eq!(quantity(&parsed.to_string()), parsed, "{text}");
             }

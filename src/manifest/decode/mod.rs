@@ -55,8 +55,14 @@ pub fn document<'a>(field: &Field<'a>, default_namespace: &str, emit: &mut dyn F
 
 /// `implied` is the kind of a typed list such as `PodList`, whose items need not state theirs.
 fn item<'a>(field: &Field<'a>, implied: Option<Kind>, default_namespace: &str, emit: &mut dyn FnMut(Decoded<'a>)) {
+    let errors_before = field.report.error_count();
     match identify(field, implied) {
-        Some(Content::Object(kind)) => object(field, kind, default_namespace).into_iter().for_each(emit),
+        Some(Content::Object(kind)) => {
+            if let Some(mut decoded) = object(field, kind, default_namespace) {
+                decoded.object.take_if(|_| field.report.error_count() > errors_before);
+                emit(decoded);
+            }
+        }
         Some(Content::List(implied)) => {
             // A Secret's line that has lost its indentation lands here.
             let Some(fields) = field.private().fields() else { return };
@@ -137,7 +143,6 @@ fn check_version(field: &Field, version: &str, kind: Kind) {
 }
 
 fn object<'a>(field: &Field<'a>, kind: Kind, default_namespace: &str) -> Option<Decoded<'a>> {
-    let errors_before = field.report.error_count();
     let field = if kind == Kind::Secret { field.private() } else { field.clone() };
     let (decoded, references) = field.report.for_object(|| {
         let fields = field.fields()?;
@@ -165,6 +170,5 @@ fn object<'a>(field: &Field<'a>, kind: Kind, default_namespace: &str) -> Option<
         Some((key?, object))
     });
     let (key, object) = decoded?;
-    let object = object.filter(|_| field.report.error_count() == errors_before);
     Some(Decoded { key, name: field.child("metadata").child("name"), object, references })
 }
