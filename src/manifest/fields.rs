@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use super::diagnostic::nearest;
 use super::field::Field;
 use super::names::Rule;
-use super::yaml::Entry;
+use super::yaml::{Entry, USE_PLAIN_SPACES};
 
 /// Remembers each name that it is asked for. When dropped, it reports all other keys as unknown, so a decoder must
 /// ask for every field before it gives up with `?`.
@@ -113,6 +113,7 @@ impl<'a> Fields<'a> {
     fn report_unknown(&self, entry: &'a Entry, known: &[&'static str]) -> Option<&'static str> {
         let meant = nearest(&entry.key, known.iter().copied());
         let fix = match meant {
+            _ if entry.key.contains('\u{a0}') => USE_PLAIN_SPACES.to_owned(),
             Some(name) => format!("did you mean {name:?}?"),
             None if known.len() <= 8 => format!("the fields here are {}", known.join(", ")),
             None => "check its spelling and indentation, or remove it".to_owned(),

@@ -91,7 +91,7 @@ impl<'a> Loader<'a> {
         let mut diagnostics = Vec::new();
         for LoadedFile { report, references } in self.files {
             for (namespace, references) in references {
-                for finding in references::unresolved(&namespace, &references, &given) {
+                for finding in references::unresolved(&namespace, references, &given) {
                     report.add(Severity::Warning, finding);
                 }
             }

@@ -49,7 +49,7 @@ pub const HOST: Rule = Rule {
 
 pub const PORT_NAME: Rule = Rule {
     what: "port name",
-    fix: "use at most 15 lower-case letters, digits and single inner '-', at least one a letter; a number takes no quotes",
+    fix: "use at most 15 lower-case letters, digits and single '-', not only digits; a number takes no quotes",
     allows: |text| {
         text.len() <= 15
             && is_lower_case_word(text, b"-")

@@ -19,10 +19,11 @@ pub struct Reference {
 pub type Given<'a> = HashMap<&'a ObjectKey, Option<&'a Object>>;
 
 /// One finding for each distinct thing that one object needs and lacks.
-pub fn unresolved(namespace: &str, references: &[Reference], given: &Given) -> Vec<Finding> {
+pub fn unresolved(namespace: &str, mut references: Vec<Reference>, given: &Given) -> Vec<Finding> {
+    references.sort_by_key(|reference| reference.position.line);
     let mut reported = HashSet::new();
     let mut findings = Vec::new();
-    for Reference { kind, name, key, position, path } in references {
+    for Reference { kind, name, key, position, path } in &references {
         let target = ObjectKey::new(*kind, namespace, name);
         let (missing_key, cause, fix) = match (given.get(&target), key) {
             (None, _) => (None, format!("{target} is not in the given files"), "add it, unless it is already applied"),

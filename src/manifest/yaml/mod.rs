@@ -7,7 +7,7 @@ mod syntax;
 use std::rc::Rc;
 
 pub use parse::for_each_document;
-pub use syntax::{RENDER_THE_TEMPLATE, looks_like_template};
+pub use syntax::{RENDER_THE_TEMPLATE, USE_PLAIN_SPACES, looks_like_template};
 
 use super::diagnostic::Position;
 

@@ -83,7 +83,8 @@ struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     fn document(&mut self) -> Result<Option<Node>, Finding> {
-        self.anchors.clear();
+        // Clearing would cost each later document as much as the largest so far.
+        self.anchors = HashMap::new();
         loop {
             match self.next_event()? {
                 (Event::StreamEnd { .. }, _) => return Ok(None),

@@ -6,6 +6,7 @@ use crate::manifest::diagnostic::{Finding, Position};
 use crate::manifest::limits;
 
 pub const RENDER_THE_TEMPLATE: &str = "render the template first, with helm template, envsubst or the like";
+pub const USE_PLAIN_SPACES: &str = "replace no-break spaces with plain ones";
 
 pub fn looks_like_template(text: &str) -> bool {
     ["{{", "{%", "${"].iter().any(|opening| text.contains(opening))
@@ -53,8 +54,10 @@ pub fn explain(finding: Finding, text: &str) -> Finding {
         ("this is an unrendered template, not YAML", RENDER_THE_TEMPLATE)
     } else if indentation.contains('\t') && !is_json {
         ("this line is indented with a tab, which YAML forbids", "indent with spaces")
-    } else if !indentation.is_ascii() {
-        ("this line is indented with no-break spaces, as text from a web page may be", "indent with plain spaces")
+    } else if !indentation.is_ascii() || [line, previous].iter().any(|line| line.contains(":\u{a0}")) {
+        ("a no-break space here or just above, as in text copied from a web page", USE_PLAIN_SPACES)
+    } else if line.starts_with("```") {
+        ("a Markdown code fence", "remove the lines of backticks")
     } else if text.lines().take(index + 2).any(|line| line.starts_with("<<<<<<< ")) {
         ("the file holds the markers of a merge conflict", "resolve the conflict")
     } else {
