@@ -26,7 +26,7 @@ fn build_pause() -> Result<(), Box<dyn Error>> {
     let mut rustc = Command::new(env::var("RUSTC")?);
     rustc.args(["pause/main.rs", "--edition=2024", "--target", &env::var("TARGET")?, "-o"]).arg(output);
     rustc.args(["-Copt-level=s", "-Cpanic=abort", "-Cstrip=symbols", "-Crelocation-model=static"]);
-    rustc.args(["-Clink-self-contained=no", "-Clinker=cc", "-Clink-args=-nostartfiles -nostdlib -static"]);
+    rustc.arg("-Clink-args=-nostartfiles -nostdlib -static");
     if let Ok(linker) = env::var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));
     }

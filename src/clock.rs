@@ -28,7 +28,11 @@ pub async fn sleep_until(deadline: Option<Moment>) {
 
 /// Parses a duration as Go writes it, such as `500ms`, `1.5s` or `2m30s`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let parsed = if text == "0" { Some(Duration::ZERO) } else { text.parse::<jiff::SignedDuration>().ok().and_then(|span| span.try_into().ok()) };
+    let parsed = if text == "0" {
+        Some(Duration::ZERO)
+    } else {
+        text.parse::<jiff::SignedDuration>().ok().and_then(|span| span.try_into().ok())
+    };
     parsed.ok_or_else(|| format!("{text:?} is not a duration; write it like 500ms, 30s or 2m30s"))
 }
 
@@ -38,7 +42,9 @@ mod tests {
 
     #[test]
     fn durations_are_read_as_go_writes_them() {
-        for (text, millis) in [("0", 0), ("0s", 0), ("500ms", 500), ("1.5s", 1500), ("2m0s", 120_000), ("1h", 3_600_000)] {
+        for (text, millis) in
+            [("0", 0), ("0s", 0), ("500ms", 500), ("1.5s", 1500), ("2m0s", 120_000), ("1h", 3_600_000)]
+        {
             assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
         }
         for text in ["", "5", "-1s", "soon"] {

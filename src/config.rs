@@ -98,7 +98,9 @@ impl Config {
             read_only_address: fields.take_set("readOnlyPort").map(|port| SocketAddr::new(address, port)),
             logs: LogConfig {
                 dir: fields.take_set("podLogsDir").map_or("/var/log/pods".into(), path),
-                max_size: fields.parsed("containerLogMaxSize", str::parse::<Quantity>).map_or(10 << 20, |size| size.value()),
+                max_size: fields
+                    .parsed("containerLogMaxSize", str::parse::<Quantity>)
+                    .map_or(10 << 20, |size| size.value()),
                 max_files: fields.take_set("containerLogMaxFiles").unwrap_or(5),
                 check_interval: fields.duration("containerLogMonitorInterval", 10),
             },
@@ -138,7 +140,9 @@ pub fn parse_endpoint(endpoint: &str) -> Result<PathBuf, String> {
     let path = Path::new(endpoint.strip_prefix("unix://").unwrap_or(endpoint));
     match path.is_absolute() {
         true => Ok(path.to_owned()),
-        false => Err(format!("{endpoint:?} is not a Unix socket; write it like unix:///run/containerd/containerd.sock")),
+        false => {
+            Err(format!("{endpoint:?} is not a Unix socket; write it like unix:///run/containerd/containerd.sock"))
+        }
     }
 }
 
@@ -200,7 +204,9 @@ mod tests {
 
     #[test]
     fn every_fault_is_named_at_once() {
-        let error = load("maxPods: many\ncontainerRuntimeEndpoint: tcp://x\ncrashLoopBackOff: {maxContainerRestartPeriod: 10m}");
+        let error = load(
+            "maxPods: many\ncontainerRuntimeEndpoint: tcp://x\ncrashLoopBackOff: {maxContainerRestartPeriod: 10m}",
+        );
         let error = format!("{:#}", error.unwrap_err());
         for part in ["config.yaml", "maxPods:", "is not a Unix socket", "from 1s to 300s"] {
             assert!(error.contains(part), "{error}");

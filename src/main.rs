@@ -1,18 +1,21 @@
+//! podward runs Kubernetes Pod manifests on containerd. docs/architecture.md is the map.
+
+mod agent;
+mod api;
 mod cli;
+mod clock;
+mod config;
+mod handler;
+mod host;
+mod log;
 mod manifest;
+mod metrics;
+mod pod;
+mod runtime;
 mod spec;
+mod text;
+mod workload;
 
-use std::process::ExitCode;
-
-use clap::Parser;
-
-#[derive(Parser)]
-enum Command {
-    /// Validate manifests without running them
-    Check(cli::check::Args),
-}
-
-fn main() -> anyhow::Result<ExitCode> {
-    let Command::Check(args) = Command::parse();
-    cli::check::run(args)
+fn main() -> std::process::ExitCode {
+    cli::main()
 }

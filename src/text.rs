@@ -27,7 +27,8 @@ pub fn for_terminal(line: &str) -> String {
     let mut pieces = line.trim_end_matches('\r').split('\x1b');
     let mut safe = plain(pieces.next().unwrap_or_default());
     for piece in pieces {
-        let rest = piece.strip_prefix('[').map(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';'));
+        let rest =
+            piece.strip_prefix('[').map(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';'));
         safe += if rest.is_some_and(|rest| rest.starts_with('m')) { "\x1b" } else { "\\u{1b}" };
         safe += &plain(piece);
     }

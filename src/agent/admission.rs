@@ -45,13 +45,18 @@ struct HostPort {
 
 fn host_ports(pod: &Pod) -> impl Iterator<Item = HostPort> {
     pod.spec.lasting_ports().filter_map(|port| {
-        Some(HostPort { number: port.host_port?, protocol: port.protocol, address: port.host_ip.filter(|ip| !ip.is_unspecified()) })
+        Some(HostPort {
+            number: port.host_port?,
+            protocol: port.protocol,
+            address: port.host_ip.filter(|ip| !ip.is_unspecified()),
+        })
     })
 }
 
 impl HostPort {
     fn clashes_with(self, other: Self) -> bool {
-        (self.number, self.protocol) == (other.number, other.protocol) && self.address.zip(other.address).is_none_or(|(a, b)| a == b)
+        (self.number, self.protocol) == (other.number, other.protocol)
+            && self.address.zip(other.address).is_none_or(|(a, b)| a == b)
     }
 }
 
@@ -67,28 +72,47 @@ impl Usage {
         let refuse = |reason, message| Some(Refusal { reason, message });
         let allowed = &host.config.allowed_unsafe_sysctls;
         let is_allowed = |name: &str| {
-            SAFE_SYSCTLS.contains(&name) || allowed.iter().any(|pattern| pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix)))
+            SAFE_SYSCTLS.contains(&name)
+                || allowed
+                    .iter()
+                    .any(|pattern| pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix)))
         };
         if let Some(sysctl) = pod.spec.security_context.sysctls.iter().find(|sysctl| !is_allowed(&sysctl.name)) {
-            return refuse("SysctlForbidden", format!("sysctl {} can affect other pods; list it in allowedUnsafeSysctls to allow it", sysctl.name));
+            return refuse(
+                "SysctlForbidden",
+                format!("sysctl {} can affect other pods; list it in allowedUnsafeSysctls to allow it", sysctl.name),
+            );
         }
         if self.pods >= host.config.max_pods {
             let most = host.config.max_pods;
-            return refuse("OutOfpods", format!("the pod asks for 1 place, and 0 of {most} are free; raise maxPods or remove a pod"));
+            return refuse(
+                "OutOfpods",
+                format!("the pod asks for 1 place, and 0 of {most} are free; raise maxPods or remove a pod"),
+            );
         }
         let millicores: fn(u64) -> String = |amount| format!("{amount}m");
         let mebibytes: fn(u64) -> String = |amount| format!("{}Mi", amount >> 20);
-        for (resource, used, reason, what, unit) in
-            [(Resource::Cpu, self.cpu, "OutOfcpu", "cpu", millicores), (Resource::Memory, self.memory, "OutOfmemory", "memory", mebibytes)]
-        {
+        for (resource, used, reason, what, unit) in [
+            (Resource::Cpu, self.cpu, "OutOfcpu", "cpu", millicores),
+            (Resource::Memory, self.memory, "OutOfmemory", "memory", mebibytes),
+        ] {
             let (asked, all) = (pod.spec.request(resource), host.allocatable(resource));
             if asked > all.saturating_sub(used) {
                 let (asked, free, all) = (unit(asked), unit(all.saturating_sub(used)), unit(all));
-                return refuse(reason, format!("the pod asks for {asked} of {what}, and {free} of {all} is free; lower its requests or remove a pod"));
+                return refuse(
+                    reason,
+                    format!(
+                        "the pod asks for {asked} of {what}, and {free} of {all} is free; lower its requests or remove a pod"
+                    ),
+                );
             }
         }
-        let (port, holder) = host_ports(pod).find_map(|wanted| self.ports.iter().find(|(taken, _)| taken.clashes_with(wanted)))?;
+        let (port, holder) =
+            host_ports(pod).find_map(|wanted| self.ports.iter().find(|(taken, _)| taken.clashes_with(wanted)))?;
         let protocol = format!("{:?}", port.protocol).to_uppercase();
-        refuse("NodePorts", format!("host port {}/{protocol} is taken by pod {holder}; choose another hostPort", port.number))
+        refuse(
+            "NodePorts",
+            format!("host port {}/{protocol} is taken by pod {holder}; choose another hostPort", port.number),
+        )
     }
 }

@@ -83,7 +83,15 @@ impl Catalog {
             }
         }
         let last_number = entries.values().flat_map(|entry| &entry.objects).map(|held| held.number).max().unwrap_or(0);
-        Self { folder, entries, last_number, unreadable, refused: BTreeMap::new(), vanishing: BTreeSet::new(), listing: None }
+        Self {
+            folder,
+            entries,
+            last_number,
+            unreadable,
+            refused: BTreeMap::new(),
+            vanishing: BTreeSet::new(),
+            listing: None,
+        }
     }
 
     /// Where a source's last good version is stored.
@@ -104,7 +112,8 @@ impl Catalog {
     /// The entry that these objects would make. `None` if the source holds just these already.
     pub fn draft(&mut self, source: Source, objects: Vec<Object>) -> Option<Entry> {
         let before = self.entries.get(&source).map(|entry| &entry.objects);
-        let known: BTreeMap<ObjectKey, &Held> = before.into_iter().flatten().map(|held| (held.object.key(), held)).collect();
+        let known: BTreeMap<ObjectKey, &Held> =
+            before.into_iter().flatten().map(|held| (held.object.key(), held)).collect();
         let hold = |object: Object| match known.get(&object.key()) {
             Some(&held) if *held.object == object => held.clone(),
             Some(held) => Held { number: held.number, object: Arc::new(object) },
@@ -130,7 +139,9 @@ impl Catalog {
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.entries.keys().filter_map(|source| if let Source::File(path) = source { Some(path.as_path()) } else { None })
+        self.entries
+            .keys()
+            .filter_map(|source| if let Source::File(path) = source { Some(path.as_path()) } else { None })
     }
 
     pub fn has(&self, source: &Source) -> bool {
@@ -141,14 +152,17 @@ impl Catalog {
     pub fn is_certain_of(&self, source: &Source) -> bool {
         match source {
             _ if self.has(source) => true,
-            Source::File(path) => self.listing == Some(Ok(())) && !self.refused.contains_key(path) && !self.vanishing.contains(path),
+            Source::File(path) => {
+                self.listing == Some(Ok(())) && !self.refused.contains_key(path) && !self.vanishing.contains(path)
+            }
             Source::Applied(_) | Source::Run => !self.unreadable.contains_key(&self.file_of(source)),
         }
     }
 
     /// The objects in use, oldest first, and what is wrong with the sources.
     pub fn resolve(&self) -> (Vec<(&Source, &Arc<Object>)>, Vec<Problem>) {
-        let mut all: Vec<_> = self.entries.values().flat_map(|entry| entry.objects.iter().map(|held| (held, &entry.source))).collect();
+        let mut all: Vec<_> =
+            self.entries.values().flat_map(|entry| entry.objects.iter().map(|held| (held, &entry.source))).collect();
         all.sort_by_key(|(held, _)| held.number);
         let (mut holders, mut in_use, mut problems) = (BTreeMap::new(), Vec::new(), self.problems());
         for (Held { object, .. }, source) in all {
@@ -172,7 +186,8 @@ impl Catalog {
 
     pub fn problems(&self) -> Vec<Problem> {
         let refused = self.refused.iter().map(|(path, why)| {
-            let outcome = if self.has(&Source::File(path.clone())) { "; its last good version stays in use" } else { "" };
+            let outcome =
+                if self.has(&Source::File(path.clone())) { "; its last good version stays in use" } else { "" };
             Problem::new("manifest_refused", format!("{} is refused{outcome}", path.display()), why)
         });
         let unreadable = self.unreadable.iter().map(|(file, fault)| {

@@ -18,7 +18,10 @@ impl Disk {
     }
 
     /// Queues the work at once, whether or not the result is awaited.
-    pub fn submit<T: Send + 'static, W: FnOnce() -> Result<T> + Send + 'static>(&self, work: W) -> impl Future<Output = Result<T>> + use<T, W> {
+    pub fn submit<T: Send + 'static, W: FnOnce() -> Result<T> + Send + 'static>(
+        &self,
+        work: W,
+    ) -> impl Future<Output = Result<T>> + use<T, W> {
         let (done, result) = oneshot::channel();
         let _ = self.0.try_send(Box::new(move || drop(done.send(work()))));
         async { result.await.ok().context("the disk does not keep up")? }

@@ -56,7 +56,9 @@ impl PodHandle {
         });
         pod.send(node.link_as_input());
         node.pods.borrow_mut().insert(pod.key.clone(), pod.clone());
-        spawn_local(Driver { node: node.clone(), pod, calls: HashMap::new(), retry_write: None, is_purging: false }.run(inputs));
+        spawn_local(
+            Driver { node: node.clone(), pod, calls: HashMap::new(), retry_write: None, is_purging: false }.run(inputs),
+        );
     }
 
     pub fn machine(&self) -> Ref<'_, Machine> {
@@ -161,7 +163,10 @@ impl Driver {
             }
         }
         let machine = self.pod.machine();
-        if has_changed || !events.is_empty() || (was_current, was_released) != (machine.is_current(), machine.is_released()) {
+        if has_changed
+            || !events.is_empty()
+            || (was_current, was_released) != (machine.is_current(), machine.is_released())
+        {
             drop(machine);
             self.node.announce(&self.pod, events);
         }
@@ -186,7 +191,10 @@ impl Driver {
             pod: pod.machine().pod().clone(),
             state: pod.machine().state().clone(),
         };
-        let needs_flush = pod.recorded.replace(Some(record.state.clone())).is_none_or(|before| before.has_ended() != record.state.has_ended());
+        let needs_flush = pod
+            .recorded
+            .replace(Some(record.state.clone()))
+            .is_none_or(|before| before.has_ended() != record.state.has_ended());
         self.retry_write = None;
         if !pod.is_admitted || self.is_purging {
             return;
@@ -207,13 +215,21 @@ impl Driver {
             // A write that is only slow is still in the queue.
             Ok(Ok(())) | Err(_) => {
                 if pod.record_trouble.take().is_some() {
-                    tracing::info!(event = "record_restored", namespace, pod = name, "the pod's record is up to date again");
+                    tracing::info!(
+                        event = "record_restored",
+                        namespace,
+                        pod = name,
+                        "the pod's record is up to date again"
+                    );
                     pod.send(Input::Nudge);
                 }
                 if needs_flush {
                     let (node, pod) = (self.node.clone(), pod.clone());
                     // A flush that fails is made up for before anything depends on it.
-                    spawn_local(async move { drop(node.disk.submit(|| Ok(())).await.and(pod.flush().await)) });
+                    spawn_local(async move {
+                        node.disk_caught_up().await;
+                        drop(pod.flush().await);
+                    });
                 }
             }
         }

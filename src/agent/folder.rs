@@ -33,6 +33,15 @@ type Version = (u64, u64, i64, i64);
 
 struct Watch(Inotify);
 
+impl Watch {
+    #[expect(unsafe_code)]
+    fn new() -> Option<AsyncFd<Self>> {
+        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok()?;
+        // SAFETY: `Inotify` owns its descriptor, and keeps it open and the same until it is dropped.
+        unsafe { AsyncFd::register(Self(inotify)) }.ok()
+    }
+}
+
 impl AsRawFd for Watch {
     fn as_raw_fd(&self) -> RawFd {
         self.0.as_fd().as_raw_fd()
@@ -56,16 +65,17 @@ impl Node {
         let Some(path) = self.host.config.manifest_path.clone() else {
             let mut catalog = self.catalog.borrow_mut();
             if catalog.files().next().is_some() {
-                let message = "the pods of the manifest folder are left running; name an empty folder to remove them".to_owned();
-                catalog.listing = Some(Err(Problem::new("manifest_refused", message, "no staticPodPath is configured any more")));
+                let message =
+                    "the pods of the manifest folder are left running; name an empty folder to remove them".to_owned();
+                catalog.listing =
+                    Some(Err(Problem::new("manifest_refused", message, "no staticPodPath is configured any more")));
             }
             return;
         };
-        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok();
         let mut folder = Folder {
             node: self.clone(),
             path,
-            watch: inotify.and_then(|inotify| AsyncFd::new(Watch(inotify)).ok()),
+            watch: Watch::new(),
             is_watched: false,
             versions: BTreeMap::new(),
             being_written: BTreeMap::new(),
@@ -107,7 +117,9 @@ impl Folder {
             for event in events {
                 let name = event.name.unwrap_or_default();
                 // A link is complete as soon as it is made. A new file is not.
-                let is_new_file = || self.path.join(&name).symlink_metadata().is_ok_and(|found| found.is_file() && found.nlink() == 1);
+                let is_new_file = || {
+                    self.path.join(&name).symlink_metadata().is_ok_and(|found| found.is_file() && found.nlink() == 1)
+                };
                 if event.mask.contains(Flags::IN_MODIFY) || (event.mask.contains(Flags::IN_CREATE) && is_new_file()) {
                     self.being_written.insert(name, clock::now().boot + WRITE_LIMIT);
                 } else {
@@ -123,11 +135,18 @@ impl Folder {
 
     async fn scan(&mut self) {
         loop {
-            let is_single_file = self.path.is_file() || (!self.path.exists() && self.node.catalog.borrow().has(&Source::File(self.path.clone())));
+            let is_single_file = self.path.is_file()
+                || (!self.path.exists() && self.node.catalog.borrow().has(&Source::File(self.path.clone())));
             let watched = if is_single_file { self.path.parent().unwrap_or(&self.path) } else { &self.path };
-            let flags = Flags::IN_CREATE | Flags::IN_MODIFY | Flags::IN_CLOSE_WRITE | Flags::IN_ATTRIB | Flags::IN_MOVE | Flags::IN_DELETE;
+            let flags = Flags::IN_CREATE
+                | Flags::IN_MODIFY
+                | Flags::IN_CLOSE_WRITE
+                | Flags::IN_ATTRIB
+                | Flags::IN_MOVE
+                | Flags::IN_DELETE;
             let flags = flags | Flags::IN_DELETE_SELF | Flags::IN_MOVE_SELF;
-            self.is_watched = self.watch.as_ref().is_some_and(|watch| watch.get_ref().0.add_watch(watched, flags).is_ok());
+            self.is_watched =
+                self.watch.as_ref().is_some_and(|watch| watch.get_ref().0.add_watch(watched, flags).is_ok());
 
             let (path, versions) = (self.path.clone(), self.versions.clone());
             let found = blocking(move || look(&path, is_single_file, &versions)).await;
@@ -150,7 +169,11 @@ impl Folder {
         let message = format!("cannot read the manifest folder {}; its pods are left running", self.path.display());
         let mut catalog = self.node.catalog.borrow_mut();
         catalog.vanishing.clear();
-        catalog.listing = Some(Err(Problem::new("manifest_refused", message, format!("{error}; create it or correct staticPodPath"))));
+        catalog.listing = Some(Err(Problem::new(
+            "manifest_refused",
+            message,
+            format!("{error}; create it or correct staticPodPath"),
+        )));
         self.node.review.notify_one();
     }
 
@@ -159,7 +182,9 @@ impl Folder {
         let (mut drafts, mut has_changed) = (Vec::new(), false);
         for Sighting { path, contents } in files {
             let is_being_written = path.file_name().is_some_and(|name| self.being_written.contains_key(name));
-            if let Some((version, loaded)) = contents.filter(|(version, _)| !is_being_written && version_of(&path) == *version) {
+            if let Some((version, loaded)) =
+                contents.filter(|(version, _)| !is_being_written && version_of(&path) == *version)
+            {
                 self.versions.insert(path.clone(), version);
                 drafts.extend(self.judge(path, loaded));
                 has_changed = true;
@@ -193,7 +218,8 @@ impl Folder {
         let catalog = self.node.catalog.borrow();
         let missing = catalog.files().filter(|path| !present.contains(*path));
         let until = |path: &Path| self.vanishing.get(path).copied().unwrap_or(now + VANISH_DELAY);
-        let (gone, vanishing): (BTreeMap<_, _>, _) = missing.map(|path| (path.to_owned(), until(path))).partition(|(_, until)| *until <= now);
+        let (gone, vanishing): (BTreeMap<_, _>, _) =
+            missing.map(|path| (path.to_owned(), until(path))).partition(|(_, until)| *until <= now);
         self.vanishing = vanishing;
         gone.into_keys().map(Source::File).collect()
     }
@@ -201,7 +227,8 @@ impl Folder {
     /// The file's new entry and where to store it, if it is good and differs.
     fn judge(&self, path: PathBuf, loaded: Loaded) -> Option<Draft> {
         let mut catalog = self.node.catalog.borrow_mut();
-        let (errors, remarks): (Vec<_>, Vec<_>) = loaded.diagnostics.iter().partition(|found| found.severity == Severity::Error);
+        let (errors, remarks): (Vec<_>, Vec<_>) =
+            loaded.diagnostics.iter().partition(|found| found.severity == Severity::Error);
         let mut faults: Vec<String> = errors.iter().take(MOST_FAULTS_SHOWN).map(ToString::to_string).collect();
         if errors.len() > MOST_FAULTS_SHOWN {
             faults.push("`podward check` lists the rest".into());
@@ -251,7 +278,8 @@ fn look(path: &Path, is_single_file: bool, versions: &BTreeMap<PathBuf, Version>
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
         let file = entry?.path();
-        let is_wanted = if is_single_file { file == path } else { file.file_name().is_some_and(manifest::is_manifest_name) };
+        let is_wanted =
+            if is_single_file { file == path } else { file.file_name().is_some_and(manifest::is_manifest_name) };
         // Opening a pipe or a device could block for ever.
         if is_wanted && fs::metadata(&file).map_or_else(|_| file.is_symlink(), |found| found.is_file()) {
             files.push(file);

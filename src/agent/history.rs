@@ -85,7 +85,11 @@ pub fn append(file: &Path, events: &[PodEvent]) -> Result<()> {
 
 pub fn read(file: &Path) -> Vec<PodEvent> {
     let halves = [older_half(file), file.to_owned()].map(|half| fs::read(half).unwrap_or_default());
-    halves.iter().flat_map(|half| half.split(|&byte| byte == b'\n')).filter_map(|line| serde_json::from_slice(line).ok()).collect()
+    halves
+        .iter()
+        .flat_map(|half| half.split(|&byte| byte == b'\n'))
+        .filter_map(|line| serde_json::from_slice(line).ok())
+        .collect()
 }
 
 pub fn files_in(folder: &Path) -> Vec<PathBuf> {
@@ -98,7 +102,8 @@ pub fn prune(folder: &Path, in_use: &std::collections::HashSet<PathBuf>) {
     let mut departed = files_in(folder);
     departed.retain(|file| !in_use.contains(file));
     if departed.len() > MOST_DEPARTED {
-        departed.sort_by_cached_key(|file| std::cmp::Reverse(fs::metadata(file).and_then(|found| found.modified()).ok()));
+        departed
+            .sort_by_cached_key(|file| std::cmp::Reverse(fs::metadata(file).and_then(|found| found.modified()).ok()));
         for file in &departed[MOST_DEPARTED..] {
             let _ = (fs::remove_file(older_half(file)), fs::remove_file(file));
         }

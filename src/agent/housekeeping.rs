@@ -16,7 +16,8 @@ use crate::runtime::{Holdings, Inventory, kubelet_using};
 use crate::spec::Pod;
 
 /// CRI lags behind an exit, so one from just before the subscription shows only in a later listing.
-const RELISTS_AFTER_RETURN: [Duration; 3] = [Duration::from_millis(300), Duration::from_millis(700), Duration::from_secs(3)];
+const RELISTS_AFTER_RETURN: [Duration; 3] =
+    [Duration::from_millis(300), Duration::from_millis(700), Duration::from_secs(3)];
 const RELIST_INTERVAL: Duration = Duration::from_secs(30);
 /// Nothing is known of a pod without a record, so it gets Kubernetes' default.
 const ORPHAN_GRACE: Duration = Duration::from_secs(30);
@@ -62,7 +63,10 @@ impl Node {
             let socket = self.runtime().socket().to_owned();
             let leftovers = || "no kubelet is using it now; remove them with crictl if they are not wanted".to_owned();
             let cause = blocking(move || kubelet_using(&socket)).await.unwrap_or_else(leftovers);
-            let message = format!("this containerd holds pods of a kubelet, which podward leaves alone: {}", inventory.kubelet_pods.join(", "));
+            let message = format!(
+                "this containerd holds pods of a kubelet, which podward leaves alone: {}",
+                inventory.kubelet_pods.join(", ")
+            );
             conflict = Some(Problem::new("kubelet_conflict", message, cause));
         }
         if self.conflict.replace(conflict.clone()) != conflict {
@@ -72,16 +76,26 @@ impl Node {
 
     /// Removes what carries our owner label, or lies in our folder, and belongs to no pod.
     fn collect_orphans(self: &Rc<Self>, mut inventory: Inventory) {
-        let is_up = |uid: &str| inventory.pods.get(uid).is_some_and(|held| held.sandboxes.iter().chain(&held.containers).any(|(_, up)| *up));
+        let is_up = |uid: &str| {
+            inventory.pods.get(uid).is_some_and(|held| held.sandboxes.iter().chain(&held.containers).any(|(_, up)| *up))
+        };
         // With nothing running, a damaged record protects nothing. If it cannot be moved, it stays a problem.
         let _ = self.give_up_records(|held| !is_up(held.uid()));
         // A source that cannot be read may be the one that asks for a pod that runs.
         let are_sources_whole = self.catalog.borrow().problems().is_empty();
-        let spared: Vec<String> = inventory.pods.keys().filter(|uid| !are_sources_whole && is_up(uid)).cloned().collect();
-        let known = |uid: &str| self.unreadable.borrow().iter().any(|held| held.uid() == uid) || self.pods.borrow().values().any(|pod| pod.host.uid == uid);
+        let spared: Vec<String> =
+            inventory.pods.keys().filter(|uid| !are_sources_whole && is_up(uid)).cloned().collect();
+        let known = |uid: &str| {
+            self.unreadable.borrow().iter().any(|held| held.uid() == uid)
+                || self.pods.borrow().values().any(|pod| pod.host.uid == uid)
+        };
         for folder in self.host.layout.pod_folders() {
             if let [namespace, name, uid] = folder.split('_').collect::<Vec<_>>()[..] {
-                inventory.pods.entry(uid.to_owned()).or_insert_with(|| Holdings { namespace: namespace.into(), name: name.into(), ..Holdings::default() });
+                inventory.pods.entry(uid.to_owned()).or_insert_with(|| Holdings {
+                    namespace: namespace.into(),
+                    name: name.into(),
+                    ..Holdings::default()
+                });
             }
         }
         for (uid, holdings) in inventory.pods.into_iter().filter(|(uid, _)| !known(uid) && !spared.contains(uid)) {
@@ -91,8 +105,21 @@ impl Node {
                 tokio::task::spawn_local(async move {
                     let (namespace, pod) = (&key.namespace, &key.name);
                     match node.collect(&key, &uid, holdings).await {
-                        Ok(()) => tracing::warn!(event = "orphan_removed", namespace, pod, uid, "removed what was left of a pod without a record"),
-                        Err(error) => tracing::warn!(event = "cleanup_failed", namespace, pod, uid, cause = format!("{error:#}"), "cannot remove a pod without a record"),
+                        Ok(()) => tracing::warn!(
+                            event = "orphan_removed",
+                            namespace,
+                            pod,
+                            uid,
+                            "removed what was left of a pod without a record"
+                        ),
+                        Err(error) => tracing::warn!(
+                            event = "cleanup_failed",
+                            namespace,
+                            pod,
+                            uid,
+                            cause = format!("{error:#}"),
+                            "cannot remove a pod without a record"
+                        ),
                     }
                     node.collecting.borrow_mut().remove(&uid);
                     node.review.notify_one();
@@ -108,10 +135,14 @@ impl Node {
         for (id, _) in &holdings.sandboxes {
             self.runtime().remove_sandbox(id).await?;
         }
-        let metadata = crate::spec::Meta { name: key.name.clone(), namespace: key.namespace.clone(), ..Default::default() };
+        let metadata =
+            crate::spec::Meta { name: key.name.clone(), namespace: key.namespace.clone(), ..Default::default() };
         let host = PodHost::new(self.host.clone(), Pod { metadata, spec: Default::default() }.into(), uid.to_owned());
         let driver = self.cgroup_driver();
-        blocking(move || host.release_unknown(driver).and_then(|()| host.purge_logs()).and_then(|()| Record::remove(&host.dir))).await
+        blocking(move || {
+            host.release_unknown(driver).and_then(|()| host.purge_logs()).and_then(|()| Record::remove(&host.dir))
+        })
+        .await
     }
 
     pub(super) async fn rotate_logs_regularly(&self) -> ! {
@@ -122,18 +153,29 @@ impl Node {
             for pod in self.pods().iter().filter(|_| self.is_runtime_up()) {
                 let machine = pod.machine();
                 let file = |index, attempt| pod.host.log_file(&machine.pod().spec.container(index).name, attempt);
-                logs.extend(machine.running().map(|(index, id, attempt)| (pod.key.clone(), id.clone(), file(index, attempt))));
+                logs.extend(
+                    machine.running().map(|(index, id, attempt)| (pod.key.clone(), id.clone(), file(index, attempt))),
+                );
             }
             // A missing file is a rotation that a crash cut off.
             let max_size = config.max_size;
-            let is_due = move |file: &std::path::Path| std::fs::metadata(file).map_or(true, |found| found.len() >= max_size);
-            for (key, id, file) in blocking(move || logs.into_iter().filter(|(_, _, file)| is_due(file)).collect::<Vec<_>>()).await {
+            let is_due =
+                move |file: &std::path::Path| std::fs::metadata(file).map_or(true, |found| found.len() >= max_size);
+            for (key, id, file) in
+                blocking(move || logs.into_iter().filter(|(_, _, file)| is_due(file)).collect::<Vec<_>>()).await
+            {
                 let still_runs = |pod: Rc<PodHandle>| pod.machine().running().any(|(_, running, _)| *running == id);
                 if let Err(error) = self.rotate(&id, file).await
                     && self.pod(&key).is_some_and(still_runs)
                 {
                     let (namespace, pod) = (key.namespace, key.name);
-                    tracing::warn!(event = "cleanup_failed", namespace, pod, cause = format!("{error:#}"), "cannot rotate a container's log");
+                    tracing::warn!(
+                        event = "cleanup_failed",
+                        namespace,
+                        pod,
+                        cause = format!("{error:#}"),
+                        "cannot rotate a container's log"
+                    );
                 }
             }
         }

@@ -176,20 +176,33 @@ impl Node {
         self.listeners.borrow_mut().push(Box::new(listener));
     }
 
+    /// Waits for the writes that have been handed in so far.
+    pub async fn disk_caught_up(&self) {
+        // A write that failed has been reported by whoever asked for it.
+        let _ = self.disk.submit(|| Ok(())).await;
+    }
+
     /// The events on disk, of one pod or of all, up to this instant.
     pub fn history(&self, key: Option<&PodKey>) -> impl Future<Output = Vec<PodEvent>> + use<> {
         let folder = self.host.layout.history();
         let (file, written) = (key.map(|key| history::file_of(&folder, key)), self.disk.submit(|| Ok(())));
         async move {
             let _ = written.await;
-            blocking(move || file.map_or_else(|| history::files_in(&folder), |file| vec![file]).iter().flat_map(|file| history::read(file)).collect()).await
+            blocking(move || {
+                file.map_or_else(|| history::files_in(&folder), |file| vec![file])
+                    .iter()
+                    .flat_map(|file| history::read(file))
+                    .collect()
+            })
+            .await
         }
     }
 
     /// Tells everyone that a pod has changed, and how.
     pub(super) fn announce(&self, pod: &PodHandle, events: Vec<Event>) {
         let PodKey { namespace, name } = &pod.key;
-        let stamp = |event| PodEvent { event, namespace: namespace.clone(), pod: name.clone(), uid: pod.host.uid.clone() };
+        let stamp =
+            |event| PodEvent { event, namespace: namespace.clone(), pod: name.clone(), uid: pod.host.uid.clone() };
         let events: Vec<PodEvent> = events.into_iter().map(stamp).collect();
         for event in &events {
             event.log();
@@ -239,7 +252,10 @@ impl Node {
                 let elapsed_ms = away.map(|away: Duration| away.as_millis() as u64);
                 tracing::info!(event = "runtime_available", elapsed_ms, "connected to {}", facts.version);
                 if self.host.config.cgroup_driver.is_some_and(|configured| configured != facts.cgroup_driver) {
-                    let message = format!("cgroupDriver is overruled: containerd uses {:?}, and so does podward", facts.cgroup_driver);
+                    let message = format!(
+                        "cgroupDriver is overruled: containerd uses {:?}, and so does podward",
+                        facts.cgroup_driver
+                    );
                     tracing::warn!(event = "config_ignored", message);
                 }
                 self.driver.set(facts.cgroup_driver);
@@ -247,7 +263,11 @@ impl Node {
                 self.runtime_returned.notify_one();
             }
             News::Lost { silent_for, why } => {
-                tracing::error!(event = "runtime_unavailable", cause = why, "waiting for containerd; running pods are left alone");
+                tracing::error!(
+                    event = "runtime_unavailable",
+                    cause = why,
+                    "waiting for containerd; running pods are left alone"
+                );
                 self.set_link(Link::Down { since: now.boot.minus(silent_for) });
             }
             News::Exited { id, code, at } => {

@@ -22,7 +22,10 @@ fn of_host(error: anyhow::Error) -> Failure {
     Failure::new(FailureKind::Config, format!("{error:#}"))
 }
 
-async fn on_host<T: Send + 'static>(pod: &PodHandle, work: impl FnOnce(&PodHost) -> Result<T> + Send + 'static) -> Result<T, Failure> {
+async fn on_host<T: Send + 'static>(
+    pod: &PodHandle,
+    work: impl FnOnce(&PodHost) -> Result<T> + Send + 'static,
+) -> Result<T, Failure> {
     let host = pod.host.clone();
     blocking(move || work(&host)).await.map_err(of_host)
 }
@@ -31,7 +34,9 @@ impl Node {
     pub(super) async fn perform(self: &Rc<Self>, pod: &PodHandle, call: Call) -> Result<Reply, Failure> {
         // Probes are the only frequent call, so the rest do not add to the size of their tasks.
         match call {
-            Call::Probe { container, id, kind, early } => self.probe(pod, container, &id, kind, early).await.map(Reply::Answer),
+            Call::Probe { container, id, kind, early } => {
+                self.probe(pod, container, &id, kind, early).await.map(Reply::Answer)
+            }
             call => Box::pin(self.perform_rare(pod, call)).await,
         }
     }
@@ -51,7 +56,9 @@ impl Node {
             Call::RunSandbox { attempt } => {
                 // A kubelet that has joined us would remove each new sandbox too.
                 let socket = runtime.socket().to_owned();
-                if attempt > 0 && let Some(conflict) = blocking(move || kubelet_using(&socket)).await {
+                if attempt > 0
+                    && let Some(conflict) = blocking(move || kubelet_using(&socket)).await
+                {
                     return Err(Failure::new(FailureKind::Config, conflict));
                 }
                 runtime.run_sandbox(&self.plan(pod).await?, attempt).await.map(Reply::Sandbox)
@@ -61,16 +68,22 @@ impl Node {
                 // With the sandbox goes the runtime's proof that the pod has run.
                 let is_result = pod.machine().state().has_ended() && !pod.is_leaving();
                 if is_result {
-                    self.disk.submit(|| Ok(())).await.and(pod.flush().await).map_err(of_host)?;
+                    self.disk_caught_up().await;
+                    pod.flush().await.map_err(of_host)?;
                 }
                 runtime.remove_sandbox(&id).await.map(done)
             }
-            Call::FindImage { container } => runtime.find_image(spec.spec.container(container).image.qualified()).await.map(Reply::Image),
+            Call::FindImage { container } => {
+                runtime.find_image(spec.spec.container(container).image.qualified()).await.map(Reply::Image)
+            }
             Call::PullImage { container } => {
-                let (container, credentials) = (spec.spec.container(container), on_host(pod, |host| Ok(credentials(host))).await?);
+                let (container, credentials) =
+                    (spec.spec.container(container), on_host(pod, |host| Ok(credentials(host))).await?);
                 runtime.pull(&container.image, container.image_pull_policy, &credentials).await.map(Reply::Image)
             }
-            Call::Create { container, attempt, sandbox, image } => self.create(pod, container, attempt, sandbox, image).await.map(Reply::Created),
+            Call::Create { container, attempt, sandbox, image } => {
+                self.create(pod, container, attempt, sandbox, image).await.map(Reply::Created)
+            }
             Call::Start { id, .. } => runtime.start(&id).await.map(done),
             Call::Inspect { container, id } => {
                 let (mut seen, attempt) = runtime.inspect(&id).await?;
@@ -88,7 +101,7 @@ impl Node {
             Call::Purge => {
                 let _turn = pod.flushing.lock().await;
                 // A write that is still in the queue would bring the folder back.
-                self.disk.submit(|| Ok(())).await.map_err(of_host)?;
+                self.disk_caught_up().await;
                 on_host(pod, |host| host.purge_logs().and_then(|()| Record::remove(&host.dir))).await.map(done)
             }
             Call::Probe { .. } => unreachable!("probes take the short way"),
@@ -127,9 +140,17 @@ impl Node {
         .await
     }
 
-    async fn create(&self, pod: &PodHandle, index: usize, attempt: u32, sandbox: Sandbox, image: Image) -> Result<Id, Failure> {
+    async fn create(
+        &self,
+        pod: &PodHandle,
+        index: usize,
+        attempt: u32,
+        sandbox: Sandbox,
+        image: Image,
+    ) -> Result<Id, Failure> {
         let ips = sandbox.ips.clone();
-        let (plan, furnishings) = tokio::try_join!(self.plan(pod), on_host(pod, move |host| host.furnish(index, attempt, &ips)))?;
+        let (plan, furnishings) =
+            tokio::try_join!(self.plan(pod), on_host(pod, move |host| host.furnish(index, attempt, &ips)))?;
         let id = self.runtime().create(&plan, ContainerPlan { index, attempt, sandbox, image, furnishings }).await?;
         let (host, linked) = (pod.host.clone(), id.clone());
         tokio::task::spawn_blocking(move || host.link_log(&host.pod().spec.container(index).name, attempt, &linked));
@@ -143,7 +164,14 @@ impl Node {
 
     /// While containerd stands still, a container blocks on its output. A failure then is not the container's, and
     /// the five seconds after which containerd counts as away may be too late to tell the machine.
-    async fn probe(&self, pod: &PodHandle, index: usize, id: &Id, kind: ProbeKind, early: bool) -> Result<Answer, Failure> {
+    async fn probe(
+        &self,
+        pod: &PodHandle,
+        index: usize,
+        id: &Id,
+        kind: ProbeKind,
+        early: bool,
+    ) -> Result<Answer, Failure> {
         let spec = pod.host.pod();
         let target = self.target(pod, &spec, index, id);
         let Some(probe) = target.spec.probe(kind) else { unreachable!("the machine runs only probes that exist") };
@@ -162,8 +190,14 @@ impl Node {
         };
         let mut attempt = tokio::select! { biased; attempt = target.probe(probe) => attempt, never = watch => never };
         let took = began.elapsed();
-        if may_kill && attempt.as_ref().is_ok_and(|answer| answer.verdict == Verdict::Failed) && (was_stalled || is_stalled().await) {
-            attempt = Err(Failure::new(FailureKind::Interrupted, "containerd was not answering, which can block a container"));
+        if may_kill
+            && attempt.as_ref().is_ok_and(|answer| answer.verdict == Verdict::Failed)
+            && (was_stalled || is_stalled().await)
+        {
+            attempt = Err(Failure::new(
+                FailureKind::Interrupted,
+                "containerd was not answering, which can block a container",
+            ));
         }
         metrics::count_probe(kind, attempt.as_ref().map_or(Verdict::Error, |answer| answer.verdict), took);
         attempt
@@ -173,7 +207,10 @@ impl Node {
 fn credentials(pod: &PodHost) -> Credentials {
     let (spec, objects, mut credentials) = (pod.pod(), pod.host.objects(), Credentials::default());
     for wanted in &spec.spec.image_pull_secrets {
-        let secret = match objects.get(&ObjectKey::new(Kind::Secret, &spec.metadata.namespace, &wanted.name)).map(|object| &**object) {
+        let secret = match objects
+            .get(&ObjectKey::new(Kind::Secret, &spec.metadata.namespace, &wanted.name))
+            .map(|object| &**object)
+        {
             Some(Object::Secret(secret)) => Some(secret),
             _ => None,
         };
@@ -190,7 +227,11 @@ async fn add_message(pod: &PodHandle, index: usize, attempt: u32, seen: &mut See
     {
         let code = exit.code;
         let own = on_host(pod, move |host| Ok(host.termination_message(index, attempt, code))).await?;
-        exit.message = [std::mem::take(&mut exit.message), own].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
+        exit.message = [std::mem::take(&mut exit.message), own]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join(": ");
     }
     Ok(())
 }

@@ -66,7 +66,9 @@ pub fn read<T: DeserializeOwned>(file: &Path) -> Result<T, Fault> {
 impl std::fmt::Display for Fault {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Newer(format) => write!(f, "it has format {format}, from a newer podward than this one, which reads up to {FORMAT}"),
+            Self::Newer(format) => {
+                write!(f, "it has format {format}, from a newer podward than this one, which reads up to {FORMAT}")
+            }
             Self::Damaged(how) => f.write_str(how),
         }
     }
@@ -85,12 +87,18 @@ impl Record {
     pub fn load(folder: &Path) -> Found {
         let read = |name| {
             let record: Self = read(&folder.join(name))?;
-            if record.state.fits(&record.pod.spec) { Ok(record) } else { Err(Fault::Damaged("its state does not fit its spec".into())) }
+            if record.state.fits(&record.pod.spec) {
+                Ok(record)
+            } else {
+                Err(Fault::Damaged("its state does not fit its spec".into()))
+            }
         };
         match read(LATEST) {
             Ok(record) => Found::Whole(record),
             Err(fault @ Fault::Newer(_)) => Found::Unreadable(fault),
-            Err(_) if [LATEST, FLUSHED, "files"].iter().all(|name| folder.join(name).symlink_metadata().is_err()) => Found::Nothing,
+            Err(_) if [LATEST, FLUSHED, "files"].iter().all(|name| folder.join(name).symlink_metadata().is_err()) => {
+                Found::Nothing
+            }
             Err(fault) => match read(FLUSHED) {
                 Ok(record) => Found::Earlier(record, fault),
                 Err(_) => Found::Unreadable(fault),
@@ -130,9 +138,13 @@ impl Record {
     /// Moves what is unreadable out of the way, into `damaged`.
     pub fn set_aside(folder: &Path, damaged: &Path, with_flushed: bool) -> Result<()> {
         make_private_dir(damaged)?;
-        let prefix = format!("{}-{:.200}", crate::clock::now().wall.0, folder.file_name().unwrap_or_default().to_string_lossy());
-        for name in [LATEST, FLUSHED].into_iter().take(1 + usize::from(with_flushed)).filter(|name| folder.join(name).exists()) {
-            fs::rename(folder.join(name), damaged.join(format!("{prefix}.{name}"))).context("cannot move the damaged record aside")?;
+        let prefix =
+            format!("{}-{:.200}", crate::clock::now().wall.0, folder.file_name().unwrap_or_default().to_string_lossy());
+        for name in
+            [LATEST, FLUSHED].into_iter().take(1 + usize::from(with_flushed)).filter(|name| folder.join(name).exists())
+        {
+            fs::rename(folder.join(name), damaged.join(format!("{prefix}.{name}")))
+                .context("cannot move the damaged record aside")?;
         }
         Ok(())
     }

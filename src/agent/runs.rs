@@ -78,13 +78,17 @@ pub async fn collect_dead_runs(root: &Layout, config: &Config, connection: &Rc<C
     };
     for run in dead {
         if run.layout.has_pods() {
-            tracing::warn!(event = "run_collected", "stopping the pods that a killed `podward run` left in {}", run.layout.home().display());
+            tracing::warn!(
+                event = "run_collected",
+                "stopping the pods that a killed `podward run` left in {}",
+                run.layout.home().display()
+            );
             let node = Node::open(Host::new(run.layout.clone(), config.clone())?, connection.clone());
             tokio::select! {
                 () = node.clear(Grace::FromSpec) => {}
                 never = node.run() => never,
             }
-            node.history(None).await;
+            node.disk_caught_up().await;
         }
         run.end()?;
     }

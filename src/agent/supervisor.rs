@@ -110,7 +110,10 @@ impl Node {
             progress.is_deleted = pod.is_leaving();
             // A pod that waits for room has not failed at its work.
             progress.end.take_if(|_| !pod.is_admitted);
-            members.entry(pod.origin().owner.clone()).or_default().insert(pod.key.name.clone(), (pod.host.pod(), progress));
+            members
+                .entry(pod.origin().owner.clone())
+                .or_default()
+                .insert(pod.key.name.clone(), (pod.host.pod(), progress));
         }
         let catalog = self.catalog.borrow();
         let (in_use, problems) = catalog.resolve();
@@ -121,7 +124,11 @@ impl Node {
                 survey.objects.insert(owner, object.clone());
                 continue;
             }
-            let plan = workload::plan(object, &members.remove(&owner).unwrap_or_default(), self.host.config.pods.longest_restart_delay);
+            let plan = workload::plan(
+                object,
+                &members.remove(&owner).unwrap_or_default(),
+                self.host.config.pods.longest_restart_delay,
+            );
             survey.review_in = survey.review_in.into_iter().chain(plan.review_in).min();
             for claim in plan.claims.into_iter().map(Object::PersistentVolumeClaim) {
                 survey.objects.insert(claim.key(), Arc::new(claim));
@@ -132,7 +139,11 @@ impl Node {
                 let holder = &survey.pods.entry(key.clone()).or_insert(Wanted { pod, origin, rank }).origin.owner;
                 if *holder != owner {
                     let cause = format!("{holder} has a pod of that name already; rename one of them");
-                    survey.problems.push(Problem::new("manifest_clash", format!("pod {key} of {owner} is not started"), cause));
+                    survey.problems.push(Problem::new(
+                        "manifest_clash",
+                        format!("pod {key} of {owner} is not started"),
+                        cause,
+                    ));
                 }
             }
             if owner.kind == Kind::Job {
@@ -172,13 +183,20 @@ impl Node {
         if self.collecting.borrow().contains(&uid) {
             return;
         }
-        let damaged = self.unreadable.borrow().iter().find(|held| held.is_named(&key)).map(|held| held.uid() == uid && matches!(held.fault, Fault::Damaged(_)));
+        let damaged = self
+            .unreadable
+            .borrow()
+            .iter()
+            .find(|held| held.is_named(&key))
+            .map(|held| held.uid() == uid && matches!(held.fault, Fault::Damaged(_)));
         let machine = Machine::new(pod.clone(), uid.clone(), self.host.config.pods, now);
         let machine = match (damaged, staying.refusal(&pod, &self.host)) {
             // The manifest is the one that it was started from, so the runtime can tell the rest.
             (Some(true), _) if self.give_up_records(|held| held.is_named(&key)).is_ok() => machine.salvaging(),
             (Some(_), _) => return,
-            (None, Some(refusal)) => return PodHandle::spawn(self, machine.refused(refusal.reason, refusal.message), origin, false),
+            (None, Some(refusal)) => {
+                return PodHandle::spawn(self, machine.refused(refusal.reason, refusal.message), origin, false);
+            }
             // There will be room once the pods that are leaving have gone.
             (None, None) if present.refusal(&pod, &self.host).is_some() => return,
             (None, None) => machine,
@@ -205,7 +223,9 @@ impl Node {
             let namespace = &job.namespace;
             match verdict {
                 Some(JobVerdict::Complete) => tracing::info!(event = "job_finished", namespace, "{job} is complete"),
-                Some(JobVerdict::Failed { message, .. }) => tracing::warn!(event = "job_finished", namespace, cause = message, "{job} has failed"),
+                Some(JobVerdict::Failed { message, .. }) => {
+                    tracing::warn!(event = "job_finished", namespace, cause = message, "{job} has failed")
+                }
                 None => {}
             }
         }

@@ -31,7 +31,11 @@ impl Unreadable {
             Fault::Damaged(_) => "restore its manifest as it was, or stop it with `podward delete`",
         };
         let folder = node.host.layout.pods().join(&self.folder);
-        Problem::new("record_unreadable", format!("the pod of {} is left as it is; {fix}", folder.display()), &self.fault)
+        Problem::new(
+            "record_unreadable",
+            format!("the pod of {} is left as it is; {fix}", folder.display()),
+            &self.fault,
+        )
     }
 }
 
@@ -47,7 +51,10 @@ impl Node {
                         Ok(()) => format!("it is kept in {}", layout.damaged().display()),
                         Err(error) => format!("{error:#}"),
                     };
-                    let message = format!("the record in {} is unreadable, so an earlier version is used; {kept}", folder.display());
+                    let message = format!(
+                        "the record in {} is unreadable, so an earlier version is used; {kept}",
+                        folder.display()
+                    );
                     tracing::warn!(event = "record_unreadable", cause = %fault, message);
                     (record, true)
                 }
@@ -78,7 +85,9 @@ impl Node {
     pub fn give_up_records(&self, matches: impl Fn(&Unreadable) -> bool) -> Result<usize> {
         let (layout, mut given_up) = (&self.host.layout, 0);
         let mut unreadable = self.unreadable.borrow_mut();
-        while let Some(position) = unreadable.iter().position(|held| matches!(held.fault, Fault::Damaged(_)) && matches(held)) {
+        while let Some(position) =
+            unreadable.iter().position(|held| matches!(held.fault, Fault::Damaged(_)) && matches(held))
+        {
             let held = &unreadable[position];
             Record::set_aside(&layout.pods().join(&held.folder), &layout.damaged(), true)?;
             let message = format!("the unreadable record of {} is kept in {}", held.folder, layout.damaged().display());

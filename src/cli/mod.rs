@@ -1,3 +1,133 @@
-//! A file per command.
+//! A file per command. Results go to stdout, progress and errors to stderr.
 
-pub mod check;
+mod agent;
+mod check;
+mod image;
+mod output;
+mod run;
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::config::{Config, parse_endpoint};
+use crate::log;
+use crate::manifest::{self, Severity};
+use crate::spec::Object;
+use crate::text::{Colour, Palette, printable};
+
+/// Runs Kubernetes Pod manifests on containerd
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+struct Globals {
+    /// Where podward keeps its state
+    #[arg(long, global = true, value_name = "DIR", env = "PODWARD_ROOT_DIR", default_value = "/var/lib/podward")]
+    root_dir: PathBuf,
+    /// A KubeletConfiguration, in YAML or JSON
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// containerd's socket [default: the system's if it is usable, else a private one]
+    #[arg(long, global = true, value_name = "URL", value_parser = parse_endpoint)]
+    container_runtime_endpoint: Option<PathBuf>,
+    /// How the log on stderr is written [default: text on a terminal, else json]
+    #[arg(long, global = true, value_name = "FORMAT")]
+    log_format: Option<log::Format>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Run(run::Args),
+    Agent(agent::Args),
+    /// Validate manifests without running them
+    Check(check::Args),
+    #[command(subcommand)]
+    Image(image::Command),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { globals, command } = Cli::parse();
+    let outcome = match command {
+        Command::Run(args) => with_log(&globals, run::run(args, &globals)),
+        Command::Agent(args) => with_log(&globals, agent::run(args, &globals)),
+        Command::Check(args) => check::run(args),
+        Command::Image(command) => with_log(&globals, image::run(command, &globals)),
+    };
+    let code = outcome.unwrap_or_else(|error| report(&error));
+    log::flush();
+    code
+}
+
+fn with_log(globals: &Globals, command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    log::start(globals.log_format);
+    block_on(command)
+}
+
+fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().max_blocking_threads(16).thread_keep_alive(Duration::from_secs(15)).build()?;
+    let tasks = tokio::task::LocalSet::new();
+    let outcome = tasks.block_on(&runtime, command);
+    // A thread that is blocked on stdin or a dead disk must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn report(error: &anyhow::Error) -> ExitCode {
+    // The reader has what it wanted, as with `| head`.
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    let message = format!("{error:#}");
+    if log::format() == Some(log::Format::Json) {
+        tracing::error!(event = "fatal", message);
+    } else {
+        log::flush();
+        note(&format!("{} {}", Palette::of(&std::io::stderr()).paint(Colour::Red, "error:"), printable(&message)));
+    }
+    ExitCode::FAILURE
+}
+
+/// A line on stderr. If that is gone there is nowhere to say so.
+fn note(line: &str) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+impl Globals {
+    /// Flags beat the file.
+    fn config(&self) -> Result<Config> {
+        let mut config = Config::load(self.config.as_deref())?;
+        config.runtime_socket = self.container_runtime_endpoint.clone().or(config.runtime_socket);
+        if !config.ignored.is_empty() {
+            let message = format!("these fields of the config file have no effect: {}", config.ignored.join(", "));
+            tracing::warn!(event = "config_ignored", message);
+        }
+        Ok(config)
+    }
+}
+
+/// The objects of files that are about to be used. `None` if they have errors, which have been reported.
+fn read_manifests(files: &[PathBuf], namespace: Option<&str>) -> Option<Vec<Object>> {
+    let loaded = manifest::read_all(files, namespace);
+    for diagnostic in loaded.diagnostics.iter().filter(|diagnostic| !diagnostic.trap) {
+        match (log::format(), diagnostic.severity) {
+            (Some(log::Format::Json), Severity::Error) => tracing::error!(event = "manifest_refused", "{diagnostic}"),
+            (Some(log::Format::Json), _) => manifest::log_remark(diagnostic),
+            _ => note(&diagnostic.to_string()),
+        }
+    }
+    (!loaded.has_errors()).then_some(loaded.objects)
+}

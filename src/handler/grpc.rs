@@ -31,11 +31,16 @@ pub async fn check(check: &Grpc, host: String) -> Result<Answer, Trouble> {
         let _ = connection.await;
         std::future::pending().await
     };
-    let answer = tokio::select! { biased; answer = call(client, request, &check.service) => answer, never = carry => never };
+    let answer =
+        tokio::select! { biased; answer = call(client, request, &check.service) => answer, never = carry => never };
     answer.map_err(|error| Trouble::Theirs(format!("no gRPC answer: {error}")))
 }
 
-async fn call(client: h2::client::SendRequest<Bytes>, request: Request<()>, service: &str) -> Result<Answer, h2::Error> {
+async fn call(
+    client: h2::client::SendRequest<Bytes>,
+    request: Request<()>,
+    service: &str,
+) -> Result<Answer, h2::Error> {
     let message = HealthCheckRequest { service: service.to_owned() }.encode_to_vec();
     let mut frame = vec![0];
     frame.put_u32(message.len() as u32);

@@ -48,11 +48,16 @@ pub async fn hook(get: &HttpGet, host: String, port: u16) -> Attempt {
         Err(Trouble::NotTls) => {
             headers.remove(AUTHORIZATION);
             let answer = follow(Url { scheme: Scheme::Http, ..url }, &headers, unused).await;
-            answer.map(|answer| Answer { verdict: Verdict::Doubtful, summary: answer.summary + " without TLS", ..answer })
+            answer.map(|answer| Answer {
+                verdict: Verdict::Doubtful,
+                summary: answer.summary + " without TLS",
+                ..answer
+            })
         }
         answer => answer,
     };
-    let lenient = |answer: Answer| if answer.passed() { answer } else { Answer { verdict: Verdict::Doubtful, ..answer } };
+    let lenient =
+        |answer: Answer| if answer.passed() { answer } else { Answer { verdict: Verdict::Doubtful, ..answer } };
     answer.map(lenient).or_else(Trouble::into_attempt)
 }
 
@@ -76,7 +81,10 @@ async fn follow(mut url: Url, headers: &HeaderMap, at_timeout: &mut Answer) -> R
         let reply = match url.scheme {
             Scheme::Http => exchange(connection, &url, headers, at_timeout).await?,
             // Boxed, so that a plain probe's future does not carry the size of a TLS session.
-            Scheme::Https => Box::pin(async { exchange(connection.into_tls(&url.host).await?, &url, headers, at_timeout).await }).await?,
+            Scheme::Https => {
+                Box::pin(async { exchange(connection.into_tls(&url.host).await?, &url, headers, at_timeout).await })
+                    .await?
+            }
         };
         let summary = format!("HTTP {}", reply.status.as_u16());
         let is_redirect = matches!(reply.status.as_u16(), 301..=303 | 307 | 308);
@@ -87,9 +95,13 @@ async fn follow(mut url: Url, headers: &HeaderMap, at_timeout: &mut Answer) -> R
                 Err(error) => Answer::new(Verdict::Error, format!("{summary} with a broken body: {error}")),
             });
         };
-        let next = url.join(&location).ok_or_else(|| Trouble::Theirs(format!("{summary} with a malformed Location")))?;
+        let next =
+            url.join(&location).ok_or_else(|| Trouble::Theirs(format!("{summary} with a malformed Location")))?;
         if !next.host.eq_ignore_ascii_case(&url.host) {
-            return Ok(Answer::new(Verdict::Doubtful, format!("{summary}, a redirect to another host ({}) that was not followed", next.host)));
+            return Ok(Answer::new(
+                Verdict::Doubtful,
+                format!("{summary}, a redirect to another host ({}) that was not followed", next.host),
+            ));
         }
         url = next;
     }
@@ -113,7 +125,8 @@ async fn exchange(
     let reply = async {
         let (head, mut incoming) = sender.send_request(request).await.map_err(Trouble::theirs)?.into_parts();
         // The kubelet counts a body that never ends as an error, and kills nothing for it.
-        let stalled = Answer::new(Verdict::Error, format!("HTTP {}, but the body did not end in time", head.status.as_u16()));
+        let stalled =
+            Answer::new(Verdict::Error, format!("HTTP {}, but the body did not end in time", head.status.as_u16()));
         let without_head = std::mem::replace(at_timeout, stalled);
         let mut body = Ok(Vec::new());
         while let Ok(read) = &mut body
@@ -189,7 +202,9 @@ mod tests {
     #[test]
     fn a_redirect_is_read_against_the_request() {
         let base = Url { scheme: Scheme::Http, host: "fd00::1".into(), port: 8080, path: "/a/b?x=/1".into() };
-        for (location, path) in [("/c", "/c"), ("c", "/a/c"), ("../c/", "/c/"), ("?y", "/a/b?y"), ("/go?to=http://x", "/go?to=http://x")] {
+        for (location, path) in
+            [("/c", "/c"), ("c", "/a/c"), ("../c/", "/c/"), ("?y", "/a/b?y"), ("/go?to=http://x", "/go?to=http://x")]
+        {
             assert_eq!(base.join(location), Some(Url { path: path.into(), ..base.clone() }), "{location}");
         }
         let secure = Url { scheme: Scheme::Https, port: 443, path: "/c".into(), ..base.clone() };

@@ -51,13 +51,17 @@ impl Target<'_> {
                         .or_else(net::Trouble::into_attempt),
                     Err(unknown) => Ok(unknown),
                 },
-                ProbeHandler::Grpc(check) => grpc::check(check, self.host(&None)).await.or_else(net::Trouble::into_attempt),
+                ProbeHandler::Grpc(check) => {
+                    grpc::check(check, self.host(&None)).await.or_else(net::Trouble::into_attempt)
+                }
             }
         };
         let began = Instant::now();
         match tokio::time::timeout(limit, attempt).await {
             Ok(attempt) => attempt,
-            Err(_) if began.elapsed() > limit + STALL => Err(Failure::new(FailureKind::Interrupted, "podward itself was stalled")),
+            Err(_) if began.elapsed() > limit + STALL => {
+                Err(Failure::new(FailureKind::Interrupted, "podward itself was stalled"))
+            }
             Err(_) => Ok(at_timeout),
         }
     }
@@ -70,7 +74,9 @@ impl Target<'_> {
                 Ok(port) => http::hook(get, self.host(&get.host), port).await,
                 Err(unknown) => Ok(unknown),
             },
-            Hook::TcpSocket(_) => Ok(Answer::new(Verdict::Error, "a hook cannot use tcpSocket; use exec, httpGet or sleep")),
+            Hook::TcpSocket(_) => {
+                Ok(Answer::new(Verdict::Error, "a hook cannot use tcpSocket; use exec, httpGet or sleep"))
+            }
             Hook::Sleep { .. } => unreachable!("the pod machine times a sleep itself"),
         }
     }

@@ -37,7 +37,9 @@ impl Trouble {
 
     pub fn into_attempt(self) -> Attempt {
         match self {
-            Self::Ours(error) => Err(Failure::new(FailureKind::Interrupted, format!("podward cannot open a connection: {error}"))),
+            Self::Ours(error) => {
+                Err(Failure::new(FailureKind::Interrupted, format!("podward cannot open a connection: {error}")))
+            }
             Self::NotTls => Ok(Answer::new(Verdict::Failed, "the server does not speak TLS; set scheme: HTTP")),
             Self::Theirs(summary) => Ok(Answer::new(Verdict::Failed, summary)),
         }
@@ -55,8 +57,12 @@ pub async fn connect(host: &str, port: u16) -> Result<Connection, Trouble> {
         Err(_) => TcpStream::connect((host, port)).await,
     };
     let stream = connected.map_err(|error| match error.raw_os_error().map(Errno::from_raw) {
-        Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOBUFS | Errno::ENOMEM | Errno::EADDRNOTAVAIL | Errno::ENOSPC) => Trouble::Ours(error),
-        Some(errno) => Trouble::Theirs(format!("cannot connect to {}: {}", authority(host, port), errno.desc().to_lowercase())),
+        Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOBUFS | Errno::ENOMEM | Errno::EADDRNOTAVAIL | Errno::ENOSPC) => {
+            Trouble::Ours(error)
+        }
+        Some(errno) => {
+            Trouble::Theirs(format!("cannot connect to {}: {}", authority(host, port), errno.desc().to_lowercase()))
+        }
         None => Trouble::Theirs(format!("cannot connect to {}: {error}", authority(host, port))),
     })?;
     // This fails only on a connection that is already reset, which leaves nothing behind either.
@@ -71,15 +77,21 @@ impl Connection {
     pub async fn into_tls(self, host: &str) -> Result<TlsStream<Self>, Trouble> {
         let name = ServerName::try_from(host.to_owned()).map_err(Trouble::theirs)?;
         let connector = TLS.as_ref().map_err(Trouble::theirs)?;
-        connector.connect(name, self).await.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-            Some(rustls::Error::InvalidMessage(_)) => Trouble::NotTls,
-            _ => Trouble::Theirs(format!("TLS handshake failed: {error}")),
+        connector.connect(name, self).await.map_err(|error| {
+            match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+                Some(rustls::Error::InvalidMessage(_)) => Trouble::NotTls,
+                _ => Trouble::Theirs(format!("TLS handshake failed: {error}")),
+            }
         })
     }
 }
 
 impl AsyncRead for Connection {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0).poll_read(context, buffer)
     }
 }
@@ -99,6 +111,7 @@ impl AsyncWrite for Connection {
 }
 
 static TLS: LazyLock<Result<TlsConnector, rustls::Error>> = LazyLock::new(|| {
+    #[expect(deprecated, reason = "a probe that trusts any certificate gains nothing from post-quantum keys")]
     let provider = rustls::crypto::ring::default_provider();
     let verifier = AnyCertificate(provider.signature_verification_algorithms.supported_schemes());
     let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
@@ -114,15 +127,32 @@ struct AnyCertificate(Vec<SignatureScheme>);
 type Verified<T> = Result<T, rustls::Error>;
 
 impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(&self, _: &CertificateDer<'_>, _: &[CertificateDer<'_>], _: &ServerName<'_>, _: &[u8], _: UnixTime) -> Verified<ServerCertVerified> {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Verified<ServerCertVerified> {
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer<'_>, _: &DigitallySignedStruct) -> Verified<HandshakeSignatureValid> {
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Verified<HandshakeSignatureValid> {
         Ok(HandshakeSignatureValid::assertion())
     }
 
-    fn verify_tls13_signature(&self, _: &[u8], _: &CertificateDer<'_>, _: &DigitallySignedStruct) -> Verified<HandshakeSignatureValid> {
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Verified<HandshakeSignatureValid> {
         Ok(HandshakeSignatureValid::assertion())
     }
 

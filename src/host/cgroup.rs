@@ -111,7 +111,11 @@ impl PodCgroup {
             (CgroupDriver::Cgroupfs, true) => {
                 self.delegate(depth)?;
                 let quota = limits.quota.map(|quota| format!("{quota} {}", CgroupLimits::PERIOD));
-                [("", "cpu.weight", text(Some(limits.weight()))), ("", "cpu.max", quota), ("", "memory.max", text(limits.memory))]
+                [
+                    ("", "cpu.weight", text(Some(limits.weight()))),
+                    ("", "cpu.max", quota),
+                    ("", "memory.max", text(limits.memory)),
+                ]
             }
             (CgroupDriver::Cgroupfs, false) => [
                 ("cpu", "cpu.shares", text(Some(limits.shares))),
@@ -122,8 +126,9 @@ impl PodCgroup {
         for (hierarchy, file, value) in settings {
             let Some(value) = value else { continue };
             let folder = self.mount.join(hierarchy).join(self.path(depth));
-            (fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(file), &value)))
-                .with_context(|| format!("cannot set {file} to {value} in {}; is its cgroup controller enabled?", folder.display()))?;
+            (fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(file), &value))).with_context(|| {
+                format!("cannot set {file} to {value} in {}; is its cgroup controller enabled?", folder.display())
+            })?;
         }
         Ok(())
     }
@@ -141,12 +146,16 @@ impl PodCgroup {
     }
 
     fn limit_slice(&self, depth: usize, limits: CgroupLimits, unified: bool) -> Result<()> {
-        let share = if unified { format!("CPUWeight={}", limits.weight()) } else { format!("CPUShares={}", limits.shares) };
+        let share =
+            if unified { format!("CPUWeight={}", limits.weight()) } else { format!("CPUShares={}", limits.shares) };
         let quota = limits.quota.map(|quota| format!("CPUQuota={}.{}%", quota / 1000, quota / 100 % 10));
-        let memory = limits.memory.map(|bytes| format!("{}={bytes}", if unified { "MemoryMax" } else { "MemoryLimit" }));
+        let memory =
+            limits.memory.map(|bytes| format!("{}={bytes}", if unified { "MemoryMax" } else { "MemoryLimit" }));
         let slice = self.slice(depth);
         let properties = [Some(share), quota, memory];
-        systemctl(["set-property", "--runtime", &slice].into_iter().chain(properties.iter().flatten().map(String::as_str)))?;
+        systemctl(
+            ["set-property", "--runtime", &slice].into_iter().chain(properties.iter().flatten().map(String::as_str)),
+        )?;
         systemctl(["start", &slice])
     }
 
@@ -173,10 +182,16 @@ fn remove_cgroup(path: &Path) -> Result<()> {
     if !path.is_dir() {
         return Ok(());
     }
-    let children = fs::read_dir(path).into_iter().flatten().flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let children = fs::read_dir(path)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     children.into_iter().try_for_each(|child| remove_cgroup(&child.path()))?;
     // A start that was cut off can leave a process of the runtime's behind, which nothing else would ever end.
-    for pid in fs::read_to_string(path.join("cgroup.procs")).unwrap_or_default().lines().filter_map(|line| line.parse().ok()) {
+    for pid in
+        fs::read_to_string(path.join("cgroup.procs")).unwrap_or_default().lines().filter_map(|line| line.parse().ok())
+    {
         if pid > 1 {
             let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), nix::sys::signal::SIGKILL);
         }
@@ -202,7 +217,10 @@ mod tests {
     fn limits_land_in_the_files_of_cgroup_v2() {
         let mount = tempfile::tempdir().unwrap();
         fs::write(mount.path().join("cgroup.controllers"), "cpu memory").unwrap();
-        let cgroup = PodCgroup { mount: mount.path().into(), ..PodCgroup::new(CgroupDriver::Cgroupfs, "", QosClass::Burstable, "u") };
+        let cgroup = PodCgroup {
+            mount: mount.path().into(),
+            ..PodCgroup::new(CgroupDriver::Cgroupfs, "", QosClass::Burstable, "u")
+        };
         cgroup.create(CgroupLimits::new(250, Some(500), Some(1 << 20))).unwrap();
         let read = |file| fs::read_to_string(mount.path().join("kubepods/burstable/podu").join(file)).unwrap();
         assert_eq!([read("cpu.weight"), read("cpu.max"), read("memory.max")], ["10", "50000 100000", "1048576"]);

@@ -16,13 +16,17 @@ pub struct Environment {
 }
 
 /// The keys and values of a ConfigMap or Secret. `None` if it does not exist but is optional.
-pub fn data_of<'a>(objects: &'a Objects, key: &ObjectKey, optional: bool) -> Result<Option<BTreeMap<&'a str, &'a [u8]>>> {
+pub fn data_of<'a>(
+    objects: &'a Objects,
+    key: &ObjectKey,
+    optional: bool,
+) -> Result<Option<BTreeMap<&'a str, &'a [u8]>>> {
     let blobs = |data: &'a BTreeMap<String, Blob>| data.iter().map(|(key, blob)| (key.as_str(), blob.0.as_slice()));
     Ok(match objects.get(key).map(|object| &**object) {
         Some(Object::Secret(secret)) => Some(blobs(&secret.data).collect()),
-        Some(Object::ConfigMap(map)) => {
-            Some(map.data.iter().map(|(key, text)| (key.as_str(), text.as_bytes())).chain(blobs(&map.binary_data)).collect())
-        }
+        Some(Object::ConfigMap(map)) => Some(
+            map.data.iter().map(|(key, text)| (key.as_str(), text.as_bytes())).chain(blobs(&map.binary_data)).collect(),
+        ),
         _ if optional => None,
         _ => bail!("{key} does not exist; add it to the manifests or with `podward apply`"),
     })
@@ -100,7 +104,11 @@ const LONGEST_VARIABLE: usize = (128 << 10) - 2;
 /// runc would refuse such a value with an error that quotes it.
 fn as_variable(value: &[u8], object: &ObjectKey, key: &str) -> Result<String> {
     let text = str::from_utf8(value).ok().filter(|text| !text.contains('\0'));
-    Ok(text.with_context(|| format!("key {key:?} of {object} is not text, so it cannot be a variable; mount it as a file"))?.to_owned())
+    Ok(text
+        .with_context(|| {
+            format!("key {key:?} of {object} is not text, so it cannot be a variable; mount it as a file")
+        })?
+        .to_owned())
 }
 
 impl PodHost {
@@ -109,7 +117,10 @@ impl PodHost {
         let Pod { metadata: meta, spec } = &*pod;
         let ips = if spec.host_network { &host_ip } else { ips };
         let lines = |map: &BTreeMap<String, String>| {
-            map.iter().map(|(key, value)| format!("{key}={}", serde_json::Value::from(value.as_str()))).collect::<Vec<_>>().join("\n")
+            map.iter()
+                .map(|(key, value)| format!("{key}={}", serde_json::Value::from(value.as_str())))
+                .collect::<Vec<_>>()
+                .join("\n")
         };
         match field {
             PodField::Name => meta.name.clone(),
@@ -130,17 +141,29 @@ impl PodHost {
     /// An unset limit reads as all that the node has for pods.
     pub(super) fn resource(&self, field: &ResourceFieldRef, own: Option<&Container>) -> Result<String> {
         let pod = self.pod();
-        let named = field.container_name.as_ref().and_then(|name| pod.spec.index_of(name)).map(|index| pod.spec.container(index));
-        let Resources { requests, limits } = &named.or(own).context("resourceFieldRef names no container of this pod")?.resources;
+        let named = field
+            .container_name
+            .as_ref()
+            .and_then(|name| pod.spec.index_of(name))
+            .map(|index| pod.spec.container(index));
+        let Resources { requests, limits } =
+            &named.or(own).context("resourceFieldRef names no container of this pod")?.resources;
         let limit = |resource| limits.amount(resource).unwrap_or_else(|| self.host.allocatable(resource));
-        let disk = || nix::sys::statvfs::statvfs(self.host.layout.root()).map_or(0, |disk| disk.blocks() as u64 * disk.fragment_size() as u64);
+        let disk = || {
+            nix::sys::statvfs::statvfs(self.host.layout.root())
+                .map_or(0, |disk| disk.blocks() as u64 * disk.fragment_size() as u64)
+        };
         let (amount, unit) = match field.resource {
             ResourceField::CpuLimit => (limit(Resource::Cpu), field.divisor.milli()),
             ResourceField::CpuRequest => (requests.amount(Resource::Cpu).unwrap_or(0), field.divisor.milli()),
             ResourceField::MemoryLimit => (limit(Resource::Memory), field.divisor.value()),
             ResourceField::MemoryRequest => (requests.amount(Resource::Memory).unwrap_or(0), field.divisor.value()),
-            ResourceField::StorageLimit => (limits.ephemeral_storage.as_ref().map_or_else(disk, Quantity::value), field.divisor.value()),
-            ResourceField::StorageRequest => (requests.ephemeral_storage.as_ref().map_or(0, Quantity::value), field.divisor.value()),
+            ResourceField::StorageLimit => {
+                (limits.ephemeral_storage.as_ref().map_or_else(disk, Quantity::value), field.divisor.value())
+            }
+            ResourceField::StorageRequest => {
+                (requests.ephemeral_storage.as_ref().map_or(0, Quantity::value), field.divisor.value())
+            }
         };
         Ok(amount.div_ceil(unit.max(1)).to_string())
     }

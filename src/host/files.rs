@@ -8,7 +8,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 pub fn make_private_dir(path: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(|| format!("cannot create {}", path.display()))
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .with_context(|| format!("cannot create {}", path.display()))
 }
 
 fn write_and_rename(path: &Path, bytes: &[u8], before_rename: impl Fn(&File) -> io::Result<()>) -> Result<()> {

@@ -57,7 +57,9 @@ impl Layout {
     /// The value of the owner label. It derives from the path, so that it is the same if the file is lost.
     pub fn owner_id(&self) -> String {
         let file = self.home.join("owner");
-        let stored = fs::read_to_string(&file).ok().filter(|id| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        let stored = fs::read_to_string(&file)
+            .ok()
+            .filter(|id| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
         stored.unwrap_or_else(|| {
             let id = fingerprint(self.home.as_os_str().as_encoded_bytes(), 16);
             // The file only matters once the root dir is moved.

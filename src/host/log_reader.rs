@@ -48,7 +48,12 @@ impl LogReader {
         let mut reader = Self { path, files: VecDeque::new(), entry: Vec::new(), begun: [None, None] };
         reader.open_newer_files();
         if let Some(mut lines) = tail {
-            let start = reader.files.iter().enumerate().rev().find_map(|(index, file)| Some((index, seek_back(file.get_ref(), &mut lines)?)));
+            let start = reader
+                .files
+                .iter()
+                .enumerate()
+                .rev()
+                .find_map(|(index, file)| Some((index, seek_back(file.get_ref(), &mut lines)?)));
             if let Some((index, offset)) = start {
                 reader.files.drain(..index);
                 let _ = reader.files[0].seek(SeekFrom::Start(offset));
@@ -131,7 +136,10 @@ fn seek_back(file: &File, lines: &mut usize) -> Option<u64> {
         let _ = file.read_at(&mut block, start).ok()?;
         let newlines = (0..(end - start) as usize).rev().filter(|&at| block[at] == b'\n').map(|at| at + 1);
         for entry_start in newlines.chain((start == 0).then_some(0)) {
-            let ends_a_line = block[entry_start..][..HEAD].split(|&byte| byte == b' ').nth(2).is_some_and(|tag| tag.starts_with(b"F"));
+            let ends_a_line = block[entry_start..][..HEAD]
+                .split(|&byte| byte == b' ')
+                .nth(2)
+                .is_some_and(|tag| tag.starts_with(b"F"));
             if let Some(entry_end) = entry_end.replace(start + entry_start as u64).filter(|_| ends_a_line) {
                 let Some(fewer) = lines.checked_sub(1) else { return Some(entry_end) };
                 *lines = fewer;

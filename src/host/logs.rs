@@ -38,7 +38,10 @@ pub fn rotate_log(log: &Path, max_files: usize) -> Result<PathBuf> {
     // The names must sort in order, even after the clock was set back.
     if let Some(last) = parts.last().filter(|last| **last >= aside) {
         let last = last.display().to_string();
-        let (stem, count) = last.rsplit_once('+').and_then(|(stem, count)| Some((stem, count.parse::<u32>().ok()?))).unwrap_or((&last, 0));
+        let (stem, count) = last
+            .rsplit_once('+')
+            .and_then(|(stem, count)| Some((stem, count.parse::<u32>().ok()?)))
+            .unwrap_or((&last, 0));
         aside = format!("{stem}+{:06}", count + 1).into();
     }
     for part in &parts[..(parts.len() + 2).saturating_sub(max_files).min(parts.len())] {
@@ -57,7 +60,12 @@ impl PodHost {
     pub(super) fn make_way_for_log(&self, container: &str, attempt: u32) -> Result<()> {
         let folder = self.log_dir.join(container);
         fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-        let is_stale = |name: &String| name.split('.').next().and_then(|number| number.parse::<u32>().ok()).is_some_and(|number| number + 1 < attempt);
+        let is_stale = |name: &String| {
+            name.split('.')
+                .next()
+                .and_then(|number| number.parse::<u32>().ok())
+                .is_some_and(|number| number + 1 < attempt)
+        };
         let stale: Vec<String> = names_in(&folder).into_iter().filter(is_stale).collect();
         stale.iter().try_for_each(|name| if_there(fs::remove_file(folder.join(name))))?;
         if !stale.is_empty() {
@@ -71,12 +79,17 @@ impl PodHost {
         let meta = &self.pod().metadata;
         let stem = format!("{}_{}_{container}-{id}", meta.name, meta.namespace);
         let link = Path::new(LINK_DIR).join(format!("{stem:.251}.log"));
-        let _ = fs::create_dir_all(LINK_DIR).and_then(|()| std::os::unix::fs::symlink(self.log_file(container, attempt), link));
+        let _ = fs::create_dir_all(LINK_DIR)
+            .and_then(|()| std::os::unix::fs::symlink(self.log_file(container, attempt), link));
     }
 
     fn unlink_logs(&self, is_stale: impl Fn(&Path) -> bool) {
         let prefix = format!("{:.150}", self.pod().metadata.name);
-        for link in names_in(Path::new(LINK_DIR)).iter().filter(|name| name.starts_with(&prefix)).map(|name| Path::new(LINK_DIR).join(name)) {
+        for link in names_in(Path::new(LINK_DIR))
+            .iter()
+            .filter(|name| name.starts_with(&prefix))
+            .map(|name| Path::new(LINK_DIR).join(name))
+        {
             if fs::read_link(&link).is_ok_and(|target| is_stale(&target)) {
                 let _ = fs::remove_file(link);
             }
@@ -95,9 +108,13 @@ impl PodHost {
         let mut message = Vec::new();
         if let Ok(mut file) = fs::File::open(self.message_file(&container.name, attempt)) {
             let start = file.metadata().map_or(0, |found| found.len().saturating_sub(LONGEST_MESSAGE));
-            let _ = file.seek(SeekFrom::Start(start)).and_then(|_| file.take(LONGEST_MESSAGE).read_to_end(&mut message));
+            let _ =
+                file.seek(SeekFrom::Start(start)).and_then(|_| file.take(LONGEST_MESSAGE).read_to_end(&mut message));
         }
-        if message.is_empty() && code != 0 && container.termination_message_policy == TerminationMessagePolicy::FallbackToLogsOnError {
+        if message.is_empty()
+            && code != 0
+            && container.termination_message_policy == TerminationMessagePolicy::FallbackToLogsOnError
+        {
             for line in LogReader::open(self.log_file(&container.name, attempt), Some(FALLBACK_LINES)) {
                 message.extend(line.text);
                 message.extend(line.is_complete.then_some(b'\n'));

@@ -43,20 +43,31 @@ impl Dns {
     fn of_node(settings: &DnsSettings, host_network: bool) -> Result<Self> {
         let read = |path: &Path| fs::read_to_string(path).map(|text| Self::parse(&text));
         Ok(match &settings.resolv_conf {
-            Some(path) if path.as_os_str().is_empty() => Self { servers: vec!["127.0.0.1".into()], searches: vec![".".into()], options: vec![] },
+            Some(path) if path.as_os_str().is_empty() => {
+                Self { servers: vec!["127.0.0.1".into()], searches: vec![".".into()], options: vec![] }
+            }
             Some(path) => read(path).with_context(|| format!("cannot read resolvConf {}", path.display()))?,
             None => {
                 let own = read(Path::new("/etc/resolv.conf")).unwrap_or_default();
                 // In a pod, loopback is the pod itself.
                 let is_loopback = |server: &String| server.parse::<IpAddr>().is_ok_and(|server| server.is_loopback());
-                if !host_network && own.servers.iter().all(is_loopback) { read(Path::new(RESOLVED_UPSTREAM)).unwrap_or(own) } else { own }
+                if !host_network && own.servers.iter().all(is_loopback) {
+                    read(Path::new(RESOLVED_UPSTREAM)).unwrap_or(own)
+                } else {
+                    own
+                }
             }
         })
     }
 
     fn of_pod(Pod { metadata, spec }: &Pod, settings: &DnsSettings) -> Result<Self> {
-        let wants_cluster = spec.dns_policy == DnsPolicy::ClusterFirstWithHostNet || (spec.dns_policy == DnsPolicy::ClusterFirst && !spec.host_network);
-        let mut dns = if spec.dns_policy == DnsPolicy::None { Self::default() } else { Self::of_node(settings, spec.host_network)? };
+        let wants_cluster = spec.dns_policy == DnsPolicy::ClusterFirstWithHostNet
+            || (spec.dns_policy == DnsPolicy::ClusterFirst && !spec.host_network);
+        let mut dns = if spec.dns_policy == DnsPolicy::None {
+            Self::default()
+        } else {
+            Self::of_node(settings, spec.host_network)?
+        };
         if wants_cluster && !settings.cluster_servers.is_empty() {
             let domain = &settings.cluster_domain;
             let own = [format!("{}.svc.{domain}", metadata.namespace), format!("svc.{domain}"), domain.clone()];
@@ -68,7 +79,8 @@ impl Dns {
         dns.searches.extend(spec.dns_config.searches.iter().cloned());
         for option in &spec.dns_config.options {
             dns.options.retain(|other| other.split(':').next() != Some(&option.name));
-            dns.options.push(option.value.as_ref().map_or(option.name.clone(), |value| format!("{}:{value}", option.name)));
+            dns.options
+                .push(option.value.as_ref().map_or(option.name.clone(), |value| format!("{}:{value}", option.name)));
         }
         for (list, most) in [(&mut dns.servers, MOST_SERVERS), (&mut dns.searches, MOST_SEARCHES)] {
             let mut seen = std::collections::HashSet::new();
@@ -90,23 +102,33 @@ impl PodHost {
     /// The short name, and with a subdomain the full one.
     fn names(&self) -> (String, Option<String>) {
         let Pod { metadata, spec } = &*self.pod();
-        let short = format!("{:.63}", spec.hostname.as_ref().unwrap_or(&metadata.name)).trim_end_matches(['-', '.']).to_owned();
-        let cluster = Some(self.host.config.dns.cluster_domain.as_str()).filter(|domain| !domain.is_empty()).unwrap_or("cluster.local");
-        let full = spec.subdomain.as_ref().map(|subdomain| format!("{short}.{subdomain}.{}.svc.{cluster}", metadata.namespace));
+        let short =
+            format!("{:.63}", spec.hostname.as_ref().unwrap_or(&metadata.name)).trim_end_matches(['-', '.']).to_owned();
+        let cluster = Some(self.host.config.dns.cluster_domain.as_str())
+            .filter(|domain| !domain.is_empty())
+            .unwrap_or("cluster.local");
+        let full = spec
+            .subdomain
+            .as_ref()
+            .map(|subdomain| format!("{short}.{subdomain}.{}.svc.{cluster}", metadata.namespace));
         (short, full)
     }
 
     pub fn hostname(&self) -> Result<String> {
         let (short, full) = self.names();
         let name = full.filter(|_| self.pod().spec.set_hostname_as_fqdn).unwrap_or(short);
-        ensure!(name.len() <= 64, "the host name {name} is longer than Linux's 64 characters; shorten it or unset setHostnameAsFQDN");
+        ensure!(
+            name.len() <= 64,
+            "the host name {name} is longer than Linux's 64 characters; shorten it or unset setHostnameAsFQDN"
+        );
         Ok(name)
     }
 
     pub(super) fn write_hosts_file(&self, ips: &[IpAddr]) -> Result<PathBuf> {
         let spec = &self.pod().spec;
         let mut text = if spec.host_network {
-            "# Kubernetes-managed hosts file (host network).\n".to_owned() + &fs::read_to_string("/etc/hosts").unwrap_or_default()
+            "# Kubernetes-managed hosts file (host network).\n".to_owned()
+                + &fs::read_to_string("/etc/hosts").unwrap_or_default()
         } else {
             let (short, full) = self.names();
             let names = full.map_or(short.clone(), |full| format!("{full}\t{short}"));
@@ -116,7 +138,9 @@ impl PodHost {
         };
         if !spec.host_aliases.is_empty() {
             text += "\n# Entries added by HostAliases.\n";
-            text.extend(spec.host_aliases.iter().map(|alias| format!("{}\t{}\n", alias.ip, alias.hostnames.join("\t"))));
+            text.extend(
+                spec.host_aliases.iter().map(|alias| format!("{}\t{}\n", alias.ip, alias.hostnames.join("\t"))),
+            );
         }
         // Running containers have it mounted, so it is not touched without need.
         let file = self.scratch("hosts");

@@ -40,14 +40,18 @@ pub fn has_capability(number: u32) -> bool {
 
 pub fn require_root() -> Result<()> {
     ensure!(geteuid().is_root(), "this needs root, to reach containerd and to mount volumes; run it with sudo");
-    ensure!(has_capability(CAP_SYS_ADMIN), "this needs CAP_SYS_ADMIN to mount volumes; run it as full root, or in a privileged container");
+    ensure!(
+        has_capability(CAP_SYS_ADMIN),
+        "this needs CAP_SYS_ADMIN to mount volumes; run it as full root, or in a privileged container"
+    );
     Ok(())
 }
 
 impl Host {
     pub fn new(layout: Layout, config: Config) -> Result<Self> {
         let hostname = gethostname().context("cannot read the host name")?.to_string_lossy().into_owned();
-        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("cannot read the boot id; is /proc mounted?")?;
+        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .context("cannot read the boot id; is /proc mounted?")?;
         let cores = sysconf(SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1);
         Ok(Self {
             name: config.node_name.as_ref().unwrap_or(&hostname).trim().to_lowercase(),
@@ -97,10 +101,13 @@ impl Host {
 fn find_ip() -> IpAddr {
     let read = |file| fs::read_to_string(file).unwrap_or_default();
     let (v4, v6) = (read("/proc/net/route"), read("/proc/net/ipv6_route"));
-    let default_routes = v4.lines().chain(v6.lines()).filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [interface, "00000000", _, _, _, _, _, "00000000", ..] | [_, "00", _, _, _, _, _, _, _, interface] => Some(interface),
-        _ => None,
-    });
+    let default_routes =
+        v4.lines().chain(v6.lines()).filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [interface, "00000000", _, _, _, _, _, "00000000", ..] | [_, "00", _, _, _, _, _, _, _, interface] => {
+                Some(interface)
+            }
+            _ => None,
+        });
     let interfaces: Vec<&str> = default_routes.collect();
     let addresses = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|found| {
         let (rank, address) = (interfaces.iter().position(|name| *name == found.interface_name)?, found.address?);

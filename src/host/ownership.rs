@@ -37,7 +37,8 @@ impl Pinned {
 
 pub fn give_to_group(volume: &Path, group: u32, policy: FsGroupChangePolicy) -> Result<()> {
     let root = fs::metadata(volume)?;
-    if policy == FsGroupChangePolicy::OnRootMismatch && root.gid() == group && root.mode() & FOR_FOLDERS == FOR_FOLDERS {
+    if policy == FsGroupChangePolicy::OnRootMismatch && root.gid() == group && root.mode() & FOR_FOLDERS == FOR_FOLDERS
+    {
         return Ok(());
     }
     give(volume, group, DEEPEST).with_context(|| format!("cannot give {} to fsGroup {group}", volume.display()))

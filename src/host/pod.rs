@@ -73,7 +73,10 @@ impl PodHost {
         let _busy = locked(&self.busy);
         // One volume's trouble must not keep the others stale.
         let pod = self.pod();
-        let results = pod.spec.mounted_volumes().map(|volume| self.refresh_volume(volume).with_context(|| format!("volume {}", volume.name)));
+        let results = pod
+            .spec
+            .mounted_volumes()
+            .map(|volume| self.refresh_volume(volume).with_context(|| format!("volume {}", volume.name)));
         results.fold(Ok(()), Result::and)
     }
 
@@ -119,6 +122,8 @@ impl PodHost {
     pub fn release_unknown(&self, driver: CgroupDriver) -> Result<()> {
         remove_tree(&self.scratch(""))?;
         let cgroup = |qos| PodCgroup::new(driver, &self.host.config.cgroup_root, qos, &self.uid);
-        [QosClass::Guaranteed, QosClass::Burstable, QosClass::BestEffort].into_iter().try_for_each(|qos| cgroup(qos).remove())
+        [QosClass::Guaranteed, QosClass::Burstable, QosClass::BestEffort]
+            .into_iter()
+            .try_for_each(|qos| cgroup(qos).remove())
     }
 }

@@ -53,16 +53,29 @@ impl PodHost {
             })
         };
         match source {
-            VolumeSource::ConfigMap(map) => keys(Kind::ConfigMap, &map.name, &map.items, map.optional, map.default_mode, &mut files)?,
+            VolumeSource::ConfigMap(map) => {
+                keys(Kind::ConfigMap, &map.name, &map.items, map.optional, map.default_mode, &mut files)?
+            }
             VolumeSource::Secret(secret) => {
-                keys(Kind::Secret, &secret.secret_name, &secret.items, secret.optional, secret.default_mode, &mut files)?;
+                keys(
+                    Kind::Secret,
+                    &secret.secret_name,
+                    &secret.items,
+                    secret.optional,
+                    secret.default_mode,
+                    &mut files,
+                )?;
             }
             VolumeSource::DownwardApi(downward) => fields(&downward.items, downward.default_mode, &mut files)?,
             VolumeSource::Projected(ProjectedVolume { sources, default_mode: mode }) => {
                 for projection in sources {
                     match projection {
-                        Projection::ConfigMap(map) => keys(Kind::ConfigMap, &map.name, &map.items, map.optional, *mode, &mut files)?,
-                        Projection::Secret(secret) => keys(Kind::Secret, &secret.name, &secret.items, secret.optional, *mode, &mut files)?,
+                        Projection::ConfigMap(map) => {
+                            keys(Kind::ConfigMap, &map.name, &map.items, map.optional, *mode, &mut files)?
+                        }
+                        Projection::Secret(secret) => {
+                            keys(Kind::Secret, &secret.name, &secret.items, secret.optional, *mode, &mut files)?
+                        }
                         Projection::DownwardApi { items } => fields(items, *mode, &mut files)?,
                     }
                 }
@@ -83,7 +96,8 @@ pub fn write(volume: &Path, files: &Files, group: Option<u32>) -> Result<()> {
     if !holds(&volume.join(DATA), files) {
         current = format!("..{}", crate::clock::now().wall.0.max(number_of(&current) + 1)).into();
         if_there(fs::remove_dir_all(volume.join(&current)))?;
-        fill(&volume.join(&current), files, group).with_context(|| format!("cannot write into {}", volume.display()))?;
+        fill(&volume.join(&current), files, group)
+            .with_context(|| format!("cannot write into {}", volume.display()))?;
         let draft = volume.join("..data_tmp");
         if_there(fs::remove_file(&draft))?;
         symlink(&current, &draft)?;
@@ -113,7 +127,9 @@ fn holds(folder: &Path, files: &Files) -> bool {
     fn count(path: &Path) -> usize {
         if path.is_dir() { names_in(path).iter().map(|name| count(&path.join(name))).sum() } else { 1 }
     }
-    count(folder) == files.len() && folder.is_dir() && files.iter().all(|(path, (bytes, _))| fs::read(folder.join(path)).is_ok_and(|found| found == *bytes))
+    count(folder) == files.len()
+        && folder.is_dir()
+        && files.iter().all(|(path, (bytes, _))| fs::read(folder.join(path)).is_ok_and(|found| found == *bytes))
 }
 
 fn fill(folder: &Path, files: &Files, group: Option<u32>) -> std::io::Result<()> {
@@ -140,7 +156,9 @@ mod tests {
     fn an_edit_swaps_the_whole_set_and_no_edit_touches_nothing() {
         let scratch = tempfile::tempdir().unwrap();
         let volume = scratch.path();
-        let files = |pairs: &[(&str, &str)]| pairs.iter().map(|(path, text)| (plain(path), (text.as_bytes().to_vec(), 0o640))).collect();
+        let files = |pairs: &[(&str, &str)]| {
+            pairs.iter().map(|(path, text)| (plain(path), (text.as_bytes().to_vec(), 0o640))).collect()
+        };
         write(volume, &files(&[("a", "1"), ("./dir/b", "2")]), None).unwrap();
         let first = fs::read_link(volume.join(DATA)).unwrap();
         write(volume, &files(&[("a", "1"), ("dir/b", "2")]), None).unwrap();

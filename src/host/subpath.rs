@@ -20,8 +20,13 @@ const ESCAPES: &str = "subPath leads out of the volume; remove the link in its w
 pub fn bind(volume: &Path, inner: &Path, target: &Path) -> Result<()> {
     let source = pin(volume, inner)?;
     make_private_dir(target.parent().unwrap_or(target))?;
-    if source.metadata()?.is_dir() { fs::create_dir(target)? } else { drop(File::create_new(target)?) }
-    mount(Some(&source.path()), target, None::<&str>, MsFlags::MS_BIND, None::<&str>).context("cannot mount the subPath")
+    if source.metadata()?.is_dir() {
+        fs::create_dir(target)?
+    } else {
+        drop(File::create_new(target)?)
+    }
+    mount(Some(&source.path()), target, None::<&str>, MsFlags::MS_BIND, None::<&str>)
+        .context("cannot mount the subPath")
 }
 
 fn pin(volume: &Path, inner: &Path) -> Result<Pinned> {
@@ -50,7 +55,8 @@ fn pin(volume: &Path, inner: &Path) -> Result<Pinned> {
 /// The path within the volume once the links in its existing part are followed.
 fn resolve(volume: &Path, inner: &Path) -> Result<PathBuf> {
     let whole = volume.join(inner);
-    let (existing, real) = whole.ancestors().find_map(|path| Some((path, path.canonicalize().ok()?))).context(ESCAPES)?;
+    let (existing, real) =
+        whole.ancestors().find_map(|path| Some((path, path.canonicalize().ok()?))).context(ESCAPES)?;
     let within = real.strip_prefix(volume).ok().context(ESCAPES)?;
     Ok(within.join(whole.strip_prefix(existing)?))
 }
@@ -92,7 +98,8 @@ mod tests {
             let tries = scope.spawn(|| (0..5000).filter_map(|_| pinned_path(&volume, "a/b").ok()).collect::<Vec<_>>());
             while !tries.is_finished() {
                 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
-                renameat2(AT_FDCWD, &volume.join("a"), AT_FDCWD, &volume.join("link"), RenameFlags::RENAME_EXCHANGE).unwrap();
+                renameat2(AT_FDCWD, &volume.join("a"), AT_FDCWD, &volume.join("link"), RenameFlags::RENAME_EXCHANGE)
+                    .unwrap();
             }
             assert!(tries.join().unwrap().iter().all(|path| path.starts_with(&volume)));
         });

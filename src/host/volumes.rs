@@ -32,7 +32,9 @@ impl PodHost {
     fn volume_path(&self, volume: &Volume) -> PathBuf {
         match &volume.source {
             VolumeSource::HostPath(host_path) => host_path.path.clone().into(),
-            VolumeSource::PersistentVolumeClaim(claim) => self.host.layout.claim(&self.pod().metadata.namespace, &claim.claim_name),
+            VolumeSource::PersistentVolumeClaim(claim) => {
+                self.host.layout.claim(&self.pod().metadata.namespace, &claim.claim_name)
+            }
             _ => self.scratch("volumes").join(&volume.name),
         }
     }
@@ -46,7 +48,9 @@ impl PodHost {
             VolumeSource::EmptyDir(empty) => {
                 let limit = empty.size_limit.as_ref().map(Quantity::value).filter(|&limit| limit > 0);
                 open_to_all(&path, empty.medium.map(|Medium::Memory| limit.unwrap_or(u64::MAX).min(memory)))?;
-                security.fs_group.map_or(Ok(()), |group| give_to_group(&path, group, FsGroupChangePolicy::OnRootMismatch))
+                security
+                    .fs_group
+                    .map_or(Ok(()), |group| give_to_group(&path, group, FsGroupChangePolicy::OnRootMismatch))
             }
             VolumeSource::PersistentVolumeClaim(claim) => {
                 let key = ObjectKey::new(Kind::PersistentVolumeClaim, &pod.metadata.namespace, &claim.claim_name);
@@ -71,7 +75,11 @@ impl PodHost {
     pub(super) fn refresh_volume(&self, volume: &Volume) -> Result<()> {
         let path = self.volume_path(volume);
         if volume.source.is_projection() && projection::is_written(&path) {
-            projection::write(&path, &self.projected_files(&volume.source)?, self.pod().spec.security_context.fs_group)?;
+            projection::write(
+                &path,
+                &self.projected_files(&volume.source)?,
+                self.pod().spec.security_context.fs_group,
+            )?;
         }
         Ok(())
     }
@@ -82,7 +90,8 @@ impl PodHost {
         let bindings = self.scratch("subpaths").join(&container.name);
         remove_tree(&bindings)?;
         let mount = |(position, wanted): (usize, &VolumeMount)| {
-            let volume = pod.spec.volumes.iter().find(|volume| volume.name == wanted.name).context("there is no such volume")?;
+            let volume =
+                pod.spec.volumes.iter().find(|volume| volume.name == wanted.name).context("there is no such volume")?;
             let (read_only, is_ours) = match &volume.source {
                 // containerd would make a folder in place of whatever has gone missing.
                 VolumeSource::HostPath(host_path) => check_host_path(host_path).map(|()| (false, false))?,
@@ -100,8 +109,18 @@ impl PodHost {
                 subpath::bind(&source, Path::new(&inner), &binding)?;
                 source = binding;
             }
-            let inside = if wanted.mount_path.starts_with('/') { wanted.mount_path.clone() } else { format!("/{}", wanted.mount_path) };
-            anyhow::Ok(Mount { source, inside, read_only: read_only || wanted.read_only, propagation: wanted.mount_propagation, is_ours })
+            let inside = if wanted.mount_path.starts_with('/') {
+                wanted.mount_path.clone()
+            } else {
+                format!("/{}", wanted.mount_path)
+            };
+            anyhow::Ok(Mount {
+                source,
+                inside,
+                read_only: read_only || wanted.read_only,
+                propagation: wanted.mount_propagation,
+                is_ours,
+            })
         };
         let mounts = container.volume_mounts.iter().enumerate();
         mounts.map(|entry| mount(entry).with_context(|| format!("volume {}", entry.1.name))).collect()
@@ -138,13 +157,19 @@ fn check_host_path(HostPath { path, kind }: &HostPath) -> Result<()> {
         (Ok(found), _) => found.file_type(),
         (Err(error), _) if error.kind() != std::io::ErrorKind::NotFound => bail!("cannot use hostPath {path}: {error}"),
         (Err(_), None | Some(DirectoryOrCreate)) => {
-            return DirBuilder::new().recursive(true).mode(0o755).create(path).with_context(|| format!("cannot create hostPath {path}"));
+            return DirBuilder::new()
+                .recursive(true)
+                .mode(0o755)
+                .create(path)
+                .with_context(|| format!("cannot create hostPath {path}"));
         }
         (Err(_), Some(FileOrCreate)) => {
             let created = std::fs::File::options().append(true).create(true).mode(0o644).open(path);
             return created.map(drop).with_context(|| format!("cannot create hostPath {path}; its folder must exist"));
         }
-        (Err(_), Some(kind @ (Directory | File))) => bail!("hostPath {path} does not exist; create it, or use type {kind:?}OrCreate"),
+        (Err(_), Some(kind @ (Directory | File))) => {
+            bail!("hostPath {path} does not exist; create it, or use type {kind:?}OrCreate")
+        }
         (Err(_), Some(kind)) => bail!("hostPath {path} does not exist; its type says that a {kind:?} must be there"),
     };
     let Some(kind) = kind else { return Ok(()) };

@@ -68,7 +68,14 @@ impl Line {
 }
 
 /// One line of the readable log. Times are in UTC.
-pub fn readable(palette: Palette, time: Wall, level: &str, subject: &str, message: &str, cause: Option<&str>) -> String {
+pub fn readable(
+    palette: Palette,
+    time: Wall,
+    level: &str,
+    subject: &str,
+    message: &str,
+    cause: Option<&str>,
+) -> String {
     let mut line = palette.paint(Colour::Dim, time.timestamp().strftime("%H:%M:%S%.3f "));
     if level != "info" {
         line += &palette.paint(if level == "warn" { Colour::Yellow } else { Colour::Red }, format_args!("{level} "));

@@ -110,3 +110,11 @@ pub fn parse_json_value(file_name: &str, bytes: &[u8]) -> Result<serde_json::Val
         None => Ok(first.unwrap_or_default()),
     }
 }
+
+/// Logs a warning or a notice.
+pub fn log_remark(remark: &Diagnostic) {
+    match remark.severity {
+        Severity::Notice => tracing::info!(event = "manifest_notice", "{remark}"),
+        Severity::Warning | Severity::Error => tracing::warn!(event = "manifest_warning", "{remark}"),
+    }
+}

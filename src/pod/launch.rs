@@ -146,7 +146,8 @@ impl Machine {
 
     pub(super) fn image_pulled(&mut self, index: usize, image: Option<Image>, took: Duration) {
         let Some(image) = image else {
-            return self.pull_failed(index, &Failure::new(FailureKind::NotFound, "it was removed right after the pull"));
+            return self
+                .pull_failed(index, &Failure::new(FailureKind::NotFound, "it was removed right after the pull"));
         };
         let message = format!("pulled image {} in {}", self.spec(index).image, human(took));
         self.emit_for(index, EventKind::Pulled, message).elapsed(took);

@@ -27,7 +27,9 @@ impl Default for Settings {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Link {
-    Away { since: Moment },
+    Away {
+        since: Moment,
+    },
     /// The runtime answers, but what it holds is not known yet.
     Unsurveyed,
     Known,
@@ -251,7 +253,9 @@ impl Machine {
             }
             (Call::Start { container, id }, Ok(_)) => self.start_returned(container, &id),
             (Call::Inspect { container, id }, Ok(Reply::Seen(seen))) => self.inspected(container, &id, seen),
-            (Call::Hook { container, kind, .. }, Ok(Reply::Answer(answer))) => self.hook_answered(container, kind, answer),
+            (Call::Hook { container, kind, .. }, Ok(Reply::Answer(answer))) => {
+                self.hook_answered(container, kind, answer)
+            }
             (Call::Probe { container, kind, early, .. }, Ok(Reply::Answer(answer))) => {
                 self.probe_answered(container, kind, early, answer);
             }

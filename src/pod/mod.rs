@@ -41,10 +41,10 @@ mod why;
 mod tests;
 
 pub use backoff::doubled;
-pub use progress::Progress;
 pub use event::{Event, EventKind, Level};
 pub use machine::{Machine, Settings};
 pub use probe::ProbeReport;
+pub use progress::Progress;
 pub use protocol::*;
 pub use state::State;
 pub use status::*;

@@ -165,12 +165,17 @@ impl Machine {
             Verdict::Passed | Verdict::Doubtful => {
                 (prober.successes, prober.failures) = (prober.successes.saturating_add(1), 0);
             }
-            Verdict::Failed if !is_warm_up => (prober.successes, prober.failures) = (0, prober.failures.saturating_add(1)),
+            Verdict::Failed if !is_warm_up => {
+                (prober.successes, prober.failures) = (0, prober.failures.saturating_add(1))
+            }
             Verdict::Failed | Verdict::Error => {}
         }
         let (successes, failures) = (prober.successes, prober.failures);
         let same_as = |verdict: Verdict, summary: &str| verdict == answer.verdict && summary == answer.summary;
-        let repeated = prober.last.take().map_or((false, 0), |last| (same_as(last.answer.verdict, &last.answer.summary), last.repeats));
+        let repeated = prober
+            .last
+            .take()
+            .map_or((false, 0), |last| (same_as(last.answer.verdict, &last.answer.summary), last.repeats));
         let logged = prober.logged.as_ref().map(|(verdict, summary)| (*verdict, same_as(*verdict, summary)));
         let repeats = if repeated.0 && logged.is_some() { repeated.1.saturating_add(1) } else { 1 };
         prober.last = Some(ProbeReport { answer: answer.clone(), at: now, repeats });
@@ -199,11 +204,17 @@ impl Machine {
         let (event, what) = match (answer.verdict, before) {
             // The verdict's own event tells of a first pass.
             (Verdict::Passed, None | Some((Verdict::Passed, _))) => return,
-            (Verdict::Passed, Some((_, repeats))) => (EventKind::ProbePassed, format!("passed, after {repeats} that did not")),
+            (Verdict::Passed, Some((_, repeats))) => {
+                (EventKind::ProbePassed, format!("passed, after {repeats} that did not"))
+            }
             (Verdict::Doubtful, _) => (EventKind::ProbeWarning, "passed with a warning".to_owned()),
             (Verdict::Error, _) => (EventKind::ProbeError, "could not be carried out, which is no failure".to_owned()),
-            (Verdict::Failed, _) if failures == 0 => (EventKind::ProbeFailed, "failed its first try, which does not count".to_owned()),
-            (Verdict::Failed, _) => (EventKind::ProbeFailed, format!("failed ({} of {threshold})", failures.min(threshold))),
+            (Verdict::Failed, _) if failures == 0 => {
+                (EventKind::ProbeFailed, "failed its first try, which does not count".to_owned())
+            }
+            (Verdict::Failed, _) => {
+                (EventKind::ProbeFailed, format!("failed ({} of {threshold})", failures.min(threshold)))
+            }
         };
         self.emit_probe(index, kind, event, &what, answer).warn_if(answer.verdict != Verdict::Passed);
     }
@@ -242,7 +253,14 @@ impl Machine {
         }
     }
 
-    fn emit_probe(&mut self, index: usize, kind: ProbeKind, event: EventKind, what: &str, answer: &Answer) -> &mut Event {
+    fn emit_probe(
+        &mut self,
+        index: usize,
+        kind: ProbeKind,
+        event: EventKind,
+        what: &str,
+        answer: &Answer,
+    ) -> &mut Event {
         let event = self.emit_for(index, event, format!("{kind} probe {what}")).cause(answer);
         event.probe = Some(kind);
         event

@@ -37,8 +37,11 @@ impl Machine {
             ready_for: ready.holds.then(|| now.wall.since(ready.since)),
             is_deleted: self.is_deleted(),
             retries: retries.fold(0, u32::saturating_add),
-            end: (self.state.outcome.as_ref())
-                .map(|outcome| End { succeeded: outcome.succeeded, reason: outcome.reason.clone(), ago: now.boot.since(outcome.at) }),
+            end: (self.state.outcome.as_ref()).map(|outcome| End {
+                succeeded: outcome.succeeded,
+                reason: outcome.reason.clone(),
+                ago: now.boot.since(outcome.at),
+            }),
         }
     }
 

@@ -32,18 +32,29 @@ pub enum Input {
     Tick,
     Reply(CallId, Result<Reply, Failure>),
     /// The main process of a container or sandbox ended. May come late, twice or never.
-    Exited { id: Id, code: i32, at: Wall },
-    OutOfMemory { id: Id },
+    Exited {
+        id: Id,
+        code: i32,
+        at: Wall,
+    },
+    OutOfMemory {
+        id: Id,
+    },
     /// The runtime answers and its events flow. Whatever happened before may have been missed.
     RuntimeBack,
-    RuntimeLost { silent_for: Duration },
+    RuntimeLost {
+        silent_for: Duration,
+    },
     /// A listing disagrees with the machine.
     Doubt,
     /// Something that the pod may be waiting for has changed.
     Nudge,
     Delete(Grace),
     /// The pod's Job has failed, so the pod fails and stops, but stays on view.
-    Fail { reason: &'static str, message: String },
+    Fail {
+        reason: &'static str,
+        message: String,
+    },
     /// Restart one container, by index, or all that run.
     Restart(Option<usize>),
 }
@@ -79,24 +90,57 @@ pub enum Call {
     /// Make the pod's folders, volumes and cgroup. Harmless when they exist.
     Prepare,
     /// [`Reply::Sandbox`].
-    RunSandbox { attempt: u32 },
+    RunSandbox {
+        attempt: u32,
+    },
     StopSandbox(Id),
     RemoveSandbox(Id),
     /// [`Reply::Image`].
-    FindImage { container: usize },
+    FindImage {
+        container: usize,
+    },
     /// [`Reply::Image`].
-    PullImage { container: usize },
+    PullImage {
+        container: usize,
+    },
     /// [`Reply::Created`].
-    Create { container: usize, attempt: u32, sandbox: Sandbox, image: Image },
-    Start { container: usize, id: Id },
+    Create {
+        container: usize,
+        attempt: u32,
+        sandbox: Sandbox,
+        image: Image,
+    },
+    Start {
+        container: usize,
+        id: Id,
+    },
     /// [`Reply::Seen`].
-    Inspect { container: usize, id: Id },
+    Inspect {
+        container: usize,
+        id: Id,
+    },
     /// [`Reply::Answer`].
-    Hook { container: usize, id: Id, kind: HookKind },
+    Hook {
+        container: usize,
+        id: Id,
+        kind: HookKind,
+    },
     /// [`Reply::Answer`].
-    Probe { container: usize, id: Id, kind: ProbeKind, early: bool },
-    Signal { container: usize, id: Id, signal: Signal },
-    Kill { container: usize, id: Id },
+    Probe {
+        container: usize,
+        id: Id,
+        kind: ProbeKind,
+        early: bool,
+    },
+    Signal {
+        container: usize,
+        id: Id,
+        signal: Signal,
+    },
+    Kill {
+        container: usize,
+        id: Id,
+    },
     RemoveContainer(Id),
     /// Undo [`Call::Prepare`].
     Release,
@@ -204,7 +248,9 @@ pub struct SeenContainer {
 #[derive(Debug, Clone)]
 pub enum Seen {
     Created,
-    Running { started: Wall },
+    Running {
+        started: Wall,
+    },
     Exited(SeenExit),
     /// The runtime cannot tell whether it runs.
     Unknown,

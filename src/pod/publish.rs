@@ -19,7 +19,7 @@ const PULL_ERROR_SHOWN: Duration = Duration::from_secs(2);
 impl Machine {
     /// Brings the phase and the conditions up to date, and announces what changed.
     pub(super) fn publish(&mut self) {
-        let is_silent = matches!(self.link, Link::Away { since } if self.due(since + SILENCE_LIMIT));
+        let is_silent = if let Link::Away { since } = self.link { self.due(since + SILENCE_LIMIT) } else { false };
         let phase = match &self.state.outcome {
             Some(outcome) if outcome.succeeded => Phase::Succeeded,
             Some(_) => Phase::Failed,
@@ -77,7 +77,8 @@ impl Machine {
     fn is_pending(&self) -> bool {
         let holds_an_app = self.apps().any(|index| {
             let state = &self.state.containers[index];
-            state.live.is_some() || state.ended.as_ref().is_some_and(|ended| Some(&ended.identity.sandbox) == self.sandbox_id())
+            state.live.is_some()
+                || state.ended.as_ref().is_some_and(|ended| Some(&ended.identity.sandbox) == self.sandbox_id())
         });
         (self.state.progress < self.inits().end && !holds_an_app)
             || self.indexes().any(|index| self.role(index) != Role::Init && !self.state.containers[index].has_run())
@@ -151,9 +152,13 @@ impl Machine {
         let runs_again = self.fate(index) == Fate::Run && (!self.is_ending() || self.still_serves(index));
         let (phase, last) = match (state.running(), ended) {
             (Some(live), _) => (running(live.since.wall), ended.filter(|ended| !awaits_reason(ended))),
-            (None, Some(ended)) if awaits_reason(ended) => (running(ended.started.unwrap_or(ended.exit.finished)), before),
+            (None, Some(ended)) if awaits_reason(ended) => {
+                (running(ended.started.unwrap_or(ended.exit.finished)), before)
+            }
             (None, Some(ended)) if !runs_again => (ContainerPhase::Terminated(ended.terminated()), before),
-            (None, None) if self.state.outcome.is_some() && self.is_over() && self.state.published.initialized.holds => {
+            (None, None)
+                if self.state.outcome.is_some() && self.is_over() && self.state.published.initialized.holds =>
+            {
                 (ContainerPhase::Terminated(never_ran()), None)
             }
             (None, _) => (self.waiting(index, now), ended),
@@ -186,7 +191,9 @@ impl Machine {
         } else if let Some(failed) = self.failed_pull(index).filter(|_| index <= self.state.progress) {
             match now.since(failed.delay.from) < PULL_ERROR_SHOWN {
                 true => ("ErrImagePull", Some(failed.error.clone())),
-                false => ("ImagePullBackOff", Some(format!("Back-off pulling image \"{}\": {}", spec.image, failed.error))),
+                false => {
+                    ("ImagePullBackOff", Some(format!("Back-off pulling image \"{}\": {}", spec.image, failed.error)))
+                }
             }
         } else if let Some(obstacle) = &self.scratch[index].obstacle {
             (obstacle.reason, Some(obstacle.message.clone()))

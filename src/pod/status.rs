@@ -124,7 +124,9 @@ pub enum ContainerPhase {
         #[serde(default, skip_serializing_if = "is_default")]
         message: Option<String>,
     },
-    Running { started_at: Wall },
+    Running {
+        started_at: Wall,
+    },
     Terminated(Terminated),
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::calls::{Pace, Slot};
 use super::restart::Fate;
-use super::state::{Certainty, Deletion, Delay, HookState, Outcome, PodStop, StopCause, StopStage, Stopping};
+use super::state::{Certainty, Delay, Deletion, HookState, Outcome, PodStop, StopCause, StopStage, Stopping};
 use super::time::seconds;
 use super::{Call, EventKind, Failure, FailureKind, Grace, Machine, Moment, human};
 use crate::spec::{HookKind, RestartPolicy, Role, Signal};
@@ -301,9 +301,12 @@ impl Machine {
     fn deserves_new_sandbox(&self) -> bool {
         let has_begun = self.state.containers.iter().any(|container| container.has_run());
         let may_begin = |index: usize| {
-            !has_begun || self.pod.spec.restart_policy != RestartPolicy::Never || self.policy(index) != RestartPolicy::Never
+            !has_begun
+                || self.pod.spec.restart_policy != RestartPolicy::Never
+                || self.policy(index) != RestartPolicy::Never
         };
-        self.apps().any(|index| self.fate(index) == Fate::Run && (self.state.containers[index].has_run() || may_begin(index)))
+        self.apps()
+            .any(|index| self.fate(index) == Fate::Run && (self.state.containers[index].has_run() || may_begin(index)))
     }
 
     pub(super) fn conclude(&mut self, succeeded: bool, why: Option<(&str, &str)>) {

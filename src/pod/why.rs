@@ -94,15 +94,20 @@ impl Machine {
         let until = self.state.sandbox_backoff.until;
         let retry = [Slot::Host, Slot::Sandbox].into_iter().filter_map(|slot| self.calls.paused_until(slot)).max();
         match &self.obstacle {
-            Some(obstacle) => (obstacle.clone(), Some(format!("the next try is {}", within(retry.unwrap_or(now), now)))),
-            None if until > now => ("its sandbox keeps dying".into(), Some(format!("a new one is made {}", within(until, now)))),
+            Some(obstacle) => {
+                (obstacle.clone(), Some(format!("the next try is {}", within(retry.unwrap_or(now), now))))
+            }
+            None if until > now => {
+                ("its sandbox keeps dying".into(), Some(format!("a new one is made {}", within(until, now))))
+            }
             None => ("its sandbox is being created".into(), None),
         }
     }
 
     fn why_stopping(&self, stop: &PodStop, now: Moment) -> Clauses {
         let stopping = |index: usize| self.state.containers[index].running()?.stopping.as_ref();
-        let has_the_turn = self.indexes().rev().find(|&index| self.is_up(index) && self.waits_for(index).next().is_none());
+        let has_the_turn =
+            self.indexes().rev().find(|&index| self.is_up(index) && self.waits_for(index).next().is_none());
         let (what, next) = match (has_the_turn, &self.obstacle) {
             (Some(index), _) if let Some(stopping) = stopping(index) => self.why_still_running(index, stopping, now),
             (Some(index), _) => (format!("{} is still being started", self.title(index)), None),
@@ -114,7 +119,8 @@ impl Machine {
 
     fn why_still_running(&self, index: usize, stopping: &Stopping, now: Moment) -> Clauses {
         let title = self.title(index);
-        let signal = self.state.containers[index].live.as_ref().map(|live| live.stop_signal.to_string()).unwrap_or_default();
+        let signal =
+            self.state.containers[index].live.as_ref().map(|live| live.stop_signal.to_string()).unwrap_or_default();
         match (stopping.pre_stop, stopping.signalled) {
             _ if stopping.killed => (format!("{title} has been sent SIGKILL but has not exited"), None),
             (HookState::Begun(began), _) => (
@@ -188,7 +194,9 @@ impl Machine {
             let threshold = self.spec(index).probe(kind).map_or(0, |probe| probe.failure_threshold);
             let next = format!("the next try is {}", within(next, now));
             match kind {
-                ProbeKind::Startup => format!("{next}, and it is stopped after {} more", threshold.saturating_sub(failures)),
+                ProbeKind::Startup => {
+                    format!("{next}, and it is stopped after {} more", threshold.saturating_sub(failures))
+                }
                 _ => next,
             }
         });

@@ -40,7 +40,10 @@ impl Choice {
         let bound = |layout: &Layout| Self::recorded(layout).filter(|_| layout.has_pods());
         let because_bound = "this root dir has pods on it".to_owned();
         if let Some(socket) = &config.runtime_socket {
-            let is_same = |other: PathBuf| other == *socket || other.canonicalize().is_ok_and(|other| socket.canonicalize().is_ok_and(|ours| ours == other));
+            let is_same = |other: PathBuf| {
+                other == *socket
+                    || other.canonicalize().is_ok_and(|other| socket.canonicalize().is_ok_and(|ours| ours == other))
+            };
             return match bound(layout) {
                 Some(earlier) if is_same(earlier.socket(layout)) => Ok((earlier, because_bound)),
                 Some(earlier) => bail!(
@@ -123,7 +126,11 @@ impl Connection {
         if let Some(private) = &self.private
             && let Err(error) = private.leave(&self.runtime).await
         {
-            tracing::warn!(event = "cleanup_failed", cause = format!("{error:#}"), "cannot stop the private containerd");
+            tracing::warn!(
+                event = "cleanup_failed",
+                cause = format!("{error:#}"),
+                "cannot stop the private containerd"
+            );
         }
     }
 }

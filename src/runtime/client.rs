@@ -87,15 +87,17 @@ impl Runtime {
     pub async fn facts(&self, limit: Duration) -> Result<Facts, Failure> {
         let version = within(limit, "Version", self.cri().version(cri::VersionRequest {})).await?;
         let status = within(limit, "Status", self.cri().status(cri::StatusRequest { verbose: true })).await?;
-        let config: Value = status.info.get("config").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-        let is_systemd = match within(limit, "RuntimeConfig", self.cri().runtime_config(cri::RuntimeConfigRequest {})).await {
-            Ok(reply) => reply.linux.is_some_and(|linux| linux.cgroup_driver() == cri::CgroupDriver::Systemd),
-            Err(failure) if failure.is_passing() => return Err(failure),
-            Err(_) => {
-                let default = config["containerd"]["defaultRuntimeName"].as_str().unwrap_or("runc");
-                config["containerd"]["runtimes"][default]["options"]["SystemdCgroup"] == true
-            }
-        };
+        let config: Value =
+            status.info.get("config").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        let is_systemd =
+            match within(limit, "RuntimeConfig", self.cri().runtime_config(cri::RuntimeConfigRequest {})).await {
+                Ok(reply) => reply.linux.is_some_and(|linux| linux.cgroup_driver() == cri::CgroupDriver::Systemd),
+                Err(failure) if failure.is_passing() => return Err(failure),
+                Err(_) => {
+                    let default = config["containerd"]["defaultRuntimeName"].as_str().unwrap_or("runc");
+                    config["containerd"]["runtimes"][default]["options"]["SystemdCgroup"] == true
+                }
+            };
         Ok(Facts {
             version: format!("{} {}", version.runtime_name, version.runtime_version),
             cgroup_driver: if is_systemd { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs },
@@ -122,7 +124,9 @@ impl Runtime {
 
 fn network_trouble(status: &cri::StatusResponse) -> Option<String> {
     let mut conditions = status.status.iter().flat_map(|status| &status.conditions);
-    conditions.find(|condition| condition.r#type == "NetworkReady" && !condition.status).map(|unmet| unmet.message.clone())
+    conditions
+        .find(|condition| condition.r#type == "NetworkReady" && !condition.status)
+        .map(|unmet| unmet.message.clone())
 }
 
 /// A request to containerd's own API.
@@ -203,7 +207,10 @@ mod tests {
     fn errors_are_told_apart_by_their_text() {
         let id = "ab".repeat(32);
         let clash = failure(&Status::unknown(format!("name \"x\" is reserved for \"{id}\"")));
-        assert_eq!((clash.kind, clash.message.as_str()), (FailureKind::Conflict, "name \"x\" is reserved for \"<id>\""));
+        assert_eq!(
+            (clash.kind, clash.message.as_str()),
+            (FailureKind::Conflict, "name \"x\" is reserved for \"<id>\"")
+        );
         assert_eq!(failure(&Status::unknown("server is not initialized yet")).kind, FailureKind::Interrupted);
         assert_eq!(failure(&Status::not_found(format!("sha256:{id}"))).message, format!("sha256:{id}"));
     }

@@ -59,7 +59,10 @@ impl Runtime {
     /// Has no time limit, because giving up on a start breaks the container.
     pub async fn start(&self, id: &Id) -> Result<(), Failure> {
         let request = cri::StartContainerRequest { container_id: id.to_string() };
-        counted("StartContainer", self.cri().start_container(request)).await.map(drop).map_err(|status| failure(&status))
+        counted("StartContainer", self.cri().start_container(request))
+            .await
+            .map(drop)
+            .map_err(|status| failure(&status))
     }
 
     /// CRI can neither choose the signal nor send it without also owning the timer, so this goes around it.
@@ -86,7 +89,8 @@ impl Runtime {
 
     /// The timeout kills the process but does not bound the call. Dropping the future does both.
     pub async fn exec_sync(&self, id: &Id, cmd: Vec<String>, timeout: Option<Duration>) -> Result<Executed, Failure> {
-        let request = cri::ExecSyncRequest { container_id: id.to_string(), cmd, timeout: timeout.map_or(0, whole_seconds) };
+        let request =
+            cri::ExecSyncRequest { container_id: id.to_string(), cmd, timeout: timeout.map_or(0, whole_seconds) };
         match counted("ExecSync", self.cri().exec_sync(request)).await {
             Ok(cri::ExecSyncResponse { stdout: mut output, stderr, exit_code }) => {
                 output.extend(stderr);
@@ -104,7 +108,8 @@ fn whole_seconds(span: Duration) -> i64 {
 
 fn with_sandbox_fix(mut failure: Failure) -> Failure {
     if failure.message.contains("sandbox image") {
-        failure.message += "; containerd lacks its pause image: let it reach the registry, or load it with `podward image import`";
+        failure.message +=
+            "; containerd lacks its pause image: let it reach the registry, or load it with `podward image import`";
     } else if failure.message.contains("no runtime for") {
         failure.message += "; runtimeClassName must name a runtime in containerd's config.toml";
     }

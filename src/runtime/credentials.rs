@@ -66,7 +66,8 @@ impl Credentials {
         }
         // Backwards, a longer path comes before its prefix.
         let entries = config.auths.into_iter().rev();
-        self.entries.extend(entries.filter(|(_, entry)| [&entry.password, &entry.auth, &entry.identitytoken] != [""; 3]));
+        self.entries
+            .extend(entries.filter(|(_, entry)| [&entry.password, &entry.auth, &entry.identitytoken] != [""; 3]));
     }
 
     pub(super) fn for_image(&self, image: &ImageRef) -> Vec<AuthConfig> {
@@ -96,7 +97,10 @@ fn covers(pattern: &str, repository: &str) -> bool {
     let labels = |host: &str| host.replace(':', ".:").split('.').map(str::to_ascii_lowercase).collect::<Vec<_>>();
     let (wanted, actual) = (labels(host), labels(parts.next().unwrap_or_default()));
     wanted.len() == actual.len()
-        && wanted.iter().zip(&actual).all(|(wanted, actual)| wanted == actual || (wanted == "*" && !actual.starts_with(':')))
+        && wanted
+            .iter()
+            .zip(&actual)
+            .all(|(wanted, actual)| wanted == actual || (wanted == "*" && !actual.starts_with(':')))
         && path.all(|part| parts.next() == Some(part))
 }
 

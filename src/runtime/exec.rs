@@ -34,8 +34,12 @@ impl Runtime {
     pub async fn prepare_exec(&self, id: &Id, request: ExecRequest<'_>) -> Result<ExecProcess<'_>> {
         let lookup = native(api::GetContainerRequest { id: id.to_string() });
         let reply = self.call("GetContainer", ContainersClient::new(self.channel.clone()).get(lookup)).await?;
-        let spec = reply.container.and_then(|container| container.spec).context("containerd has no spec for the container")?;
-        let mut process = serde_json::from_slice::<Value>(&spec.value)?.get_mut("process").context("the container has no process")?.take();
+        let spec =
+            reply.container.and_then(|container| container.spec).context("containerd has no spec for the container")?;
+        let mut process = serde_json::from_slice::<Value>(&spec.value)?
+            .get_mut("process")
+            .context("the container has no process")?
+            .take();
         (process["args"], process["terminal"]) = (json!(request.command), json!(request.terminal));
         if let Some(env) = process["env"].as_array_mut().filter(|_| request.terminal) {
             env.insert(0, json!("TERM=xterm"));

@@ -58,7 +58,12 @@ impl Runtime {
     }
 
     /// Tries each of the credentials that fit, or none if none does. Dropping the future ends the download.
-    pub async fn pull(&self, image: &ImageRef, policy: PullPolicy, credentials: &Credentials) -> Result<Option<Image>, Failure> {
+    pub async fn pull(
+        &self,
+        image: &ImageRef,
+        policy: PullPolicy,
+        credentials: &Credentials,
+    ) -> Result<Option<Image>, Failure> {
         let lock = self.pulls.lock_for(image.qualified());
         let _turn = lock.lock().await;
         let present = self.find_image(image.qualified()).await?;
@@ -86,6 +91,10 @@ impl Runtime {
             "check the image's name and the registry, or load the image with `podward image import`"
         };
         Err(Failure::new(FailureKind::Other, format!("{error}; {fix}{}", credentials.remarks())))
+    }
+
+    pub fn is_pulling(&self) -> bool {
+        self.pulls.0.borrow().values().any(|lock| lock.strong_count() > 0)
     }
 
     /// The layers that are being downloaded, of all pulls.

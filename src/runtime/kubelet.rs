@@ -17,7 +17,8 @@ pub fn kubelet_using(socket: &Path) -> Option<String> {
         // Any user can give a process that name.
         fs::read(process.join("comm")).is_ok_and(|name| name == b"kubelet\n")
             && fs::metadata(process).is_ok_and(|process| process.uid() == 0)
-            && socket_of(process).is_some_and(|theirs| [identity(&seen_by(process, &theirs)), identity(&theirs)].contains(&Some(ours)))
+            && socket_of(process)
+                .is_some_and(|theirs| [identity(&seen_by(process, &theirs)), identity(&theirs)].contains(&Some(ours)))
     })?;
     Some(format!(
         "a kubelet (process {}) uses the containerd at {}, and would destroy podward's pods; \

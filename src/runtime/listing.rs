@@ -43,11 +43,17 @@ fn if_present<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
 }
 
 impl Runtime {
-    async fn list(&self, sandboxes: Selector, containers: Selector) -> Result<(Vec<cri::PodSandbox>, Vec<cri::Container>), Failure> {
+    async fn list(
+        &self,
+        sandboxes: Selector,
+        containers: Selector,
+    ) -> Result<(Vec<cri::PodSandbox>, Vec<cri::Container>), Failure> {
         let filter = Some(cri::PodSandboxFilter { label_selector: sandboxes });
-        let sandboxes = self.call("ListPodSandbox", self.cri().list_pod_sandbox(cri::ListPodSandboxRequest { filter })).await?;
+        let sandboxes =
+            self.call("ListPodSandbox", self.cri().list_pod_sandbox(cri::ListPodSandboxRequest { filter })).await?;
         let filter = Some(cri::ContainerFilter { label_selector: containers });
-        let containers = self.call("ListContainers", self.cri().list_containers(cri::ListContainersRequest { filter })).await?;
+        let containers =
+            self.call("ListContainers", self.cri().list_containers(cri::ListContainersRequest { filter })).await?;
         Ok((sandboxes.items, containers.containers))
     }
 
@@ -64,11 +70,14 @@ impl Runtime {
             let cri::PodSandboxMetadata { name, uid, namespace, .. } = sandbox.metadata.unwrap_or_default();
             match sandbox.labels.get(OWNER_LABEL) {
                 Some(label) if label == owner => {
-                    let holdings = inventory.pods.entry(uid).or_insert(Holdings { namespace, name, ..Holdings::default() });
+                    let holdings =
+                        inventory.pods.entry(uid).or_insert(Holdings { namespace, name, ..Holdings::default() });
                     holdings.sandboxes.push((sandbox.id.as_str().into(), is_up));
                     holdings.containers.extend(by_sandbox.remove(&sandbox.id).unwrap_or_default());
                 }
-                None if sandbox.labels.contains_key(UID_LABEL) => inventory.kubelet_pods.push(format!("{namespace}/{name}")),
+                None if sandbox.labels.contains_key(UID_LABEL) => {
+                    inventory.kubelet_pods.push(format!("{namespace}/{name}"))
+                }
                 _ => {}
             }
         }
@@ -81,7 +90,8 @@ impl Runtime {
     pub async fn survey(&self, owner: &str, uid: &str) -> Result<Listing, Failure> {
         let ours = selector(&[(OWNER_LABEL, owner), (UID_LABEL, uid)]);
         let (sandboxes, containers) = self.list(ours.clone(), ours).await?;
-        let sandboxes = try_join_all(sandboxes.iter().map(|listed| async { if_present(self.sandbox(&listed.id).await) }));
+        let sandboxes =
+            try_join_all(sandboxes.iter().map(|listed| async { if_present(self.sandbox(&listed.id).await) }));
         let containers = try_join_all(containers.iter().map(|listed| async {
             Ok(self.container_status(&listed.id).await?.map(|status| {
                 let metadata = status.metadata.clone().unwrap_or_default();
@@ -105,12 +115,16 @@ impl Runtime {
 
     pub(super) async fn sandbox(&self, id: &str) -> Result<SeenSandbox, Failure> {
         let request = cri::PodSandboxStatusRequest { pod_sandbox_id: id.to_owned() };
-        let status = self.call("PodSandboxStatus", self.cri().pod_sandbox_status(request)).await?.status.unwrap_or_default();
+        let status =
+            self.call("PodSandboxStatus", self.cri().pod_sandbox_status(request)).await?.status.unwrap_or_default();
         let ready = status.state() == cri::PodSandboxState::SandboxReady;
         let network = status.network.unwrap_or_default();
         let ips = std::iter::once(network.ip).chain(network.additional_ips.into_iter().map(|extra| extra.ip));
         let attempt = status.metadata.map_or(0, |metadata| metadata.attempt);
-        Ok(SeenSandbox { sandbox: Sandbox { id: id.into(), attempt, ips: ips.filter_map(|ip| ip.parse().ok()).collect() }, ready })
+        Ok(SeenSandbox {
+            sandbox: Sandbox { id: id.into(), attempt, ips: ips.filter_map(|ip| ip.parse().ok()).collect() },
+            ready,
+        })
     }
 
     /// The state of a container, and its attempt number.
@@ -122,7 +136,8 @@ impl Runtime {
 
     async fn container_status(&self, id: &str) -> Result<Option<cri::ContainerStatus>, Failure> {
         let request = cri::ContainerStatusRequest { container_id: id.to_owned() };
-        Ok(if_present(self.call("ContainerStatus", self.cri().container_status(request)).await)?.and_then(|reply| reply.status))
+        Ok(if_present(self.call("ContainerStatus", self.cri().container_status(request)).await)?
+            .and_then(|reply| reply.status))
     }
 }
 

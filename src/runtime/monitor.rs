@@ -23,9 +23,18 @@ pub enum News {
     /// Events flow from here on. What happened before must be found by listing.
     Back(Facts),
     /// Comes once for each outage, with the cause and the fix.
-    Lost { silent_for: Duration, why: String },
-    Exited { id: Id, code: i32, at: Wall },
-    OutOfMemory { id: Id },
+    Lost {
+        silent_for: Duration,
+        why: String,
+    },
+    Exited {
+        id: Id,
+        code: i32,
+        at: Wall,
+    },
+    OutOfMemory {
+        id: Id,
+    },
 }
 
 impl Connection {
@@ -78,7 +87,8 @@ impl Connection {
 impl Runtime {
     /// Returns when the stream breaks.
     async fn relay_events(&self, tell: &impl Fn(News)) -> Failure {
-        let filters = ["/tasks/exit", "/tasks/oom"].map(|topic| format!(r#"namespace=="{NAMESPACE}",topic=="{topic}""#));
+        let filters =
+            ["/tasks/exit", "/tasks/oom"].map(|topic| format!(r#"namespace=="{NAMESPACE}",topic=="{topic}""#));
         let request = SubscribeRequest { filters: filters.into() };
         // containerd sends no headers before the first event, so this may take for ever.
         let mut events = match EventsClient::new(self.channel.clone()).subscribe(request).await {

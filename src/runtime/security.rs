@@ -12,8 +12,18 @@ use crate::spec::{Container, ProcMount, Profile, SeLinuxOptions, SharedSecurity}
 const READ_ONLY_PATHS: [&str; 5] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
 
 static MASKED_PATHS: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let in_proc =
-        ["asound", "acpi", "interrupts", "kcore", "keys", "latency_stats", "timer_list", "timer_stats", "sched_debug", "scsi"];
+    let in_proc = [
+        "asound",
+        "acpi",
+        "interrupts",
+        "kcore",
+        "keys",
+        "latency_stats",
+        "timer_list",
+        "timer_stats",
+        "sched_debug",
+        "scsi",
+    ];
     let cpus = std::fs::read_dir("/sys/devices/system/cpu").into_iter().flatten().flatten();
     let throttles = cpus.map(|cpu| cpu.path().join("thermal_throttle")).filter(|path| path.exists());
     (in_proc.map(|name| format!("/proc/{name}")).into_iter())
@@ -43,7 +53,8 @@ fn profile(profile: &Profile, reference: impl FnOnce(&str) -> String) -> cri::Se
 impl PodPlan {
     fn namespaces(&self) -> cri::NamespaceOption {
         let spec = &self.pod.spec;
-        let mode = |of_node: bool, otherwise: NamespaceMode| if of_node { NamespaceMode::Node } else { otherwise } as i32;
+        let mode =
+            |of_node: bool, otherwise: NamespaceMode| if of_node { NamespaceMode::Node } else { otherwise } as i32;
         let own_pids = if spec.share_process_namespace { NamespaceMode::Pod } else { NamespaceMode::Container };
         cri::NamespaceOption {
             network: mode(spec.host_network, NamespaceMode::Pod),
@@ -71,7 +82,11 @@ impl PodPlan {
         }
     }
 
-    pub(super) fn container_security(&self, container: &Container, image: &Image) -> Result<cri::LinuxContainerSecurityContext, Failure> {
+    pub(super) fn container_security(
+        &self,
+        container: &Container,
+        image: &Image,
+    ) -> Result<cri::LinuxContainerSecurityContext, Failure> {
         let own = &container.security_context;
         let shared = own.shared.over(&self.pod.spec.security_context.shared);
         let user = shared.run_as_user.map_or_else(|| image.user.clone(), |uid| ImageUser::Uid(uid.into()));
@@ -107,19 +122,24 @@ impl PodPlan {
     }
 
     fn refusal(&self, security: &SharedSecurity, user: &ImageUser) -> Option<String> {
-        let has_apparmor = || std::fs::read("/sys/module/apparmor/parameters/enabled").is_ok_and(|flag| flag.starts_with(b"Y"));
+        let has_apparmor =
+            || std::fs::read("/sys/module/apparmor/parameters/enabled").is_ok_and(|flag| flag.starts_with(b"Y"));
         let non_root = security.run_as_non_root == Some(true);
         Some(match (user, &security.seccomp_profile) {
             (ImageUser::Uid(0), _) if non_root => {
                 "runAsNonRoot is set, but the container would run as root; set runAsUser to another UID".into()
             }
             (ImageUser::Name(name), _) if non_root => {
-                format!("runAsNonRoot is set, but the image's user {name:?} is a name, which may be root; set runAsUser")
+                format!(
+                    "runAsNonRoot is set, but the image's user {name:?} is a name, which may be root; set runAsUser"
+                )
             }
             (_, Some(Profile::Localhost(name))) if !self.seccomp_dir.join(name).is_file() => {
                 format!("the seccomp profile {} does not exist; put it there", self.seccomp_dir.join(name).display())
             }
-            _ if security.app_armor_profile.as_ref().is_some_and(|wanted| *wanted != Profile::Unconfined) && !has_apparmor() => {
+            _ if security.app_armor_profile.as_ref().is_some_and(|wanted| *wanted != Profile::Unconfined)
+                && !has_apparmor() =>
+            {
                 "appArmorProfile is set, but AppArmor is off on this machine; turn it on or remove the field".into()
             }
             _ if security.se_linux_options.is_some() && !Path::new("/sys/fs/selinux/enforce").exists() => {

@@ -18,7 +18,13 @@ fn facts(proto: &Path) -> BTreeSet<String> {
     for service in &file.service {
         for call in &service.method {
             let streams = (call.client_streaming(), call.server_streaming());
-            facts.insert(format!("{}/{}({}) {} {streams:?}", service.name(), call.name(), call.input_type(), call.output_type()));
+            facts.insert(format!(
+                "{}/{}({}) {} {streams:?}",
+                service.name(),
+                call.name(),
+                call.input_type(),
+                call.output_type()
+            ));
         }
     }
     collect(file.package(), &file.message_type, &file.enum_type, &mut facts);
@@ -27,12 +33,21 @@ fn facts(proto: &Path) -> BTreeSet<String> {
 
 fn collect(scope: &str, messages: &[DescriptorProto], enums: &[EnumDescriptorProto], facts: &mut BTreeSet<String>) {
     for kind in enums {
-        facts.extend(kind.value.iter().map(|value| format!("{scope}.{}.{} = {}", kind.name(), value.name(), value.number())));
+        facts.extend(
+            kind.value.iter().map(|value| format!("{scope}.{}.{} = {}", kind.name(), value.name(), value.number())),
+        );
     }
     for message in messages {
         let scope = format!("{scope}.{}", message.name());
         facts.extend(message.field.iter().map(|field| {
-            format!("{scope}.{} = {} {:?} {:?} {}", field.name(), field.number(), field.label(), field.r#type(), field.type_name())
+            format!(
+                "{scope}.{} = {} {:?} {:?} {}",
+                field.name(),
+                field.number(),
+                field.label(),
+                field.r#type(),
+                field.type_name()
+            )
         }));
         collect(&scope, &message.nested_type, &message.enum_type, facts);
     }
@@ -41,7 +56,11 @@ fn collect(scope: &str, messages: &[DescriptorProto], enums: &[EnumDescriptorPro
 #[test]
 fn our_proto_is_a_subset_of_the_published_one() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let metadata = Command::new(env!("CARGO")).args(["metadata", "--format-version=1", "--locked"]).current_dir(root).output().unwrap();
+    let metadata = Command::new(env!("CARGO"))
+        .args(["metadata", "--format-version=1", "--locked"])
+        .current_dir(root)
+        .output()
+        .unwrap();
     let metadata: serde_json::Value = serde_json::from_slice(&metadata.stdout).expect("cargo metadata failed");
     let package = metadata["packages"].as_array().unwrap().iter().find(|package| package["name"] == "k8s-cri").unwrap();
     let published = facts(&Path::new(package["manifest_path"].as_str().unwrap()).with_file_name("proto/v1.proto"));

@@ -4,7 +4,9 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ContainerSecurity, ImageRef, Lifecycle, Probe, ProbeKind, Quantity, RestartPolicy, VolumeMount, is_default};
+use super::{
+    ContainerSecurity, ImageRef, Lifecycle, Probe, ProbeKind, Quantity, RestartPolicy, VolumeMount, is_default,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

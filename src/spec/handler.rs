@@ -98,7 +98,9 @@ impl fmt::Display for HookKind {
 pub enum Hook {
     Exec(Exec),
     HttpGet(HttpGet),
-    Sleep { seconds: u32 },
+    Sleep {
+        seconds: u32,
+    },
     /// Kubernetes accepts this, and it always fails when run.
     TcpSocket(TcpSocket),
 }

@@ -34,7 +34,8 @@ impl PodSpec {
     pub fn qos_class(&self) -> QosClass {
         let mut pairs = self.all_containers().flat_map(|container| {
             let resources = &container.resources;
-            [Resource::Cpu, Resource::Memory].map(|kind| (resources.requests.amount(kind), resources.limits.amount(kind)))
+            [Resource::Cpu, Resource::Memory]
+                .map(|kind| (resources.requests.amount(kind), resources.limits.amount(kind)))
         });
         if pairs.clone().all(|pair| pair == (None, None)) {
             QosClass::BestEffort

@@ -136,7 +136,9 @@ pub enum Projection {
     ConfigMap(KeyProjection),
     Secret(KeyProjection),
     #[serde(rename = "downwardAPI")]
-    DownwardApi { items: Vec<DownwardItem> },
+    DownwardApi {
+        items: Vec<DownwardItem>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -15,8 +15,11 @@ const TOO_MANY_FAILURES: &str = "BackoffLimitExceeded";
 pub fn plan(job: &Job, members: &Members, longest_delay: Duration) -> Plan {
     let spec = &job.spec;
     let mut plan = Plan::default();
-    let is_current = |name: &str, pod: &Pod| place_of(job, name).is_some_and(|(index, retry)| *pod == attempt(job, index, retry));
-    if !members.iter().all(|(name, (pod, _))| is_current(name, pod)) || (members.values().any(|(_, progress)| progress.is_deleted && progress.end.is_some())) {
+    let is_current =
+        |name: &str, pod: &Pod| place_of(job, name).is_some_and(|(index, retry)| *pod == attempt(job, index, retry));
+    if !members.iter().all(|(name, (pod, _))| is_current(name, pod))
+        || (members.values().any(|(_, progress)| progress.is_deleted && progress.end.is_some()))
+    {
         // The template was edited: the old run is cleared away, and then the Job runs anew.
         return plan;
     }
@@ -46,8 +49,12 @@ pub fn plan(job: &Job, members: &Members, longest_delay: Duration) -> Plan {
         if active >= spec.parallelism as usize {
             break;
         }
-        let state = |retry| members.get(&name(job, index, retry)).map(|(_, progress)| progress.end.as_ref().map(|end| end.succeeded));
-        if let Some(retry) = (0..).find(|&retry| state(retry) != Some(Some(false))).filter(|&retry| state(retry).is_none()) {
+        let state = |retry| {
+            members.get(&name(job, index, retry)).map(|(_, progress)| progress.end.as_ref().map(|end| end.succeeded))
+        };
+        if let Some(retry) =
+            (0..).find(|&retry| state(retry) != Some(Some(false))).filter(|&retry| state(retry).is_none())
+        {
             plan.pods.push(Arc::new(attempt(job, index, retry)));
             active += 1;
         }
@@ -59,7 +66,8 @@ fn failure(job: &Job, pods: &[&Progress], failed: usize, plan: &mut Plan) -> Opt
     let limit = job.spec.backoff_limit;
     let deadline = job.spec.active_deadline_seconds.map(|seconds| Duration::from_secs(seconds.into()));
     let age = pods.iter().map(|pod| pod.age).max().unwrap_or_default();
-    let was_failed_for = |reason: &str| pods.iter().any(|pod| pod.end.as_ref().is_some_and(|end| end.reason.as_deref() == Some(reason)));
+    let was_failed_for =
+        |reason: &str| pods.iter().any(|pod| pod.end.as_ref().is_some_and(|end| end.reason.as_deref() == Some(reason)));
     let retries: u64 = pods.iter().filter(|pod| pod.end.is_none()).map(|pod| u64::from(pod.retries)).sum();
     let is_late = deadline.is_some_and(|deadline| age >= deadline);
     let too_many = failed > limit as usize || retries > limit.into() || was_failed_for(TOO_MANY_FAILURES);
@@ -67,7 +75,10 @@ fn failure(job: &Job, pods: &[&Progress], failed: usize, plan: &mut Plan) -> Opt
         let message = format!("the Job has failed more often than its backoffLimit of {limit} allows");
         Some(JobVerdict::Failed { reason: TOO_MANY_FAILURES, message })
     } else if is_late {
-        Some(JobVerdict::Failed { reason: "DeadlineExceeded", message: "the Job was active longer than its deadline".into() })
+        Some(JobVerdict::Failed {
+            reason: "DeadlineExceeded",
+            message: "the Job was active longer than its deadline".into(),
+        })
     } else {
         deadline.into_iter().for_each(|deadline| plan.review_within(deadline - age));
         None
@@ -96,7 +107,9 @@ fn attempt(job: &Job, index: u32, retry: u32) -> Pod {
         }
         pod.spec.hostname = Some(name(job, index, 0));
         for container in pod.spec.init_containers.iter_mut().chain(&mut pod.spec.containers) {
-            container.env.insert(0, EnvVar { name: "JOB_COMPLETION_INDEX".into(), source: EnvValue::Value(index.to_string()) });
+            container
+                .env
+                .insert(0, EnvVar { name: "JOB_COMPLETION_INDEX".into(), source: EnvValue::Value(index.to_string()) });
         }
     }
     pod

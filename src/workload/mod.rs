@@ -31,7 +31,10 @@ pub struct Plan {
 pub enum JobVerdict {
     Complete,
     /// The pods that still run are to be failed with this reason.
-    Failed { reason: &'static str, message: String },
+    Failed {
+        reason: &'static str,
+        message: String,
+    },
 }
 
 impl Plan {
@@ -52,5 +55,8 @@ pub fn plan(object: &Object, members: &Members, longest_delay: Duration) -> Plan
 
 fn from_template(owner: &Meta, template: &Template, name: String) -> Pod {
     let (labels, annotations) = (template.metadata.labels.clone(), template.metadata.annotations.clone());
-    Pod { metadata: Meta { name, namespace: owner.namespace.clone(), labels, annotations }, spec: template.spec.clone() }
+    Pod {
+        metadata: Meta { name, namespace: owner.namespace.clone(), labels, annotations },
+        spec: template.spec.clone(),
+    }
 }

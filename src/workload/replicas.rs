@@ -42,7 +42,8 @@ pub fn plan(workload: &Workload, members: &Members) -> Plan {
     }
     if in_order {
         let ordinal = |name: &str| name.rsplit('-').next().and_then(|ordinal| ordinal.parse::<u32>().ok());
-        let mut surplus: Vec<_> = members.iter().filter(|(name, _)| ordinal(name) >= Some(workload.spec.replicas)).collect();
+        let mut surplus: Vec<_> =
+            members.iter().filter(|(name, _)| ordinal(name) >= Some(workload.spec.replicas)).collect();
         surplus.sort_by_key(|(name, _)| ordinal(name));
         surplus.pop();
         plan.pods.extend(surplus.into_iter().map(|(_, (pod, _))| pod.clone()));
@@ -61,7 +62,9 @@ fn replica(Workload { metadata, spec }: &Workload, ordinal: u32, claims: &mut Ve
     (pod.spec.hostname, pod.spec.subdomain) = (None, spec.service_name.clone());
     for template in &spec.volume_claim_templates {
         let (volume, claim_name) = (template.metadata.name.clone(), format!("{}-{name}", template.metadata.name));
-        claims.push(Claim { metadata: Meta { name: claim_name.clone(), namespace: metadata.namespace.clone(), ..Meta::default() } });
+        claims.push(Claim {
+            metadata: Meta { name: claim_name.clone(), namespace: metadata.namespace.clone(), ..Meta::default() },
+        });
         pod.spec.volumes.retain(|other| other.name != volume);
         let source = VolumeSource::PersistentVolumeClaim(ClaimRef { claim_name, read_only: false });
         pod.spec.volumes.push(Volume { name: volume, source });

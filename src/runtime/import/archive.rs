@@ -92,7 +92,11 @@ impl NamedImage {
 /// For a manifest: its configuration, then its layers.
 fn references(blobs: &[Blob]) -> HashMap<String, String> {
     let key = |index: usize| index.checked_sub(1).map_or("config".to_owned(), |layer| format!("l.{layer}"));
-    blobs.iter().enumerate().map(|(index, blob)| (format!("containerd.io/gc.ref.content.{}", key(index)), blob.digest.clone())).collect()
+    blobs
+        .iter()
+        .enumerate()
+        .map(|(index, blob)| (format!("containerd.io/gc.ref.content.{}", key(index)), blob.digest.clone()))
+        .collect()
 }
 
 /// This machine's, as images name it.
@@ -179,11 +183,14 @@ impl Archive {
         let mut entries = HashMap::new();
         for entry in tar::Archive::new(&file).entries_with_seek()? {
             // The reader's own message quotes raw bytes.
-            let entry = entry.ok().with_context(|| format!("it is not a tar archive, or it is cut short; {SAVE_AGAIN}"))?;
+            let entry =
+                entry.ok().with_context(|| format!("it is not a tar archive, or it is cut short; {SAVE_AGAIN}"))?;
             let (path, start, size) = (entry.path()?, entry.raw_file_position(), entry.size());
             ensure!(start.saturating_add(size) <= length, "the archive is cut short; copy or save it again");
             let found = match entry.link_name()? {
-                Some(target) if entry.header().entry_type().is_symlink() => Entry::Link(normal(&path.join("..").join(target))),
+                Some(target) if entry.header().entry_type().is_symlink() => {
+                    Entry::Link(normal(&path.join("..").join(target)))
+                }
                 Some(target) => Entry::Link(normal(&target)),
                 None => Entry::File { start, size },
             };
@@ -241,9 +248,15 @@ impl Archive {
         if has("manifest.json") && images.iter().all(|image| image.names.is_empty()) {
             images = self.docker_images()?;
         }
-        ensure!(!images.is_empty(), "it holds no image for this machine: it has no usable manifest.json or index.json; {SAVE_AGAIN}");
+        ensure!(
+            !images.is_empty(),
+            "it holds no image for this machine: it has no usable manifest.json or index.json; {SAVE_AGAIN}"
+        );
         if let Some(name) = name {
-            ensure!(images.iter().all(|image| image.id == images[0].id), "it holds several images, so --name is ambiguous; leave it out");
+            ensure!(
+                images.iter().all(|image| image.id == images[0].id),
+                "it holds several images, so --name is ambiguous; leave it out"
+            );
             images.truncate(1);
             images[0].names = vec![name.qualified()];
         }
@@ -273,10 +286,12 @@ impl Archive {
     fn oci_images(&self) -> Result<Vec<NamedImage>> {
         let read = |root: &OciDescriptor| {
             // The standard annotation may hold a bare tag, which names nothing.
-            let standard = root.annotations.get("org.opencontainers.image.ref.name").filter(|name| name.contains(['/', ':']));
+            let standard =
+                root.annotations.get("org.opencontainers.image.ref.name").filter(|name| name.contains(['/', ':']));
             let name = root.annotations.get("io.containerd.image.name").or(standard);
             let blobs = self.oci_blobs(root, DEEPEST)?;
-            let (names, id) = (name.map(|name| qualified(name)).into_iter().collect::<Result<_>>()?, blobs[0].digest.clone());
+            let (names, id) =
+                (name.map(|name| qualified(name)).into_iter().collect::<Result<_>>()?, blobs[0].digest.clone());
             Ok(NamedImage { names, id, blobs, media_type: root.media_type.clone() })
         };
         self.json::<OciDocument>("index.json")?.manifests.iter().filter(|root| root.runs_here()).map(read).collect()

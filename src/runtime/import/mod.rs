@@ -61,7 +61,8 @@ impl Runtime {
             anyhow::Ok(())
         };
         let stored = stored.await;
-        let released = self.call("DeleteLease", leases.delete(native(api::DeleteRequest { id: lease, sync: false }))).await;
+        let released =
+            self.call("DeleteLease", leases.delete(native(api::DeleteRequest { id: lease, sync: false }))).await;
         stored.and(released.map_err(Into::into))
     }
 
@@ -90,7 +91,12 @@ impl Runtime {
                 Content::InArchive { start } => file.as_ref()?.read_exact_at(&mut data, start + offset).ok()?,
             }
             bar.inc(data.len() as u64);
-            Some(WriteContentRequest { action: WriteAction::Write as i32, offset: offset.cast_signed(), data, ..template.clone() })
+            Some(WriteContentRequest {
+                action: WriteAction::Write as i32,
+                offset: offset.cast_signed(),
+                data,
+                ..template.clone()
+            })
         });
         let mut request: Request<_> = native(stream::iter([opening].into_iter().chain(chunks).chain([commit])));
         request.metadata_mut().insert("containerd-lease", lease.parse()?);
@@ -140,7 +146,10 @@ impl Runtime {
         }
         let began = Instant::now();
         while self.find_image(name.to_owned()).await?.is_none_or(|found| found.id != image.id) {
-            ensure!(began.elapsed() < VISIBLE_WITHIN, "containerd stored it, but its CRI plugin rejects it; see containerd's log");
+            ensure!(
+                began.elapsed() < VISIBLE_WITHIN,
+                "containerd stored it, but its CRI plugin rejects it; see containerd's log"
+            );
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         Ok(())

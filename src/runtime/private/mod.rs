@@ -82,7 +82,11 @@ impl Private {
             if has_died || began.elapsed() > START_LIMIT {
                 let log = self.dir.join("containerd.log");
                 let last = fs::read_to_string(&log).unwrap_or_default().lines().last().map(str::to_owned);
-                bail!("the private containerd did not start: {}; see {}", last.unwrap_or(failure.message), log.display());
+                bail!(
+                    "the private containerd did not start: {}; see {}",
+                    last.unwrap_or(failure.message),
+                    log.display()
+                );
             }
             sleep(POLL).await;
         }
@@ -120,7 +124,11 @@ impl Private {
         let Err(error) = revived.await else { return self.revival_failed.set(false) };
         if !self.revival_failed.replace(true) {
             let cause = format!("{error:#}");
-            tracing::error!(event = "runtime_unavailable", cause, "cannot restart the private containerd; trying again");
+            tracing::error!(
+                event = "runtime_unavailable",
+                cause,
+                "cannot restart the private containerd; trying again"
+            );
         }
         sleep(REVIVAL_PAUSE).await;
     }

@@ -66,8 +66,10 @@ impl Setup {
             dir.display()
         );
         let path = search_path();
-        let find = |name: &str| std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file());
-        let plugins = PLUGIN_DIRS.into_iter().find(|dir| PLUGINS.iter().all(|name| Path::new(dir).join(name).is_file()));
+        let find =
+            |name: &str| std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file());
+        let plugins =
+            PLUGIN_DIRS.into_iter().find(|dir| PLUGINS.iter().all(|name| Path::new(dir).join(name).is_file()));
         let programs = ["containerd", "runc", "iptables"].into_iter().filter(|name| find(name).is_none());
         let missing: Vec<&str> = programs.chain(plugins.is_none().then_some("containernetworking-plugins")).collect();
         let found = find("containerd").zip(plugins).filter(|_| missing.is_empty());
@@ -146,7 +148,10 @@ options = {{ Root = {runc}, SystemdCgroup = {systemd} }}
             plugins.push(json!({ "type": "firewall" }));
         }
         make_private_dir(&self.dir.join("cni"))?;
-        replace_durably(&file, &serde_json::to_vec_pretty(&json!({ "cniVersion": "0.4.0", "name": name, "plugins": plugins }))?)
+        replace_durably(
+            &file,
+            &serde_json::to_vec_pretty(&json!({ "cniVersion": "0.4.0", "name": name, "plugins": plugins }))?,
+        )
     }
 }
 

@@ -1,0 +1,68 @@
+//! `/healthz`, `/metrics` and `/pods` over plain HTTP, for whoever sets `readOnlyPort`.
+
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, Response, StatusCode};
+use http_body_util::Full;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use super::view::{PodList, PodView};
+use crate::agent::Node;
+use crate::metrics;
+
+/// Together these keep slow or idle clients from holding the agent's descriptors and memory.
+const MOST_CLIENTS: usize = 64;
+const CLIENT_LIMIT: Duration = Duration::from_secs(10);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub async fn serve_read_only(listener: TcpListener, node: Rc<Node>) {
+    let places = Arc::new(Semaphore::new(MOST_CLIENTS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let node = node.clone();
+        tokio::task::spawn_local(async move {
+            let service = hyper::service::service_fn(|request| {
+                std::future::ready(Ok::<_, Infallible>(answer(&node, request.method(), request.uri().path())))
+            });
+            let mut builder = hyper::server::conn::http1::Builder::new();
+            let connection =
+                builder.keep_alive(false).max_buf_size(16 << 10).serve_connection(TokioIo::new(stream), service);
+            let _ = tokio::time::timeout(CLIENT_LIMIT, connection).await;
+            drop(place);
+        });
+    }
+}
+
+fn answer(node: &Node, method: &Method, path: &str) -> Response<Full<Bytes>> {
+    const TEXT: &str = "text/plain; charset=utf-8";
+    let (status, content_type, body) = match path {
+        _ if !matches!(*method, Method::GET | Method::HEAD) => {
+            (StatusCode::METHOD_NOT_ALLOWED, TEXT, "this port is read-only\n".into())
+        }
+        "/healthz" => (StatusCode::OK, TEXT, "ok".into()),
+        "/pods" | "/pods/" => {
+            let list = PodList::new(node.pods().iter().map(|pod| PodView::of(pod)).collect());
+            (StatusCode::OK, "application/json", serde_json::to_string(&list).unwrap_or_default())
+        }
+        "/metrics" => {
+            let phases: Vec<_> = node.pods().iter().map(|pod| pod.machine().phase()).collect();
+            let text = metrics::render(&phases, node.problems().len(), node.is_runtime_up());
+            (StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text)
+        }
+        _ => (StatusCode::NOT_FOUND, TEXT, "this port serves /healthz, /metrics and /pods\n".into()),
+    };
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

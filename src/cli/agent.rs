@@ -1,0 +1,115 @@
+//! `podward agent`: the daemon.
+
+use std::fs::File;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_local;
+
+use super::Globals;
+use crate::agent::{Node, collect_dead_runs};
+use crate::api;
+use crate::host::{Host, Layout, require_root};
+use crate::runtime::{Connection, kubelet_using};
+
+/// How long recovery may keep clients waiting for a containerd that is slow to answer.
+const RECOVERY_PATIENCE: Duration = Duration::from_secs(5);
+const COLLECTION_INTERVAL: Duration = Duration::from_secs(30);
+/// For the last writes, which a crash would lose without harm.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Keep the pods of a manifest folder running. SIGTERM leaves them running
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  podward agent --pod-manifest-path /etc/podward/manifests
+  podward agent --config /var/lib/kubelet/config.yaml")]
+pub struct Args {
+    /// The folder, or file, of manifests to follow
+    #[arg(long, value_name = "PATH")]
+    pod_manifest_path: Option<PathBuf>,
+    /// The node's name [default: the host name]
+    #[arg(long, value_name = "NAME")]
+    hostname_override: Option<String>,
+    /// The node's address [default: that of the default route's interface]
+    #[arg(long, value_name = "IP")]
+    node_ip: Option<IpAddr>,
+}
+
+pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut config = globals.config()?;
+    config.manifest_path = args.pod_manifest_path.map(std::path::absolute).transpose()?.or(config.manifest_path);
+    (config.node_name, config.node_ip) = (args.hostname_override, args.node_ip);
+    require_root()?;
+    let layout = Layout::create(&globals.root_dir)?;
+    // The folder itself is locked, which works on a full or read-only disk too.
+    let lock = File::open(layout.root())?;
+    if lock.try_lock().is_err() {
+        bail!(
+            "another agent is already using {}; stop it, or give this one its own --root-dir",
+            layout.root().display()
+        );
+    }
+    let read_only = match config.read_only_address {
+        Some(address) => Some(
+            TcpListener::bind(address)
+                .await
+                .with_context(|| format!("cannot listen on {address}; change readOnlyPort or address"))?,
+        ),
+        None => None,
+    };
+    let connection = Rc::new(Connection::open(&config, &layout).await?);
+    if let Some(conflict) = kubelet_using(connection.runtime.socket()) {
+        bail!(conflict);
+    }
+    if let Err(error) = connection.choice.record(&layout) {
+        tracing::error!(
+            event = "record_failed",
+            cause = format!("{error:#}"),
+            "cannot note which containerd is in use"
+        );
+    }
+    // Each probe in flight holds a descriptor. Raised only now, so that containerd does not inherit it.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+
+    let message =
+        format!("podward {} is starting, with its state in {}", env!("CARGO_PKG_VERSION"), layout.root().display());
+    tracing::info!(event = "agent_started", message);
+    let node = Node::open(Host::new(layout, config)?, connection.clone());
+    node.follow_folder().await;
+    tokio::select! {
+        never = node.run() => never,
+        never = serve(&node, read_only) => never,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!(event = "agent_stopped", "exiting; pods are left running");
+    let _ = tokio::time::timeout(EXIT_PATIENCE, node.disk_caught_up()).await;
+    if node.pods().is_empty() {
+        connection.close().await;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn serve(node: &Rc<Node>, read_only: Option<TcpListener>) -> ! {
+    let _ = tokio::time::timeout(RECOVERY_PATIENCE, node.until(|| node.has_recovered().then_some(()))).await;
+    read_only.map(|listener| spawn_local(api::serve_read_only(listener, node.clone())));
+    loop {
+        node.until(|| node.is_runtime_up().then_some(())).await;
+        if let Err(error) = collect_dead_runs(&node.host.layout, &node.host.config, &node.connection).await {
+            tracing::warn!(
+                event = "cleanup_failed",
+                cause = format!("{error:#}"),
+                "cannot collect the pods of a killed run"
+            );
+        }
+        tokio::time::sleep(COLLECTION_INTERVAL).await;
+    }
+}

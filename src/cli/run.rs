@@ -1,0 +1,175 @@
+//! `podward run`: pods in the foreground.
+
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::output::LiveOutput;
+use super::{Globals, image, read_manifests};
+use crate::agent::{Node, PodHandle, Run, collect_dead_runs};
+use crate::clock::{self, parse_duration};
+use crate::config::Config;
+use crate::host::{Host, Layout, require_root};
+use crate::pod::{EventKind, Grace, Phase};
+use crate::runtime::{Connection, kubelet_using};
+use crate::spec::{Kind, Object};
+use crate::workload::JobVerdict;
+
+const KILLED: u8 = 137;
+/// After a second Ctrl-C, a containerd that does not answer is not waited for any longer than this.
+const KILL_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Run pods in the foreground. Ctrl-C stops them in order, and a second Ctrl-C kills them
+#[derive(clap::Args)]
+#[command(after_help = "Exits with the code of the first app or init container that failed, with 137 if a requested
+stop needed SIGKILL, and otherwise with 0.
+
+Examples:
+  podward run pod.yaml
+  podward run --stop-after 5s manifests/")]
+pub struct Args {
+    /// Manifest files, folders of them, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The namespace of objects that name none
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Stop this long after all pods are ready
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    stop_after: Option<Duration>,
+}
+
+struct StopSignals([Signal; 3]);
+
+impl StopSignals {
+    fn listen() -> Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hangup.recv() => {} }
+    }
+}
+
+pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
+    let config = globals.config()?;
+    let Some(objects) = read_manifests(&args.files, args.namespace.as_deref()) else { return Ok(ExitCode::FAILURE) };
+    ensure!(
+        objects.iter().any(|object| object.pod_spec().is_some()),
+        "the files hold no Pod, Job or other workload, so there is nothing to run"
+    );
+    require_root()?;
+    let mut signals = StopSignals::listen()?;
+    let run = Run::begin(&Layout::create(&globals.root_dir)?)?;
+    let outcome = async {
+        let connection = Rc::new(Connection::open(&config, &run.layout).await?);
+        let outcome = run_on(&connection, &run.layout, config, objects, args.stop_after, &mut signals).await;
+        connection.close().await;
+        outcome
+    };
+    let outcome = outcome.await;
+    run.end().and(outcome)
+}
+
+async fn run_on(
+    connection: &Rc<Connection>,
+    layout: &Layout,
+    config: Config,
+    objects: Vec<Object>,
+    stop_after: Option<Duration>,
+    signals: &mut StopSignals,
+) -> Result<ExitCode> {
+    connection.require().await?;
+    if let Some(conflict) = kubelet_using(connection.runtime.socket()) {
+        bail!(conflict);
+    }
+    connection.choice.record(layout)?;
+    tokio::select! {
+        collected = collect_dead_runs(layout, &config, connection) => collected?,
+        () = signals.next() => return Ok(ExitCode::SUCCESS),
+    }
+    let has_one_pod =
+        matches!(objects.iter().filter(|object| object.pod_spec().is_some()).collect::<Vec<_>>()[..], [Object::Pod(_)]);
+    let node = Node::open(Host::new(layout.clone(), config)?, connection.clone());
+    let output = LiveOutput::follow(&node, !has_one_pod);
+    node.want(objects);
+    let code = tokio::select! {
+        code = attend(&node, stop_after, signals) => code,
+        never = node.run() => never,
+        never = image::show_pulls(&node) => never,
+    };
+    node.disk_caught_up().await;
+    tokio::select! {
+        () = output.finish() => {}
+        () = signals.next() => {}
+    }
+    code.map(ExitCode::from)
+}
+
+/// Waits for the pods to end or for a request to stop, and then clears them away.
+async fn attend(node: &Rc<Node>, stop_after: Option<Duration>, signals: &mut StopSignals) -> Result<u8> {
+    let timer = async {
+        let Some(delay) = stop_after else { return std::future::pending().await };
+        let is_up =
+            |pod: &PodHandle| pod.machine().progress(clock::now()).ready_for.is_some() || pod.machine().is_released();
+        node.until(|| holds_for_all(node, is_up).then_some(())).await;
+        tokio::time::sleep(delay).await;
+    };
+    tokio::select! {
+        () = node.until(|| is_finished(node).then_some(())) => {}
+        () = timer => {}
+        () = signals.next() => {}
+    }
+    let failure = first_failure(node);
+    let needed_kill = Rc::new(Cell::new(false));
+    node.listen({
+        let needed_kill = needed_kill.clone();
+        move |_, event| {
+            needed_kill.set(needed_kill.get() || event.event.event == EventKind::ContainerKilled);
+            true
+        }
+    });
+    tokio::select! {
+        () = node.clear(Grace::FromSpec) => {}
+        () = signals.next() => tokio::select! {
+            () = node.clear(Grace::Kill) => {}
+            () = async { tokio::select! { () = signals.next() => {}, () = tokio::time::sleep(KILL_PATIENCE) => {} } } => {
+                bail!("gave up waiting for the pods to go; the next `podward run` or agent on this root dir removes them")
+            }
+        },
+    }
+    Ok(failure.unwrap_or(if needed_kill.get() { KILLED } else { 0 }))
+}
+
+fn holds_for_all(node: &Rc<Node>, holds: impl Fn(&PodHandle) -> bool) -> bool {
+    let all = || node.pods().iter().all(|pod| holds(pod));
+    // One pod's progress may be the cue for another: a workload's next, or one that was waiting for room.
+    all() && {
+        node.reconcile();
+        all()
+    }
+}
+
+fn is_finished(node: &Rc<Node>) -> bool {
+    holds_for_all(node, |pod| pod.machine().is_released() && !pod.is_leaving())
+        && node.jobs().values().all(Option::is_some)
+}
+
+/// A Job's failed pod counts only if the Job has failed.
+fn first_failure(node: &Node) -> Option<u8> {
+    let (jobs, now) = (node.jobs(), clock::now());
+    let failures = node.pods().into_iter().filter_map(|pod| {
+        let (machine, owner) = (pod.machine(), &pod.origin().owner);
+        let counts = owner.kind != Kind::Job || matches!(jobs.get(owner), Some(Some(JobVerdict::Failed { .. })));
+        let code = machine.exit_code().or((machine.phase() == Phase::Failed).then_some(1)).filter(|_| counts)?;
+        Some((machine.progress(now).end.map(|end| end.ago), u8::try_from(code).unwrap_or(1).max(1)))
+    });
+    let job_failed = jobs.values().any(|verdict| matches!(verdict, Some(JobVerdict::Failed { .. })));
+    failures.max_by_key(|(ago, _)| *ago).map(|(_, code)| code).or(job_failed.then_some(1))
+}
