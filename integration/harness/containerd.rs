@@ -1,0 +1,143 @@
+//! The node's containerd, at the socket where a system's would be.
+
+use std::ops::{Deref, DerefMut};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use serde_json::json;
+
+use super::image::Image;
+use super::paths::{self, CONTAINERD_SOCKET, SCRATCH};
+use super::process::{Process, command, output_of};
+use super::wait::wait_until;
+
+const PAUSE_IMAGE: &str = "podward.test/pause:1";
+
+#[derive(Clone, Copy)]
+pub enum PodNetwork {
+    Ipv4,
+    Ipv6,
+    /// No CNI configuration.
+    Absent,
+}
+
+pub struct Containerd(Process);
+
+impl Containerd {
+    pub(super) fn start(network: PodNetwork) -> Self {
+        network.configure();
+        let config = paths::write("containerd/config.toml", config());
+        let containerd = Self(Process::spawn("containerd", command("containerd", &["--config", &config])));
+        let images = [Image::pause(PAUSE_IMAGE), Image::workload()];
+        wait_for_socket();
+        containerd.import(&images);
+        containerd
+    }
+
+    /// Kills containerd if it runs, and starts it again. Containers run on meanwhile.
+    pub fn restart(&mut self) {
+        self.0.respawn();
+        wait_for_socket();
+    }
+
+    pub fn import(&self, images: &[Image]) {
+        self.ctr(&["images", "import", &paths::write("import.tar", Image::docker_tar(images))]);
+    }
+
+    /// Runs `ctr` in the namespace of CRI, and returns its stdout.
+    #[track_caller]
+    pub fn ctr(&self, args: &[&str]) -> String {
+        ctr(CONTAINERD_SOCKET, args)
+    }
+
+    /// The ids of the pod's sandboxes.
+    pub fn sandboxes(&self, pod: &str) -> Vec<String> {
+        let filter = format!(r#"labels."io.kubernetes.pod.name"=="{pod}",labels."io.cri-containerd.kind"==sandbox"#);
+        self.ctr(&["containers", "list", "--quiet", &filter]).lines().map(String::from).collect()
+    }
+
+    /// Kills the main process of a container or sandbox behind CRI's back.
+    pub fn kill_task(&self, id: &str) {
+        self.ctr(&["tasks", "kill", "--signal", "SIGKILL", id]);
+    }
+}
+
+impl Deref for Containerd {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.0
+    }
+}
+
+impl DerefMut for Containerd {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.0
+    }
+}
+
+impl PodNetwork {
+    /// A running containerd picks this up too.
+    pub fn configure(self) {
+        let (subnet, everywhere) = match self {
+            Self::Ipv4 => ("10.244.0.0/24", "0.0.0.0/0"),
+            Self::Ipv6 => ("fd00:244::/64", "::/0"),
+            Self::Absent => return,
+        };
+        let ipam = json!({"type": "host-local", "ranges": [[{"subnet": subnet}]], "routes": [{"dst": everywhere}]});
+        let plugins = json!([
+            {"type": "bridge", "bridge": "cni0", "isGateway": true, "ipam": ipam},
+            {"type": "portmap", "capabilities": {"portMappings": true}},
+        ]);
+        let list = json!({"cniVersion": "0.4.0", "name": "test", "plugins": plugins});
+        // containerd takes no notice of a file that is renamed into its folder.
+        std::fs::write(paths::write("containerd/cni/10-test.conflist", ""), list.to_string()).expect("it exists");
+    }
+}
+
+#[track_caller]
+pub(super) fn ctr(socket: &str, args: &[&str]) -> String {
+    output_of("ctr", &[&["--address", socket, "--namespace", "k8s.io"], args].concat())
+}
+
+fn wait_for_socket() {
+    wait_until("containerd's socket", || UnixStream::connect(CONTAINERD_SOCKET).is_ok());
+}
+
+fn config() -> String {
+    let plugins = ["/usr/lib/cni", "/opt/cni/bin"]
+        .into_iter()
+        .find(|folder| Path::new(folder).join("bridge").exists())
+        .expect("the CNI plugins are missing: scripts/test installs them");
+    format!(
+        r#"version = 2
+root = "{SCRATCH}/containerd/root"
+disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.nri.v1.nri"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{PAUSE_IMAGE}"
+# Without CAP_SYS_RESOURCE no sandbox would start otherwise.
+restrict_oom_score_adj = true
+# Loading a profile would change the real machine.
+disable_apparmor = true
+cni = {{ bin_dir = "{plugins}", conf_dir = "{SCRATCH}/containerd/cni" }}
+registry = {{ config_path = "{SCRATCH}/containerd/hosts" }}
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = {{ SystemdCgroup = false }}
+"#
+    )
+}
+
+pub(super) fn wanted_version() -> Option<String> {
+    std::env::var("PODWARD_TEST_CONTAINERD").ok()
+}
+
+pub(super) fn assert_wanted_version() {
+    let Some(wanted) = wanted_version() else { return };
+    let banner = output_of("containerd", &["--version"]);
+    let found = banner.split(' ').nth(2).unwrap_or_default().trim_start_matches('v');
+    assert!(
+        found.starts_with(&format!("{wanted}.")),
+        "containerd {wanted} is wanted but {found} was found: `scripts/test --containerd {wanted}` fetches it"
+    );
+}

@@ -1,0 +1,60 @@
+//! Gives each test a machine of its own: fresh namespaces with a throw-away containerd in them.
+//!
+//! Nothing here refers to the tests, so a benchmark or soak program can include this folder with `#[path]` and enter
+//! through [`isolate`].
+
+mod agent;
+mod cgroups;
+mod containerd;
+mod http;
+mod image;
+mod isolation;
+mod journal;
+mod leftovers;
+mod machine;
+mod manifest;
+mod neighbour;
+mod node;
+pub mod paths;
+mod pod;
+mod process;
+mod registry;
+mod report;
+mod status;
+mod wait;
+
+use std::time::Duration;
+
+pub use agent::{API_PORT, Agent};
+pub use containerd::{Containerd, PodNetwork};
+pub use http::http_get;
+pub use image::{Image, WORKLOAD_IMAGE};
+pub use isolation::isolate;
+pub use journal::{assert_between, now};
+pub use leftovers::leftovers;
+pub use machine::NODE_ADDRESS;
+pub use manifest::*;
+pub use neighbour::{NEIGHBOUR_URL, start_neighbour};
+pub use node::Node;
+pub use pod::Pod;
+pub use process::{Output, Process, assert_contains, output_of};
+pub use registry::{HangingRegistry, Registry};
+pub use status::{ContainerStatus, Status};
+pub use wait::{holds_for, let_pass, wait_for, wait_until};
+
+const TEST_TIME_LIMIT: Duration = Duration::from_secs(240);
+
+/// Runs the calling test on a node whose containerd is up and holds the workload's image.
+pub fn on_node(test: impl FnOnce(&mut Node)) {
+    on_bare_node(|node| {
+        node.start_containerd(PodNetwork::Ipv4);
+        test(node);
+    });
+}
+
+/// Runs the calling test on a node where no containerd runs.
+pub fn on_bare_node(test: impl FnOnce(&mut Node)) {
+    let thread = std::thread::current();
+    let name = thread.name().expect("a test's thread is named after the test");
+    isolate(&[name, "--exact", "--include-ignored", "--nocapture"], TEST_TIME_LIMIT, test);
+}

@@ -1,0 +1,82 @@
+//! The machine that a test has to itself.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::agent::Agent;
+use super::containerd::{Containerd, PodNetwork};
+use super::leftovers::leftovers;
+use super::manifest::Manifest;
+use super::paths;
+use super::process::Process;
+use super::wait::let_pass;
+
+#[derive(Default)]
+pub struct Node {
+    containerd: Option<Containerd>,
+}
+
+impl Node {
+    pub fn start_containerd(&mut self, network: PodNetwork) {
+        self.containerd = Some(Containerd::start(network));
+    }
+
+    pub fn containerd(&mut self) -> &mut Containerd {
+        self.containerd.as_mut().expect("this node has no containerd")
+    }
+
+    /// The command `podward ARGS`, aimed at the node's root dir, and at its containerd if it has one.
+    pub fn podward_command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(paths::podward());
+        command.current_dir(paths::SCRATCH).env("PODWARD_ROOT_DIR", paths::ROOT_DIR);
+        if self.containerd.is_some() {
+            command.args(["--container-runtime-endpoint", paths::CONTAINERD_ENDPOINT]);
+        }
+        command.args(args);
+        command
+    }
+
+    pub fn podward(&self, args: &[&str]) -> Process {
+        Process::spawn("podward", self.podward_command(args))
+    }
+
+    /// Starts `podward run` on a manifest.
+    pub fn run(&self, manifest: Manifest) -> Process {
+        self.podward(&["run", &manifest.save()])
+    }
+
+    /// Starts `podward agent` and waits until it serves.
+    pub fn agent(&self) -> Agent {
+        self.agent_with(json!({}))
+    }
+
+    /// The same, with more fields for its `KubeletConfiguration`.
+    pub fn agent_with(&self, settings: Value) -> Agent {
+        let agent = self.spawn_agent(settings);
+        agent.wait_until_healthy();
+        agent
+    }
+
+    /// An agent that waits only a second between restarts of a container.
+    pub fn agent_with_short_back_off(&self) -> Agent {
+        self.agent_with(json!({"crashLoopBackOff": {"maxContainerRestartPeriod": "1s"}}))
+    }
+
+    /// Starts `podward agent` without waiting for it.
+    pub fn spawn_agent(&self, settings: Value) -> Agent {
+        Agent::spawn(self.containerd.is_some(), settings)
+    }
+
+    /// No sandbox, container, task, shim, mount, pod cgroup, veth or address. Shims and interfaces end a moment after
+    /// the call that removes them, hence the wait.
+    #[track_caller]
+    pub fn assert_nothing_left(&self) {
+        let deadline = Instant::now() + Duration::from_secs(20);
+        while let found @ [_, ..] = &leftovers()[..] {
+            assert!(Instant::now() < deadline, "left behind: {found:#?}");
+            let_pass(0.3);
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Black-box tests of podward on a real containerd. `scripts/test` runs them; `docs/testing.md` explains them.
+
+// Public because it serves more than these tests, and what they leave unused is not dead.
+pub mod harness;
+
+mod harness_checks;

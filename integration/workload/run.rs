@@ -1,0 +1,94 @@
+//! A container's main process. It runs until it is signalled or its `exit` switch names an exit code.
+//!
+//! | option | effect |
+//! |---|---|
+//! | `--exits 1,0,stay` | what each run does: exit with that code, or stay; the last entry repeats |
+//! | `--exit-after SECONDS` | the time before such an exit |
+//! | `--linger SECONDS` | the time from the first signal to the exit |
+//! | `--signal-code N` | the code of that exit, 0 by default |
+//! | `--listen PORT`, `--listen-after SECONDS` | serves HTTP |
+//! | `--chatter LINES` | prints that many numbered lines every 10 ms |
+//! | `--allocate MIB` | holds that much memory |
+
+use std::io::Write;
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+use nix::sys::signal::{SigSet, Signal};
+
+use crate::options::Options;
+use crate::{http, journal};
+
+const OPTIONS: &[&str] =
+    &["--exits", "--exit-after", "--linger", "--signal-code", "--listen", "--listen-after", "--chatter", "--allocate"];
+
+pub fn run(args: &[&str]) -> ! {
+    let options = Options::parse(args, OPTIONS);
+    // Blocked before `start` is written, and before any thread exists, so that no signal is lost.
+    let mut signals = SigSet::all();
+    for noise in [Signal::SIGCHLD, Signal::SIGPIPE] {
+        signals.remove(noise);
+    }
+    signals.thread_block().expect("signals can be blocked");
+    let earlier_runs = journal::record("start");
+
+    if let Some(code) = planned_exit(&options, earlier_runs) {
+        exit_after(options.duration("--exit-after"), code);
+    }
+    if let Some(port) = options.get("--listen") {
+        after(options.duration("--listen-after"), move || http::serve(port));
+    }
+    if let Some(lines) = options.get("--chatter") {
+        thread::spawn(move || chatter(lines));
+    }
+    thread::spawn(obey_exit_switch);
+    let _held = std::hint::black_box(vec![1_u8; options.get("--allocate").unwrap_or(0_usize) << 20]);
+
+    loop {
+        let signal = signals.wait().expect("the signal has a name");
+        journal::record(&format!("signal {signal}"));
+        exit_after(options.duration("--linger"), options.get("--signal-code").unwrap_or(0));
+    }
+}
+
+fn planned_exit(options: &Options, earlier_runs: usize) -> Option<i32> {
+    let plan: String = options.get("--exits")?;
+    let entry = plan.split(',').take(earlier_runs + 1).last()?;
+    (entry != "stay").then(|| entry.parse().expect("an exit code or `stay`"))
+}
+
+fn after(delay: Duration, action: impl FnOnce() + Send + 'static) {
+    thread::spawn(move || {
+        sleep(delay);
+        action();
+    });
+}
+
+fn exit_after(delay: Duration, code: i32) {
+    after(delay, move || exit(code));
+}
+
+fn exit(code: i32) -> ! {
+    journal::record(&format!("exit {code}"));
+    std::process::exit(code)
+}
+
+fn obey_exit_switch() {
+    loop {
+        if let Some(code) = journal::read_switch("exit") {
+            // The order is for this run only.
+            std::fs::remove_file(journal::switch_path("exit")).expect("the switch can be removed");
+            exit(code.parse().expect("an exit code"));
+        }
+        sleep(Duration::from_millis(40));
+    }
+}
+
+fn chatter(lines_per_tick: u64) {
+    for line in 1_u64.. {
+        let _ = writeln!(std::io::stdout(), "chatter {line:0>100}");
+        if line % lines_per_tick == 0 {
+            sleep(Duration::from_millis(10));
+        }
+    }
+}
