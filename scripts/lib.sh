@@ -1,0 +1,156 @@
+# Shared by the scripts beside it: messages, privileges, and getting the programs that they need.
+# shellcheck shell=bash
+
+set -euo pipefail
+
+repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}
+# The integration harness reads the same folders.
+cache=$XDG_CACHE_HOME/podward
+export PATH=$cache/tools/usr/bin:$cache/tools/bin:$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+has() { command -v "$1" >/dev/null; }
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    has sudo || die "$1 needs root, and sudo is not installed. Run this script as root."
+    sudo "$@"
+  fi
+}
+
+require_rust() {
+  local needed found
+  needed=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$repo/Cargo.toml")
+  found=$(rustc --version 2>/dev/null | cut -d' ' -f2) || true
+  if ! has cargo || ! printf '%s\n' "$needed" "$found" | sort --check=quiet --version-sort; then
+    die "podward needs Rust $needed or later, and found ${found:-none}. Install it with rustup, then run this again."
+  fi
+}
+
+target_dir() {
+  cargo metadata --format-version 1 --no-deps --manifest-path "$repo/Cargo.toml" |
+    sed 's/.*"target_directory":"\([^"]*\)".*/\1/'
+}
+
+update_package_lists() {
+  [[ -z ${package_lists_updated:-} ]] || return 0
+  has apt-get || die "only Debian and Ubuntu are set up automatically. Install these yourself: $*"
+  as_root apt-get update -qq
+  package_lists_updated=yes
+}
+
+# Arguments are PACKAGE:EVIDENCE[:EVIDENCE...]. Any one program or path of those shows that the package is not needed.
+install_missing() {
+  local entry evidence fields missing=()
+  for entry; do
+    IFS=: read -ra fields <<<"$entry"
+    for evidence in "${fields[@]:1}"; do
+      if has "$evidence" || [[ $evidence == /* && -e $evidence ]]; then continue 2; fi
+    done
+    missing+=("${fields[0]}")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing with apt, as root: ${missing[*]}"
+  update_package_lists "${missing[@]}"
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+install_build_and_runtime_packages() {
+  install_missing gcc:cc libc6-dev:/usr/include/stdio.h protobuf-compiler:protoc \
+    libprotobuf-dev:/usr/include/google/protobuf/any.proto:/usr/local/include/google/protobuf/any.proto \
+    containerd:containerd runc:runc iptables:iptables \
+    containernetworking-plugins:/usr/lib/cni/bridge:/opt/cni/bin/bridge
+}
+
+# unpack FOLDER PACKAGE [APT OPTION...] adds a package's files to FOLDER without installing it.
+unpack() (
+  folder=$1 package=$2
+  shift 2
+  mkdir -p "$cache" "$folder"
+  scratch=$(mktemp -d "$cache/download.XXXXXX")
+  trap 'rm -rf "$scratch"' EXIT
+  cd "$scratch" &&
+    apt-get -qq -o APT::Sandbox::User=root "$@" download "$package" >&2 &&
+    dpkg-deb -x ./*.deb files &&
+    cp -al --remove-destination files/. "$folder"
+)
+
+# For packages that would change the machine if installed: one starts a public server, one replaces the boot busybox.
+unpack_tool() {
+  say "Unpacking $1 into $cache/tools"
+  unpack "$cache/tools" "$1" 2>/dev/null && return
+  update_package_lists "$1"
+  unpack "$cache/tools" "$1" || die "apt could not download $1"
+}
+
+provide_static_busybox() {
+  if ! has busybox || ldd "$(command -v busybox)" &>/dev/null; then
+    unpack_tool busybox-static
+    hash -r
+  fi
+}
+
+# Prints 1.6, 1.7 or 2 for a full version on stdin.
+series() { sed -E 's/^([0-9]+:|v)//; s/^(1\.[0-9]+|[0-9]+).*/\1/'; }
+
+series_of() { "$1" --version 2>/dev/null | cut -d' ' -f3 | series; }
+
+debian_mirror() {
+  if [[ -n ${PODWARD_DEBIAN_MIRROR:-} ]]; then
+    echo "$PODWARD_DEBIAN_MIRROR"
+  else
+    # shellcheck disable=SC2016 # apt expands this itself
+    apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p
+  fi
+}
+
+# unpack_from_debian FOLDER SUITE MIRROR uses package lists of its own, so that the machine's stay as they are.
+unpack_from_debian() (
+  folder=$1 suite=$2 mirror=$3
+  lists=$(mktemp -d)
+  trap 'rm -rf "$lists"' EXIT
+  mkdir -p "$lists/lists/partial"
+  keyring=${PODWARD_DEBIAN_KEYRING:-/usr/share/keyrings/debian-archive-keyring.gpg}
+  echo "deb [signed-by=$keyring] $mirror $suite main" >"$lists/sources.list"
+  options=(-o "Dir::Etc::SourceList=$lists/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$lists/lists"
+    -o "Dir::Cache=$lists" -o Acquire::Languages=none -o APT::Sandbox::User=root)
+  apt-get -qq "${options[@]}" update >&2 && unpack "$folder" "containerd/$suite" "${options[@]}"
+)
+
+# Makes containerd 1.6, 1.7 or 2 available to the harness, or says how to and fails.
+provide_containerd() {
+  local wanted=$1 folder=$cache/containerd-$1 version mirror
+  local -A suites=([1.6]=bookworm [1.7]=trixie [2]=sid)
+  [[ $(series_of "$folder/usr/bin/containerd") != "$wanted" && $(series_of containerd) != "$wanted" ]] || return 0
+
+  for version in $(apt-cache madison containerd | awk '/Packages$/ { print $3 }'); do
+    [[ $(series <<<"$version") == "$wanted" ]] || continue
+    say "Unpacking containerd $version into $folder"
+    unpack "$folder" "containerd=$version" && return
+  done
+
+  mirror=$(debian_mirror)
+  if [[ -n $mirror ]]; then
+    install_missing debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg
+    say "Unpacking containerd $wanted from Debian ${suites[$wanted]} into $folder"
+    unpack_from_debian "$folder" "${suites[$wanted]}" "$mirror" &&
+      [[ $(series_of "$folder/usr/bin/containerd") == "$wanted" ]] && return
+  fi
+  rm -rf "$folder"
+  cat >&2 <<MESSAGE
+containerd $wanted cannot be had from this machine's package sources. Do one of these:
+  - set PODWARD_DEBIAN_MIRROR to the URL of a Debian mirror, and, if this machine's Debian keys are too old for
+    ${suites[$wanted]}, PODWARD_DEBIAN_KEYRING to a newer keyring file;
+  - put its containerd, containerd-shim-runc-v2 and ctr in $folder/usr/bin.
+MESSAGE
+  return 1
+}
