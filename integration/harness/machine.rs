@@ -11,7 +11,7 @@ use super::{cgroups, paths};
 
 /// In a range set aside for documentation, on a link that leads to the neighbour or nowhere.
 pub const NODE_ADDRESS: &str = "192.0.2.1";
-pub const ROUTER_ADDRESS: &str = "192.0.2.2";
+pub const NEIGHBOUR_ADDRESS: &str = "192.0.2.2";
 /// The far end of that link.
 pub const UPLINK: &str = "uplink";
 
@@ -33,7 +33,7 @@ pub fn set_up() {
 
     nix::unistd::sethostname("node").expect("the UTS namespace is ours");
     cover(Path::new("/etc/hosts"), &format!("127.0.0.1 localhost\n{NODE_ADDRESS} node\n"));
-    cover(&resolv_conf, &format!("nameserver {ROUTER_ADDRESS}\noptions timeout:1 attempts:1\n"));
+    cover(&resolv_conf, &format!("nameserver {NEIGHBOUR_ADDRESS}\noptions timeout:1 attempts:1\n"));
     remount(None, Path::new("/"), MsFlags::MS_SHARED | MsFlags::MS_REC);
     connect_network();
 }
@@ -47,7 +47,7 @@ fn connect_network() {
              address add {NODE_ADDRESS}/24 dev eth0
              link set eth0 up
              link set {UPLINK} up
-             route add default via {ROUTER_ADDRESS}"
+             route add default via {NEIGHBOUR_ADDRESS}"
         ),
     );
 }

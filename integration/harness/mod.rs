@@ -32,7 +32,7 @@ pub use image::{Image, WORKLOAD_IMAGE};
 pub use isolation::isolate;
 pub use journal::{assert_between, now};
 pub use leftovers::leftovers;
-pub use machine::NODE_ADDRESS;
+pub use machine::{NEIGHBOUR_ADDRESS, NODE_ADDRESS};
 pub use manifest::*;
 pub use neighbour::{NEIGHBOUR_URL, start_neighbour};
 pub use node::Node;

@@ -1,0 +1,73 @@
+//! `podward image import`.
+
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use crate::harness::*;
+
+/// An image that can be told from any other by its file `/marker`.
+fn marked(name: &str, marker: &str) -> Image {
+    Image::named(name).with_file("marker", marker)
+}
+
+#[track_caller]
+fn import(node: &Node, tar: &[u8]) -> Output {
+    node.podward(&["image", "import", &paths::write("image.tar", tar)]).finish()
+}
+
+#[track_caller]
+fn assert_runs_with_marker(node: &Node, image: &str, marker: &str) {
+    let pod = manifest("imported").restart("Never").app(shell("app", "cat /marker").image(image).pull("Never"));
+    assert_eq!(node.run(pod).finish().assert_code(0).stdout, format!("[app] {marker}\n"));
+}
+
+#[test]
+fn a_docker_tar_with_several_images_and_short_names() {
+    on_node(|node| {
+        let images = [marked("podward.test/long:1", "long"), marked("short:1", "short")];
+        assert_contains(import(node, &Image::docker_tar(&images)).assert_code(0).stdout, &["long:1", "short:1"]);
+        assert_runs_with_marker(node, "podward.test/long:1", "long");
+        assert_runs_with_marker(node, "short:1", "short");
+    });
+}
+
+#[test]
+fn an_oci_tar() {
+    on_node(|node| {
+        import(node, &marked("podward.test/oci:1", "oci").oci_tar()).assert_code(0);
+        assert_runs_with_marker(node, "podward.test/oci:1", "oci");
+    });
+}
+
+#[test]
+fn a_gzipped_tar() {
+    on_node(|node| {
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+        gzip.write_all(&Image::docker_tar(&[marked("podward.test/zipped:1", "zipped")])).unwrap();
+        import(node, &gzip.finish().unwrap()).assert_code(0);
+        assert_runs_with_marker(node, "podward.test/zipped:1", "zipped");
+    });
+}
+
+#[test]
+fn a_second_import_moves_the_name() {
+    on_node(|node| {
+        for marker in ["old", "new"] {
+            import(node, &Image::docker_tar(&[marked("podward.test/moving:1", marker)])).assert_code(0);
+            assert_runs_with_marker(node, "podward.test/moving:1", marker);
+        }
+    });
+}
+
+#[test]
+fn a_file_that_is_no_whole_image_is_refused_by_name() {
+    on_node(|node| {
+        let whole = marked("podward.test/cut:1", "cut").oci_tar();
+        for tar in [&b"not a tar"[..], &whole[..whole.len() / 2]] {
+            assert_contains(import(node, tar).assert_code(1).stderr, &["image.tar"]);
+        }
+        assert!(!node.containerd().ctr(&["images", "list", "--quiet"]).contains("cut"));
+    });
+}

@@ -1,0 +1,176 @@
+//! `podward run`.
+
+use std::io::Read;
+
+use nix::sys::signal::Signal;
+
+use crate::harness::*;
+
+fn job(name: &str) -> Manifest {
+    manifest(name).restart("Never")
+}
+
+#[test]
+fn output_goes_to_stdout_under_the_containers_name_and_the_lifecycle_to_stderr() {
+    on_node(|node| {
+        let pod = job("hello").init(shell("setup", "echo before")).app(shell("app", "echo after >&2"));
+        let output = node.run(pod).finish().assert_code(0);
+        assert_eq!(output.stdout, "[setup] before\n[app] after\n");
+        assert_eq!(output.events("container_exited").len(), 2);
+        node.assert_nothing_left();
+    });
+}
+
+#[test]
+fn no_output_is_lost_or_split_however_fast_or_long() {
+    on_node(|node| {
+        let script = "seq 20000; head -c 40000 /dev/zero | tr '\\0' x; echo; printf unfinished";
+        let output = node.run(job("flood").app(shell("app", script))).finish().assert_code(0);
+        let lines = (1..=20000).map(|number| number.to_string()).chain(["x".repeat(40000), "unfinished".into()]);
+        assert!(output.stdout.lines().eq(lines.map(|line| format!("[app] {line}"))));
+    });
+}
+
+#[test]
+fn with_several_pods_the_prefix_names_the_pod() {
+    on_node(|node| {
+        let [one, two] = ["one", "two"].map(|name| job(name).app(shell("app", &format!("echo from {name}"))).save());
+        let output = node.podward(&["run", &one, &two]).finish().assert_code(0);
+        assert_contains(output.stdout, &["[one/app] from one\n", "[two/app] from two\n"]);
+    });
+}
+
+#[test]
+fn the_output_of_a_restarted_container_is_followed_too() {
+    on_node(|node| {
+        let pod = manifest("retry").restart("OnFailure").app(workload("app").exits("1,0"));
+        let output = node.run(pod).finish().assert_code(0);
+        assert_eq!(output.stdout, "[app] start\n[app] exit 1\n[app] start\n[app] exit 0\n");
+    });
+}
+
+#[test]
+fn the_lifecycle_is_text_on_a_terminal_or_on_request() {
+    on_node(|node| {
+        let file = job("readable").app(shell("app", "true")).save();
+        let requested = node.podward(&["--log-format", "text", "run", &file]).finish().assert_code(0).stderr;
+
+        let terminal = nix::pty::openpty(None, None).unwrap();
+        let mut run = node.podward_command(&["run", &file]).stderr(terminal.slave).spawn().unwrap();
+        let mut shown = Vec::new();
+        // A terminal reports its closing as an error.
+        std::fs::File::from(terminal.master).read_to_end(&mut shown).unwrap_err();
+        assert!(run.wait().unwrap().success());
+
+        for text in [requested, String::from_utf8(shown).unwrap()] {
+            assert!(text.contains("app") && !text.contains("\"event\""), "{text}");
+        }
+    });
+}
+
+#[test]
+fn the_exit_code_is_that_of_the_first_app_to_fail() {
+    on_node(|node| {
+        let mut run = node.run(job("failing").app(workload("later")).app(workload("sooner").exits(7)));
+        run.wait_for_event("container_exited");
+        Pod::named("failing").exit("later", 9);
+        run.finish().assert_code(7);
+        node.assert_nothing_left();
+    });
+}
+
+#[test]
+fn the_exit_code_is_that_of_a_failed_init_and_never_a_sidecars() {
+    on_node(|node| {
+        let proxy = workload("proxy").option("--signal-code", 9);
+        let failing = job("init").sidecar(proxy.clone()).init(workload("setup").exits(5)).app(workload("app"));
+        node.run(failing).finish().assert_code(5);
+        node.run(job("sidecar").sidecar(proxy).app(workload("app").exits(0))).finish().assert_code(0);
+    });
+}
+
+#[test]
+fn ctrl_c_or_sigterm_stops_the_pod_in_order_and_is_a_success() {
+    on_node(|node| {
+        for (name, signal) in [("interrupted", Signal::SIGINT), ("terminated", Signal::SIGTERM)] {
+            let app = workload("app").lingers(1.0).option("--signal-code", 143).pre_stop(exec_hook("down"));
+            let mut run = node.run(manifest(name).sidecar(workload("proxy")).app(app));
+            run.wait_for_stdout("[app] start");
+            run.signal(signal);
+            assert_contains(run.finish().assert_code(0).stdout, &["[proxy] exit 0"]);
+            Pod::named(name).assert_order(&["app hook", "app signal", "app exit", "proxy signal"]);
+            node.assert_nothing_left();
+        }
+    });
+}
+
+#[test]
+fn a_second_ctrl_c_kills() {
+    on_node(|node| {
+        let pod = manifest("deaf").grace(300).sidecar(workload("proxy").ignores_signals().pre_stop(sleep_hook(200)));
+        let mut run = node.run(pod.app(workload("app").ignores_signals()));
+        run.wait_for_stdout("[app] start");
+        run.signal(Signal::SIGINT);
+        run.wait_for_stdout("[app] signal SIGTERM");
+        holds_for(1.0, "the first waits for the grace period", || run.is_running());
+        run.signal(Signal::SIGINT);
+        run.finish().assert_code(137);
+        node.assert_nothing_left();
+    });
+}
+
+#[test]
+fn stop_after_counts_from_when_all_pods_are_ready() {
+    on_node(|node| {
+        let quick = plain_manifest("quick").save();
+        let slow = manifest("slow").init(workload("setup").exits_after(3.0, 0)).app(workload("app")).save();
+        node.podward(&["run", "--stop-after", "2s", &quick, &slow]).finish().assert_code(0);
+        let waited = Pod::named("quick").time("app signal") - Pod::named("slow").time("setup exit");
+        assert_between("the time to the stop", waited, 2.0..);
+        node.assert_nothing_left();
+    });
+}
+
+#[test]
+fn a_requested_stop_that_needs_sigkill_is_a_failure() {
+    on_node(|node| {
+        let file = manifest("deaf").grace(1).app(workload("app").ignores_signals()).save();
+        node.podward(&["run", "--stop-after", "1s", &file]).finish().assert_code(137);
+    });
+}
+
+#[test]
+fn two_runs_and_an_agent_keep_to_their_own_pods_even_of_one_name() {
+    on_node(|node| {
+        let pod = node.agent().start(plain_manifest("same"));
+        let runs = [(); 2].map(|()| node.run(plain_manifest("same")));
+        runs.iter().for_each(|run| run.wait_for_stdout("[app] start"));
+
+        for (stopped_before, mut run) in runs.into_iter().enumerate() {
+            assert!(run.is_running());
+            run.signal(Signal::SIGINT);
+            assert_eq!(run.finish().assert_code(0).stdout, "[app] start\n[app] signal SIGTERM\n[app] exit 0\n");
+            pod.assert_count("app signal", stopped_before + 1);
+        }
+        pod.assert_count("app start", 3);
+        assert!(pod.status().is_ready());
+    });
+}
+
+#[test]
+fn the_next_run_or_agent_collects_the_pods_of_a_killed_run() {
+    on_node(|node| {
+        let abandon = |name| {
+            let mut run = node.run(plain_manifest(name));
+            run.wait_for_stdout("[app] start");
+            run.kill();
+        };
+        abandon("first");
+        node.run(job("next").app(shell("app", "true"))).finish().assert_code(0);
+        node.assert_nothing_left();
+
+        abandon("second");
+        node.agent();
+        node.assert_nothing_left();
+    });
+}
