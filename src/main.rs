@@ -11,6 +11,7 @@ mod log;
 mod manifest;
 mod metrics;
 mod pod;
+mod rehearsal;
 mod runtime;
 mod spec;
 mod text;

@@ -20,6 +20,8 @@ pub use catalog::Source;
 pub use driver::PodHandle;
 pub use history::PodEvent;
 pub use node::{Node, PodKey, Problem};
+#[cfg(test)]
+pub use record::{FORMAT, Origin, Record, decode};
 pub use runs::{Run, collect_dead_runs};
 
 /// Runs file work off the thread that drives the pods.

@@ -66,10 +66,13 @@ impl Node {
             Call::StopSandbox(id) => runtime.stop_sandbox(&id).await.map(done),
             Call::RemoveSandbox(id) => {
                 // With the sandbox goes the runtime's proof that the pod has run.
-                let is_result = pod.machine().state().has_ended() && !pod.is_leaving();
-                if is_result {
+                if !pod.is_leaving() {
                     self.disk_caught_up().await;
-                    pod.flush().await.map_err(of_host)?;
+                    let flushed = pod.flush().await;
+                    // Only a final result is worth keeping a dead sandbox for.
+                    flushed.or_else(
+                        |error| if pod.machine().state().has_ended() { Err(of_host(error)) } else { Ok(()) },
+                    )?;
                 }
                 runtime.remove_sandbox(&id).await.map(done)
             }

@@ -54,6 +54,7 @@ pub fn read(path: &Path) -> Loaded {
     loader.finish()
 }
 
+#[cfg(test)]
 pub fn load(file_name: &str, bytes: &[u8]) -> Loaded {
     let mut loader = Loader::new(DEFAULT_NAMESPACE, Advice::Unwanted);
     loader.add(file_name, Ok(bytes));

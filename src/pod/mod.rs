@@ -37,9 +37,6 @@ mod stop;
 mod time;
 mod why;
 
-#[cfg(test)]
-mod tests;
-
 pub use backoff::doubled;
 pub use event::{Event, EventKind, Level};
 pub use machine::{Machine, Settings};

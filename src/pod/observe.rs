@@ -13,6 +13,7 @@ use crate::spec::{HookKind, Role, Signal};
 const REASON_WAIT: Duration = Duration::from_secs(2);
 /// Shims resend an exit with pauses of up to 5 s.
 const LOST_CODE_WAIT: Duration = Duration::from_secs(6);
+const CLOCK_DRIFT_MILLIS: u64 = 250;
 const SIGKILL_CODE: i32 = 137;
 const OOM_KILLED: &str = "OOMKilled";
 pub(super) const START_ERROR: &str = "StartError";
@@ -155,12 +156,21 @@ impl Machine {
                 None => {}
             }
         }
-        // The runtime has only wall times, so keep the result within what is possible.
-        let earliest = self.state.containers[index].running().map_or(self.now.boot, |running| running.since.boot);
-        let at = self.now.boot.minus(self.now.wall.since(finished)).max(earliest);
+        let at = self.moment_of(index, finished);
         self.end_instance(index, exit, at);
         if let Some(ended) = &mut self.state.containers[index].ended {
             ended.started = started.or(ended.started);
+        }
+    }
+
+    /// When a running container exited. The runtime has only the wall time, which is no use if that clock has jumped.
+    fn moment_of(&self, index: usize, finished: Wall) -> Moment {
+        let Now { boot: now, wall } = self.now;
+        match self.state.containers[index].running().map(|running| running.since) {
+            Some(since) if (wall.0 - since.wall.0).abs_diff(now.0 - since.boot.0) <= CLOCK_DRIFT_MILLIS => {
+                now.minus(wall.since(finished)).max(since.boot)
+            }
+            _ => now,
         }
     }
 

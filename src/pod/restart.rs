@@ -68,17 +68,19 @@ impl Machine {
 
     /// Works out the back-off for the exit that was just recorded.
     pub(super) fn schedule_restart(&mut self, index: usize, ran: Duration, exited: Moment) {
+        // A sidecar that dies before its turn in a stop was not stopped by us.
+        let died_in_service = self.still_serves(index);
         let (role, state) = (self.role(index), &mut self.state.containers[index]);
         let Some(ended) = &state.ended else { return };
         let did_its_job = role == Role::Init && ended.exit.code == 0 && !ended.was_cut_short();
-        if did_its_job || ended.stopped_because == Some(StopCause::Restart) {
+        if did_its_job || (ended.stopped_because == Some(StopCause::Restart) && !died_in_service) {
             state.backoff = Delay::default();
             return;
         }
         let cause = ended.describe();
         let wait = state.backoff.failures.after_crash(ran, self.settings.longest_restart_delay);
         (state.backoff.from, state.backoff.until) = (exited, exited + wait);
-        if !wait.is_zero() && self.fate(index) == Fate::Run && (!self.is_ending() || self.still_serves(index)) {
+        if !wait.is_zero() && self.fate(index) == Fate::Run && (!self.is_ending() || died_in_service) {
             let message = format!("crash loop: restarting in {}", human(wait));
             self.emit_for(index, EventKind::BackOff, message).warn().cause(cause);
         }

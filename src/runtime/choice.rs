@@ -1,15 +1,17 @@
 //! Which containerd a root dir uses.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
-use super::private::Private;
+use super::client::STILL_STARTING;
+use super::private::{Private, START_LIMIT};
 use super::{Facts, Runtime, kubelet_using};
 use crate::config::Config;
 use crate::host::Layout;
+use crate::pod::Failure;
 
 pub const SYSTEM_SOCKET: &str = "/run/containerd/containerd.sock";
 /// How long a command waits for containerd's first answer.
@@ -65,7 +67,7 @@ impl Choice {
 
     async fn fault_of_system() -> Option<&'static str> {
         let socket = Path::new(SYSTEM_SOCKET);
-        match Runtime::new(socket, FIRST_ANSWER).facts(FIRST_ANSWER).await {
+        match first_answer(&Runtime::new(socket, FIRST_ANSWER)).await {
             Err(failure) if failure.message.contains("unknown service") => Some("has its CRI plugin turned off"),
             Err(_) => Some("does not answer"),
             Ok(facts) if facts.network_trouble.is_some() => Some("has no pod network"),
@@ -77,6 +79,19 @@ impl Choice {
         match self {
             Self::Socket(socket) => socket.clone(),
             Self::Private => Private::socket(layout),
+        }
+    }
+}
+
+/// Waits for a containerd that listens but is still starting.
+pub async fn first_answer(runtime: &Runtime) -> Result<Facts, Failure> {
+    let began = Instant::now();
+    loop {
+        match runtime.facts(FIRST_ANSWER).await {
+            Err(failure) if failure.message.contains(STILL_STARTING) && began.elapsed() < START_LIMIT => {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            answer => return answer,
         }
     }
 }
@@ -112,7 +127,7 @@ impl Connection {
 
     /// For commands that do not wait for an absent containerd.
     pub async fn require(&self) -> Result<Facts> {
-        self.runtime.facts(FIRST_ANSWER).await.map_err(|failure| anyhow!(self.runtime.explain(&failure)))
+        first_answer(&self.runtime).await.map_err(|failure| anyhow!(self.runtime.explain(&failure)))
     }
 
     pub(super) async fn revive(&self) {

@@ -24,6 +24,8 @@ const LARGEST_MESSAGE: usize = 16 << 20;
 /// The containerd namespace that CRI uses.
 pub const NAMESPACE: &str = "k8s.io";
 
+pub const STILL_STARTING: &str = "server is not initialized yet";
+
 pub struct Runtime {
     pub(super) channel: Channel,
     pub(super) pulls: images::Pulls,
@@ -168,7 +170,7 @@ pub(super) fn failure(status: &Status) -> Failure {
     }
     let kind = match status.code() {
         Code::Unavailable | Code::Cancelled => FailureKind::Interrupted,
-        _ if says(&["server is not initialized yet", "context canceled"]) => FailureKind::Interrupted,
+        _ if says(&[STILL_STARTING, "context canceled"]) => FailureKind::Interrupted,
         _ if says(&["is reserved for", "starting state", "removing state"]) => FailureKind::Conflict,
         Code::NotFound => FailureKind::NotFound,
         _ => FailureKind::Other,

@@ -41,8 +41,6 @@ impl Runtime {
 
     /// Also stops it, and removes its containers.
     pub async fn remove_sandbox(&self, id: &Id) -> Result<(), Failure> {
-        // containerd 1.6 does not give back the address of a sandbox that died by itself unless it is stopped.
-        self.stop_sandbox(id).await?;
         let request = cri::RemovePodSandboxRequest { pod_sandbox_id: id.to_string() };
         or_gone(self.call("RemovePodSandbox", self.cri().remove_pod_sandbox(request)).await)
     }

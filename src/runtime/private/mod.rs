@@ -22,7 +22,7 @@ use crate::config::{CgroupDriver, Config};
 use crate::host::{Layout, make_private_dir};
 
 const POLL: Duration = Duration::from_millis(10);
-const START_LIMIT: Duration = Duration::from_secs(60);
+pub const START_LIMIT: Duration = Duration::from_secs(60);
 const STOP_LIMIT: Duration = Duration::from_secs(10);
 /// After a start that failed.
 const REVIVAL_PAUSE: Duration = Duration::from_secs(5);

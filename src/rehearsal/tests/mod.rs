@@ -1,0 +1,205 @@
+//! The lifecycle's rules, in the pure machine.
+
+mod faults;
+mod generate;
+mod judge;
+mod phases;
+mod probes;
+mod recovery;
+mod restarts;
+mod simulation;
+mod starting;
+mod stopping;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use faults::Faults;
+
+use super::*;
+use crate::manifest;
+use crate::pod::{ContainerPhase, ContainerStatus, EventKind, Grace, Phase, PodStatus, Verdict};
+use crate::spec::{Object, ProbeKind};
+
+type Run = Rehearsal<Faults>;
+
+fn secs(seconds: f64) -> Duration {
+    Duration::from_millis((seconds * 1000.0).round() as u64)
+}
+
+/// A pod from the fields of its spec in YAML's flow style. `@name` begins a container.
+fn pod(spec: &str) -> Arc<Pod> {
+    let spec = spec.replace('@', "image: 'i:1', name: ").replace("SIDECAR", "restartPolicy: Always");
+    let spec = spec.replace("EXEC", "exec: {command: [x]}").replace("HTTP", "httpGet: {port: 80}");
+    let loaded = manifest::load(
+        "test",
+        format!("{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, spec: {{{spec}}}}}").as_bytes(),
+    );
+    match &loaded.objects[..] {
+        [Object::Pod(pod)] => Arc::new(pod.clone()),
+        _ => panic!("{spec}: {:#?}", loaded.diagnostics),
+    }
+}
+
+/// The containers that are not named follow the default script.
+fn rehearse(spec: &str, scripts: &[(&str, Script)]) -> Run {
+    rehearse_with(Settings::default(), spec, scripts)
+}
+
+fn rehearse_with(settings: Settings, spec: &str, scripts: &[(&str, Script)]) -> Run {
+    let pod = pod(spec);
+    let script = |name: &str| {
+        scripts.iter().find(|(named, _)| *named == name).map(|(_, script)| script.clone()).unwrap_or_default()
+    };
+    let scripts = pod.spec.all_containers().map(|container| script(&container.name)).collect();
+    Rehearsal::new(pod, scripts, settings, Faults::none(settings))
+}
+
+fn exits(after: f64, codes: &[i32]) -> Script {
+    Script { exits: codes.iter().map(|&code| Some((secs(after), code))).collect(), ..Script::default() }
+}
+
+fn lingers(seconds: f64) -> Script {
+    Script { on_signal: Some((secs(seconds), 0)), ..Script::default() }
+}
+
+fn deaf() -> Script {
+    Script { on_signal: None, ..Script::default() }
+}
+
+fn takes(seconds: f64) -> Response {
+    Response(Verdict::Passed, secs(seconds))
+}
+
+/// Answers every probe by the age of the run, in seconds.
+fn answers(by_age: impl Fn(f64) -> Response + 'static) -> Script {
+    Script { probe: Rc::new(move |_, age| by_age(age.as_secs_f64())), ..Script::default() }
+}
+
+impl Run {
+    fn until(&mut self, seconds: f64) -> &mut Self {
+        self.until_time(secs(seconds));
+        self
+    }
+
+    fn until_time(&mut self, time: Duration) {
+        while self.advance(time) {}
+        self.elapsed = self.elapsed.max(time);
+    }
+
+    /// Deletes the pod at 100 s, so that times in a stop are easy to read.
+    fn delete(&mut self) -> &mut Self {
+        self.until(100.0).give(Input::Delete(Grace::FromSpec));
+        self
+    }
+
+    fn machine(&self) -> &Machine {
+        self.machine.as_ref().expect("the agent is up")
+    }
+
+    fn status(&self) -> PodStatus {
+        self.machine().status(None, self.now().boot)
+    }
+
+    fn container(&self, name: &str) -> ContainerStatus {
+        self.status().container(name).expect("there is such a container").clone()
+    }
+
+    /// `running`, the reason of a wait, or the reason and code of an exit.
+    fn state(&self, name: &str) -> String {
+        match self.container(name).state {
+            ContainerPhase::Running { .. } => "running".into(),
+            ContainerPhase::Waiting { reason, .. } => reason,
+            ContainerPhase::Terminated(exit) => format!("{} {}", exit.reason, exit.exit_code),
+        }
+    }
+
+    fn why(&self) -> String {
+        self.machine().why(self.now()).to_string()
+    }
+
+    fn lines(&self) -> impl Iterator<Item = (f64, String)> {
+        self.journal().iter().map(|entry| {
+            let deed = match entry.deed {
+                Deed::Pull => "pull".into(),
+                Deed::Start => "start".into(),
+                Deed::Hook(kind) => kind.to_string(),
+                Deed::HookDone(kind) => format!("done {kind}"),
+                Deed::Probe(kind, verdict) => format!("probe {kind} {verdict:?}"),
+                Deed::Signal(signal) => signal.to_string(),
+                Deed::Exit(code) => format!("exit {code}"),
+            };
+            (
+                entry.at.as_millis() as f64 / 1000.0,
+                format!("{} {deed}", self.model.pod.spec.container(entry.container).name),
+            )
+        })
+    }
+
+    /// When the journal has entries that contain this.
+    fn times(&self, text: &str) -> Vec<f64> {
+        self.lines().filter(|(_, line)| line.contains(text)).map(|(at, _)| at).collect()
+    }
+
+    /// The entries that contain this, as `time container deed`, joined by commas.
+    fn story(&self, text: &str) -> String {
+        let lines = self.lines().filter(|(_, line)| text.split('|').any(|text| line.contains(text)));
+        lines.map(|(at, line)| format!("{at} {line}")).collect::<Vec<_>>().join(", ")
+    }
+
+    fn events_of(&self, kind: EventKind) -> Vec<&Event> {
+        self.events.iter().map(|(_, event)| event).filter(|event| event.event == kind).collect()
+    }
+
+    fn holds_nothing(&self) -> bool {
+        self.model.sandboxes.is_empty() && self.model.containers.is_empty() && !self.model.is_prepared
+    }
+}
+
+/// The lints cannot ban a thing for one folder only.
+#[test]
+fn the_pure_modules_use_no_clock_io_runtime_or_protobuf() {
+    let banned = [
+        "tokio",
+        "async ",
+        "Instant",
+        "SystemTime",
+        "::now(",
+        "std::fs",
+        "std::io",
+        "std::env",
+        "std::thread",
+        "std::process",
+        "TcpStream",
+        "nix::",
+        "prost",
+        "tonic",
+        "tracing",
+    ];
+    let allowed_imports = ["crate::spec", "crate::pod"];
+    let mut files_read = 0;
+    for folder in ["pod", "spec", "workload"] {
+        for file in std::fs::read_dir(format!("{}/src/{folder}", env!("CARGO_MANIFEST_DIR")))
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+        {
+            if file.is_dir() || file.ends_with("tests.rs") {
+                continue;
+            }
+            let text = std::fs::read_to_string(&file).unwrap();
+            for line in text
+                .lines()
+                .take_while(|line| *line != "mod tests {")
+                .filter(|line| !line.trim_start().starts_with("//"))
+            {
+                assert!(!banned.iter().any(|word| line.contains(word)), "{}: {line}", file.display());
+                let foreign = line
+                    .match_indices("crate::")
+                    .any(|(at, _)| !allowed_imports.iter().any(|allowed| line[at..].starts_with(allowed)));
+                assert!(!foreign, "{}: {line}", file.display());
+            }
+            files_read += 1;
+        }
+    }
+    assert!(files_read > 25);
+}

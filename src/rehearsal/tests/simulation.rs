@@ -1,0 +1,166 @@
+//! Generated pods under generated faults, each life from one seed.
+//!
+//! `PODWARD_SEEDS=FROM..TO` chooses the seeds. A single seed also prints its story.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use fastrand::Rng;
+
+use super::judge::Judge;
+use super::*;
+use crate::spec::Role;
+
+const STORM: Duration = Duration::from_secs(45);
+/// Longer than any grace period, with the waits for lost codes and for listings.
+const TIME_TO_GO: Duration = Duration::from_secs(60);
+const MOST_STEPS: u32 = 100_000;
+
+struct Life {
+    run: Run,
+    random: Rng,
+    steps: u32,
+}
+
+impl Life {
+    fn new(seed: u64) -> (Self, String) {
+        let mut random = Rng::with_seed(seed);
+        let spec = generate::spec(&mut random);
+        let pod = pod(&spec);
+        let scripts = (0..pod.spec.container_count())
+            .map(|index| generate::script(&mut random, pod.spec.role(index) == Role::Init))
+            .collect();
+        let mut faults = Faults::none(Settings::default());
+        (faults.mishaps, faults.crashes) = ([0, 10, 80][random.usize(..3)], [0, 5, 30][random.usize(..3)]);
+        (faults.longest_delay_millis, faults.random, faults.judge) =
+            ([1, 40, 300][random.usize(..3)], random.fork(), Some(Judge::default()));
+        (Self { run: Rehearsal::new(pod, scripts, Settings::default(), faults), random, steps: 0 }, spec)
+    }
+
+    fn is_gone(&self) -> bool {
+        self.run.machine.as_ref().is_some_and(Machine::is_gone)
+    }
+
+    fn pass(&mut self, span: Duration) {
+        let end = self.run.elapsed + span;
+        while !self.is_gone() && self.run.advance(end) {
+            self.run.tell_judge(Judge::watch);
+            self.steps += 1;
+            assert!(self.steps < MOST_STEPS, "the machine spins");
+        }
+        self.run.elapsed = end;
+        self.run.tell_judge(Judge::watch);
+    }
+
+    fn judge(&mut self) -> &mut Judge {
+        self.run.weather.judge.as_mut().expect("a life has a judge")
+    }
+
+    fn strike(&mut self) {
+        let index = self.random.usize(..self.run.model.scripts.len());
+        match self.random.u8(..100) {
+            0..70 if self.run.machine.is_none() => drop(self.run.restart_agent()),
+            0..50 if self.run.model.is_down => drop(self.run.start_containerd()),
+            0..8 => drop(self.run.crash()),
+            8..12 => drop(self.run.stop_containerd()),
+            12..14 => drop(self.run.kill_pause()),
+            14..19 => self.run.running_id(index).into_iter().for_each(|id| self.run.exit(&id, 137)),
+            19..24 => drop(self.run.remove_manifest()),
+            24 => drop(self.run.cut_power(self.random.bool())),
+            25..28 => drop(self.run.set_wall_clock([-86_400, 3600][self.random.usize(..2)])),
+            28..30 => drop(self.run.prune()),
+            30 => {
+                self.judge().may_force = true;
+                let grace = [Grace::Kill, Grace::Seconds(2)][self.random.usize(..2)];
+                self.run.remove_manifest().give(Input::Delete(grace));
+            }
+            31 => {
+                self.judge().may_restart = true;
+                self.run.give(Input::Restart(self.random.bool().then_some(index)));
+            }
+            _ => self.run.relist(),
+        }
+    }
+
+    fn calm_down(&mut self, span: Duration) {
+        for _ in 0..span.as_secs() / 5 {
+            self.run.relist();
+            self.pass(Duration::from_secs(5));
+        }
+    }
+
+    fn live(&mut self) {
+        while self.run.elapsed < STORM && !self.is_gone() {
+            let span = Duration::from_millis(self.random.u64(..2000));
+            self.pass(span);
+            if !self.is_gone() {
+                self.strike();
+            }
+        }
+        (self.run.weather.mishaps, self.run.weather.crashes) = (0, 0);
+        if self.run.model.is_down {
+            self.run.start_containerd();
+        }
+        if self.run.machine.is_none() {
+            self.run.restart_agent();
+        }
+        self.calm_down(Duration::from_secs(15));
+        self.assert_not_stuck();
+        self.run.remove_manifest();
+        self.calm_down(TIME_TO_GO);
+        assert!(self.is_gone(), "the pod never goes: it {}", self.run.why());
+        assert!(self.run.holds_nothing(), "something is left behind");
+    }
+
+    /// Left alone, a pod has ended, waits for a time to come, or waits for a container that truly runs.
+    fn assert_not_stuck(&self) {
+        let (machine, model) = (self.run.machine(), &self.run.model);
+        if machine.deadline().is_some() || !self.run.agenda.is_empty() || machine.is_gone() {
+            return;
+        }
+        if machine.phase().is_terminal() {
+            return assert!(self.run.holds_nothing(), "a finished pod holds on to something");
+        }
+        let pull_hangs = model.scripts.iter().any(|script| !script.has_image && script.pull.1 == Duration::MAX);
+        let something_runs = model.containers.iter().any(|container| container.running_since.is_some());
+        let init_runs = (0..model.pod.spec.init_containers.len())
+            .any(|index| model.pod.spec.role(index) == Role::Init && self.run.running_id(index).is_some());
+        let is_as_wanted = something_runs && (machine.phase() == Phase::Running || init_runs);
+        assert!(pull_hangs || is_as_wanted, "the pod is stuck: it {}", self.run.why());
+    }
+}
+
+#[test]
+fn every_promise_holds_under_random_faults() {
+    let seeds = std::env::var("PODWARD_SEEDS").unwrap_or("0..10000".into());
+    let number = |text: &str| text.parse::<u64>().expect("PODWARD_SEEDS is a number or FROM..TO");
+    let seeds = seeds
+        .split_once("..")
+        .map_or_else(|| number(&seeds)..number(&seeds) + 1, |(from, to)| number(from)..number(to));
+    assert!(!seeds.is_empty());
+    for seed in seeds.clone() {
+        let (mut life, spec) = Life::new(seed);
+        let outcome = catch_unwind(AssertUnwindSafe(|| life.live()));
+        if seeds.end - seeds.start == 1 {
+            let events = life.run.events.iter().map(|(at, event)| {
+                (
+                    at.as_secs_f64(),
+                    format!(
+                        "    {} {} {}",
+                        event.container.as_deref().unwrap_or("pod"),
+                        event.message,
+                        event.cause.as_deref().unwrap_or("")
+                    ),
+                )
+            });
+            let mut story: Vec<_> = life.run.lines().chain(events).collect();
+            story.sort_by(|a, b| a.0.total_cmp(&b.0));
+            println!("{spec}");
+            story.iter().for_each(|(at, line)| println!("{at:8.3} {line}"));
+        }
+        let at = life.run.elapsed;
+        assert!(
+            outcome.is_ok(),
+            "seed {seed} fails at {at:?}; replay it with: PODWARD_SEEDS={seed} cargo test --bin podward every_promise"
+        );
+    }
+}
