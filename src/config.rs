@@ -20,6 +20,12 @@ pub enum CgroupDriver {
     Systemd,
 }
 
+impl std::fmt::Display for CgroupDriver {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Config {
     pub manifest_path: Option<PathBuf>,

@@ -15,6 +15,7 @@ mod rehearsal;
 mod runtime;
 mod spec;
 mod text;
+mod timeline;
 mod workload;
 
 fn main() -> std::process::ExitCode {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
 use std::io::IsTerminal;
+use std::os::fd::AsFd;
 
 use sha2::{Digest, Sha256};
 
@@ -43,6 +44,40 @@ pub fn excerpt(output: &[u8]) -> String {
     format!("{}{}", printable(&line), if output.len() > LONGEST { "..." } else { "" })
 }
 
+/// The columns of a terminal. Anything else has no limit, so that a sentence stays on one line for `grep`.
+pub fn width_of(stream: &impl AsFd) -> usize {
+    terminal_size::terminal_size_of(stream).map_or(usize::MAX / 2, |(width, _)| width.0.into())
+}
+
+/// Breaks text into lines at its spaces.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ').filter(|_| !text.is_empty()) {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + word.chars().count() < width => *line += &format!(" {word}"),
+            _ => lines.extend(word.chars().collect::<Vec<_>>().chunks(width.max(20)).map(String::from_iter)),
+        }
+    }
+    lines
+}
+
+/// Fills lines with whole phrases, and breaks only one that is too long for a line.
+pub fn pack(phrases: &[impl AsRef<str>], separator: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for phrase in phrases.iter().map(AsRef::as_ref) {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + separator.len() + phrase.chars().count() < width => {
+                *line += &format!("{separator}{phrase}")
+            }
+            last => {
+                last.into_iter().for_each(|line| *line += separator.trim_end());
+                lines.extend(wrap(phrase, width - 1));
+            }
+        }
+    }
+    lines
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().fold(String::new(), |mut text, byte| {
         let _ = write!(text, "{byte:02x}");
@@ -72,6 +107,9 @@ pub enum Colour {
 pub struct Palette(bool);
 
 impl Palette {
+    #[cfg(test)]
+    pub const PLAIN: Self = Self(false);
+
     pub fn of(stream: &impl IsTerminal) -> Self {
         let unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         Self(stream.is_terminal() && !unwanted && std::env::var_os("TERM").is_none_or(|term| term != "dumb"))

@@ -180,10 +180,6 @@ impl Catalog {
         (in_use, problems)
     }
 
-    pub fn holder_of(&self, key: &ObjectKey) -> Option<Source> {
-        self.resolve().0.into_iter().find(|(_, object)| object.key() == *key).map(|(source, _)| source.clone())
-    }
-
     pub fn problems(&self) -> Vec<Problem> {
         let refused = self.refused.iter().map(|(path, why)| {
             let outcome =

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::PodKey;
 use crate::host::{make_private_dir, pod_folder_name};
-use crate::pod::{Event, Level};
+use crate::pod::{Event, EventKind, Level};
 use crate::text::fingerprint;
 
 /// A history is two files, and the older is dropped when the newer reaches this size.
@@ -28,6 +28,11 @@ pub struct PodEvent {
 }
 
 impl PodEvent {
+    /// A history goes by name, so it may hold the lives of several pods.
+    pub fn latest_life(history: &[Self]) -> &[Self] {
+        &history[history.iter().rposition(|event| event.event.event == EventKind::PodAdded).unwrap_or(0)..]
+    }
+
     pub fn log(&self) {
         let Self { event, namespace, pod, uid } = self;
         macro_rules! log_at {
@@ -38,6 +43,7 @@ impl PodEvent {
                     pod,
                     uid,
                     container = event.container,
+                    role = event.role.map(tracing::field::display),
                     cause = event.cause,
                     phase = event.phase.map(tracing::field::display),
                     hook = event.hook.map(tracing::field::display),

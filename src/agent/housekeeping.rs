@@ -33,7 +33,13 @@ impl Node {
         }
     }
 
-    pub async fn relist(self: &Rc<Self>) {
+    /// Removes, and waits for the removal of, whatever has no record now.
+    pub(super) async fn collect_given_up(self: &Rc<Self>) {
+        self.relist().await;
+        self.until(|| self.collecting.borrow().is_empty().then_some(())).await;
+    }
+
+    async fn relist(self: &Rc<Self>) {
         let before = self.pods();
         // The monitor reports a runtime that does not answer.
         let Ok(mut inventory) = self.runtime().inventory(&self.owner).await else { return };

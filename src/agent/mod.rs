@@ -12,7 +12,9 @@ mod housekeeping;
 mod node;
 mod perform;
 mod record;
+mod redact;
 mod runs;
+mod store;
 mod supervisor;
 mod unreadable;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Mutex, Notify, watch};
 
 use super::catalog::Catalog;
 use super::disk::Disk;
@@ -20,7 +20,7 @@ use crate::config::CgroupDriver;
 use crate::host::Host;
 use crate::pod::{Event, Id, Input, Moment};
 use crate::runtime::{Connection, News, Runtime};
-use crate::spec::{Kind, Pod};
+use crate::spec::{Kind, Meta, ObjectKey, Pod};
 use crate::{clock, metrics};
 
 /// Exits of containers that no pod knows yet, or that are someone else's.
@@ -34,7 +34,19 @@ pub struct PodKey {
 
 impl PodKey {
     pub fn of(pod: &Pod) -> Self {
-        Self { namespace: pod.metadata.namespace.clone(), name: pod.metadata.name.clone() }
+        Self::of_meta(&pod.metadata)
+    }
+
+    pub fn of_meta(meta: &Meta) -> Self {
+        Self { namespace: meta.namespace.clone(), name: meta.name.clone() }
+    }
+
+    pub(super) fn named(key: &ObjectKey) -> Self {
+        Self { namespace: key.namespace.clone(), name: key.name.clone() }
+    }
+
+    pub fn not_found(&self) -> String {
+        format!("there is no pod {:?} in namespace {}; `podward get -A` lists the pods", self.name, self.namespace)
     }
 }
 
@@ -81,6 +93,8 @@ pub struct Node {
     pub(super) conflict: RefCell<Option<Problem>>,
     /// The UIDs of pods without a record that are being removed.
     pub(super) collecting: RefCell<BTreeSet<String>>,
+    /// One `apply` or `delete` at a time.
+    pub(super) editing: Mutex<()>,
     /// Asks the supervisor for another pass.
     pub(super) review: Notify,
     pub(super) runtime_returned: Notify,
@@ -105,6 +119,7 @@ impl Node {
             conclusions: RefCell::default(),
             conflict: RefCell::default(),
             collecting: RefCell::default(),
+            editing: Mutex::new(()),
             review: Notify::new(),
             runtime_returned: Notify::new(),
             changes: watch::Sender::new(()),
@@ -158,7 +173,7 @@ impl Node {
 
     /// Waits until `found` gives something. It is asked again after every change.
     pub async fn until<T>(&self, mut found: impl FnMut() -> Option<T>) -> T {
-        let mut changes = self.changes.subscribe();
+        let mut changes = self.changes();
         loop {
             if let Some(found) = found() {
                 return found;
@@ -166,6 +181,10 @@ impl Node {
             // The sender lives as long as `self`.
             let _ = changes.changed().await;
         }
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
     }
 
     pub(super) fn note_change(&self) {
@@ -253,7 +272,7 @@ impl Node {
                 tracing::info!(event = "runtime_available", elapsed_ms, "connected to {}", facts.version);
                 if self.host.config.cgroup_driver.is_some_and(|configured| configured != facts.cgroup_driver) {
                     let message = format!(
-                        "cgroupDriver is overruled: containerd uses {:?}, and so does podward",
+                        "cgroupDriver is overruled: containerd uses {}, and so does podward",
                         facts.cgroup_driver
                     );
                     tracing::warn!(event = "config_ignored", message);

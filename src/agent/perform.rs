@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::record::Record;
+use super::redact::redact;
 use super::{Node, PodHandle, blocking};
 use crate::handler::Target;
 use crate::host::PodHost;
@@ -14,6 +15,7 @@ use crate::metrics;
 use crate::pod::{Answer, Call, Failure, FailureKind, Id, Image, Listing, Reply, Sandbox, Seen, Verdict};
 use crate::runtime::{ContainerPlan, Credentials, PodPlan, kubelet_using};
 use crate::spec::{Kind, Object, ObjectKey, Pod, ProbeKind};
+use crate::text::excerpt;
 
 /// A probe that has not answered by now makes us check on containerd, which must answer within as long again.
 const SUSPICION: Duration = Duration::from_millis(400);
@@ -33,11 +35,23 @@ async fn on_host<T: Send + 'static>(
 impl Node {
     pub(super) async fn perform(self: &Rc<Self>, pod: &PodHandle, call: Call) -> Result<Reply, Failure> {
         // Probes are the only frequent call, so the rest do not add to the size of their tasks.
-        match call {
+        let result = match call {
             Call::Probe { container, id, kind, early } => {
                 self.probe(pod, container, &id, kind, early).await.map(Reply::Answer)
             }
             call => Box::pin(self.perform_rare(pod, call)).await,
+        };
+        // Both may quote what a container was given, and both end up in the log.
+        match result {
+            Ok(Reply::Answer(Answer { verdict, summary, output })) => Ok(Reply::Answer(Answer {
+                verdict,
+                summary: redact(&pod.host, summary),
+                output: excerpt(redact(&pod.host, output).as_bytes()),
+            })),
+            Err(Failure { kind, message }) if kind != FailureKind::Config => {
+                Err(Failure { kind, message: redact(&pod.host, message) })
+            }
+            other => other,
         }
     }
 
@@ -225,9 +239,9 @@ fn credentials(pod: &PodHost) -> Credentials {
 
 /// Joins the container's own last words to the runtime's.
 async fn add_message(pod: &PodHandle, index: usize, attempt: u32, seen: &mut Seen) -> Result<(), Failure> {
-    if let Seen::Exited(exit) = seen
-        && exit.started.is_some()
-    {
+    let Seen::Exited(exit) = seen else { return Ok(()) };
+    exit.message = redact(&pod.host, std::mem::take(&mut exit.message));
+    if exit.started.is_some() {
         let code = exit.code;
         let own = on_host(pod, move |host| Ok(host.termination_message(index, attempt, code))).await?;
         exit.message = [std::mem::take(&mut exit.message), own]

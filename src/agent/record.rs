@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Source;
 use crate::host::{make_private_dir, remove_tree, replace, sync_with_folder};
 use crate::pod::{Machine, Now, Settings, State};
-use crate::spec::{ObjectKey, Pod};
+use crate::spec::{Kind, ObjectKey, Pod};
 
 /// The version of everything stored under the root dir.
 pub const FORMAT: u32 = 1;
@@ -37,6 +37,15 @@ pub struct Record {
     pub written: Now,
     pub pod: Arc<Pod>,
     pub state: State,
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.owner.kind {
+            Kind::Pod => self.source.fmt(f),
+            _ => write!(f, "{} in {}", self.owner.short(), self.source),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

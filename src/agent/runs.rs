@@ -60,8 +60,7 @@ impl Node {
         self.want(Vec::new());
         self.pods().iter().for_each(|pod| pod.send(crate::pod::Input::Delete(grace)));
         self.until(|| self.pods.borrow().is_empty().then_some(())).await;
-        self.relist().await;
-        self.until(|| self.collecting.borrow().is_empty().then_some(())).await;
+        self.collect_given_up().await;
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admission::Usage;
-use super::record::{Fault, Origin};
+use super::record::Origin;
 use super::{Node, PodHandle, PodKey, Problem};
 use crate::clock;
 use crate::host::Objects;
@@ -188,7 +188,7 @@ impl Node {
             .borrow()
             .iter()
             .find(|held| held.is_named(&key))
-            .map(|held| held.uid() == uid && matches!(held.fault, Fault::Damaged(_)));
+            .map(|held| held.uid() == uid && held.is_damaged());
         let machine = Machine::new(pod.clone(), uid.clone(), self.host.config.pods, now);
         let machine = match (damaged, staying.refusal(&pod, &self.host)) {
             // The manifest is the one that it was started from, so the runtime can tell the rest.

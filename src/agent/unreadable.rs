@@ -13,12 +13,16 @@ use crate::host::{pod_folder_name, remove_tree};
 pub struct Unreadable {
     /// The name of its folder, which is all that is known of it.
     folder: String,
-    pub fault: Fault,
+    fault: Fault,
 }
 
 impl Unreadable {
     pub fn uid(&self) -> &str {
         self.folder.rsplit('_').next().unwrap_or_default()
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        matches!(self.fault, Fault::Damaged(_))
     }
 
     pub fn is_named(&self, key: &PodKey) -> bool {
@@ -85,9 +89,7 @@ impl Node {
     pub fn give_up_records(&self, matches: impl Fn(&Unreadable) -> bool) -> Result<usize> {
         let (layout, mut given_up) = (&self.host.layout, 0);
         let mut unreadable = self.unreadable.borrow_mut();
-        while let Some(position) =
-            unreadable.iter().position(|held| matches!(held.fault, Fault::Damaged(_)) && matches(held))
-        {
+        while let Some(position) = unreadable.iter().position(|held| held.is_damaged() && matches(held)) {
             let held = &unreadable[position];
             Record::set_aside(&layout.pods().join(&held.folder), &layout.damaged(), true)?;
             let message = format!("the unreadable record of {} is kept in {}", held.folder, layout.damaged().display());

@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,37 +9,25 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Response, StatusCode};
 use http_body_util::Full;
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::net::{TcpListener, TcpStream};
 
 use super::view::{PodList, PodView};
 use crate::agent::Node;
 use crate::metrics;
 
-/// Together these keep slow or idle clients from holding the agent's descriptors and memory.
-const MOST_CLIENTS: usize = 64;
 const CLIENT_LIMIT: Duration = Duration::from_secs(10);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn serve_read_only(listener: TcpListener, node: Rc<Node>) {
-    let places = Arc::new(Semaphore::new(MOST_CLIENTS));
-    while let Ok(place) = places.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
-        let node = node.clone();
-        tokio::task::spawn_local(async move {
-            let service = hyper::service::service_fn(|request| {
-                std::future::ready(Ok::<_, Infallible>(answer(&node, request.method(), request.uri().path())))
-            });
-            let mut builder = hyper::server::conn::http1::Builder::new();
-            let connection =
-                builder.keep_alive(false).max_buf_size(16 << 10).serve_connection(TokioIo::new(stream), service);
-            let _ = tokio::time::timeout(CLIENT_LIMIT, connection).await;
-            drop(place);
-        });
-    }
+    super::serve_clients(async || listener.accept().await, |(stream, _)| serve(stream, node.clone())).await;
+}
+
+async fn serve(stream: TcpStream, node: Rc<Node>) {
+    let service = hyper::service::service_fn(|request| {
+        std::future::ready(Ok::<_, Infallible>(answer(&node, request.method(), request.uri().path())))
+    });
+    let mut builder = hyper::server::conn::http1::Builder::new();
+    let connection = builder.keep_alive(false).max_buf_size(16 << 10).serve_connection(TokioIo::new(stream), service);
+    let _ = tokio::time::timeout(CLIENT_LIMIT, connection).await;
 }
 
 fn answer(node: &Node, method: &Method, path: &str) -> Response<Full<Bytes>> {

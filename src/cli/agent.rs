@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_local;
 
@@ -84,9 +84,15 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     tracing::info!(event = "agent_started", message);
     let node = Node::open(Host::new(layout, config)?, connection.clone());
     node.follow_folder().await;
+    // Without it the pods are still looked after, which matters most on a disk that has failed.
+    let socket = api::listen(&node.host.layout)
+        .inspect_err(|error| {
+            tracing::error!(event = "record_failed", cause = format!("{error:#}"), "commands cannot reach this agent")
+        })
+        .ok();
     tokio::select! {
         never = node.run() => never,
-        never = serve(&node, read_only) => never,
+        never = serve(&node, socket, read_only) => never,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
@@ -98,9 +104,14 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn serve(node: &Rc<Node>, read_only: Option<TcpListener>) -> ! {
+async fn serve(node: &Rc<Node>, socket: Option<UnixListener>, read_only: Option<TcpListener>) -> ! {
     let _ = tokio::time::timeout(RECOVERY_PATIENCE, node.until(|| node.has_recovered().then_some(()))).await;
-    read_only.map(|listener| spawn_local(api::serve_read_only(listener, node.clone())));
+    if let Some(listener) = socket {
+        spawn_local(api::serve_socket(listener, node.clone()));
+    }
+    if let Some(listener) = read_only {
+        spawn_local(api::serve_read_only(listener, node.clone()));
+    }
     loop {
         node.until(|| node.is_runtime_up().then_some(())).await;
         if let Err(error) = collect_dead_runs(&node.host.layout, &node.host.config, &node.connection).await {

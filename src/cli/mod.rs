@@ -1,20 +1,33 @@
 //! A file per command. Results go to stdout, progress and errors to stderr.
 
 mod agent;
+mod change;
 mod check;
+mod describe;
+mod doctor;
+mod events;
+mod exec;
+mod explain;
+mod get;
 mod image;
+mod logs;
 mod output;
 mod run;
+mod select;
+mod timeline;
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use crate::api::{Client, Request};
 use crate::config::{Config, parse_endpoint};
+use crate::host::Layout;
 use crate::log;
 use crate::manifest::{self, Severity};
 use crate::spec::Object;
@@ -22,7 +35,14 @@ use crate::text::{Colour, Palette, printable};
 
 /// Runs Kubernetes Pod manifests on containerd
 #[derive(Parser)]
-#[command(version, max_term_width = 100)]
+#[command(
+    version,
+    max_term_width = 100,
+    after_help = "Examples:
+  podward run pod.yaml
+  podward agent --pod-manifest-path /etc/podward/manifests
+  podward describe web"
+)]
 struct Cli {
     #[command(flatten)]
     globals: Globals,
@@ -52,9 +72,29 @@ enum Command {
     Run(run::Args),
     Agent(agent::Args),
     /// Validate manifests without running them
+    #[command(after_help = "Examples:\n  podward check manifests/\n  podward check --strict -o json pod.yaml")]
     Check(check::Args),
+    Explain(explain::Args),
+    Apply(change::Apply),
+    Delete(change::Delete),
+    Get(get::Args),
+    Describe(describe::Args),
+    Events(events::Args),
+    Timeline(timeline::Args),
+    Logs(logs::Args),
+    Exec(exec::Args),
+    Restart(change::Restart),
+    Wait(change::Wait),
     #[command(subcommand)]
     Image(image::Command),
+    /// Check that this machine can run pods, and say how to fix what is in the way
+    #[command(after_help = "Example:\n  sudo podward doctor")]
+    Doctor,
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  podward completions bash > /etc/bash_completion.d/podward")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -63,11 +103,31 @@ pub fn main() -> ExitCode {
         Command::Run(args) => with_log(&globals, run::run(args, &globals)),
         Command::Agent(args) => with_log(&globals, agent::run(args, &globals)),
         Command::Check(args) => check::run(args),
+        Command::Explain(args) => explain::run(args, &globals),
+        Command::Apply(args) => change::apply(args, &globals),
+        Command::Delete(args) => change::delete(args, &globals),
+        Command::Get(args) => get::run(args, &globals),
+        Command::Describe(args) => describe::run(args, &globals),
+        Command::Events(args) => events::run(args, &globals),
+        Command::Timeline(args) => timeline::run(args, &globals),
+        Command::Logs(args) => logs::run(args, &globals),
+        Command::Exec(args) => block_on(exec::run(args, &globals)),
+        Command::Restart(args) => change::restart(args, &globals),
+        Command::Wait(args) => change::wait(args, &globals),
+        Command::Doctor => block_on(doctor::run(&globals)),
+        Command::Completions { shell } => completions(shell),
         Command::Image(command) => with_log(&globals, image::run(command, &globals)),
     };
     let code = outcome.unwrap_or_else(|error| report(&error));
     log::flush();
     code
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "podward", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn with_log(globals: &Globals, command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
@@ -102,11 +162,14 @@ fn report(error: &anyhow::Error) -> ExitCode {
 
 /// A line on stderr. If that is gone there is nowhere to say so.
 fn note(line: &str) {
-    use std::io::Write;
     let _ = writeln!(std::io::stderr(), "{line}");
 }
 
 impl Globals {
+    fn ask(&self, request: &Request) -> Result<Client> {
+        Client::ask(&Layout::at(&self.root_dir), request)
+    }
+
     /// Flags beat the file.
     fn config(&self) -> Result<Config> {
         let mut config = Config::load(self.config.as_deref())?;
@@ -130,4 +193,18 @@ fn read_manifests(files: &[PathBuf], namespace: Option<&str>) -> Option<Vec<Obje
         }
     }
     (!loaded.has_errors()).then_some(loaded.objects)
+}
+
+/// The ways in which a user asks a foreground command to stop.
+struct StopSignals([Signal; 3]);
+
+impl StopSignals {
+    fn listen() -> Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hangup.recv() => {} }
+    }
 }

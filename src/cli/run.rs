@@ -7,10 +7,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::output::LiveOutput;
-use super::{Globals, image, read_manifests};
+use super::{Globals, StopSignals, image, read_manifests, timeline};
 use crate::agent::{Node, PodHandle, Run, collect_dead_runs};
 use crate::clock::{self, parse_duration};
 use crate::config::Config;
@@ -42,19 +41,6 @@ pub struct Args {
     /// Stop this long after all pods are ready
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     stop_after: Option<Duration>,
-}
-
-struct StopSignals([Signal; 3]);
-
-impl StopSignals {
-    fn listen() -> Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]))
-    }
-
-    async fn next(&mut self) {
-        let [interrupt, terminate, hangup] = &mut self.0;
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hangup.recv() => {} }
-    }
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
@@ -104,11 +90,12 @@ async fn run_on(
         never = node.run() => never,
         never = image::show_pulls(&node) => never,
     };
-    node.disk_caught_up().await;
+    let history = node.history(None).await;
     tokio::select! {
         () = output.finish() => {}
         () = signals.next() => {}
     }
+    timeline::show_after_run(&history);
     code.map(ExitCode::from)
 }
 

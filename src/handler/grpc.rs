@@ -10,7 +10,6 @@ use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use super::net::{Trouble, authority, connect};
 use crate::pod::{Answer, Verdict};
 use crate::spec::Grpc;
-use crate::text::excerpt;
 
 /// A flag for compression, then the length.
 const FRAME_HEADER: usize = 5;
@@ -63,7 +62,7 @@ async fn call(
         (Some(status), _) if status.code() != Code::Ok => Answer {
             verdict: Verdict::Failed,
             summary: format!("gRPC status {:?}", status.code()),
-            output: excerpt(status.message().as_bytes()),
+            output: super::start_of(status.message().as_bytes()),
         },
         (Some(_), Some(ServingStatus::Serving)) => Answer::new(Verdict::Passed, "SERVING"),
         (Some(_), Some(health)) => Answer::new(Verdict::Failed, health.as_str_name()),

@@ -11,7 +11,6 @@ use super::Attempt;
 use super::net::{Trouble, authority, connect};
 use crate::pod::{Answer, Verdict};
 use crate::spec::{HttpGet, Scheme};
-use crate::text::excerpt;
 
 const LONGEST_BODY: usize = 10 << 10;
 const LONGEST_HEAD: usize = 256 << 10;
@@ -91,7 +90,7 @@ async fn follow(mut url: Url, headers: &HeaderMap, at_timeout: &mut Answer) -> R
         let Some(location) = reply.location.filter(|_| is_redirect) else {
             let verdict = if (200..400).contains(&reply.status.as_u16()) { Verdict::Passed } else { Verdict::Failed };
             return Ok(match reply.body {
-                Ok(body) => Answer { verdict, summary, output: excerpt(&body) },
+                Ok(body) => Answer { verdict, summary, output: super::start_of(&body) },
                 Err(error) => Answer::new(Verdict::Error, format!("{summary} with a broken body: {error}")),
             });
         };

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use crate::pod::{Answer, Failure, FailureKind, Id, Verdict, human};
 use crate::runtime::{Executed, Runtime};
 use crate::spec::{Container, EnvValue, Hook, PortRef, Probe, ProbeHandler, expand};
-use crate::text::excerpt;
 
 /// containerd's timeout runs from the process's start, and getting there is not the probe's time.
 const EXEC_SLACK: Duration = Duration::from_secs(1);
@@ -85,7 +84,7 @@ impl Target<'_> {
         match self.runtime.exec_sync(self.id, command, timeout).await {
             Ok(Executed::Exited { code, output }) => {
                 let verdict = if code == 0 { Verdict::Passed } else { Verdict::Failed };
-                Ok(Answer { verdict, summary: format!("exit code {code}"), output: excerpt(&output) })
+                Ok(Answer { verdict, summary: format!("exit code {code}"), output: start_of(&output) })
             }
             Ok(Executed::TimedOut) => Ok(timed_out(timeout.unwrap_or_default())),
             Err(failure) if failure.is_passing() => Err(failure),
@@ -117,6 +116,11 @@ impl Target<'_> {
                 .ok_or_else(|| Answer::new(Verdict::Error, format!("the container has no port named {name:?}"))),
         }
     }
+}
+
+/// More than is shown in the end, so that a Secret which straddles that cut is still recognised.
+fn start_of(output: &[u8]) -> String {
+    String::from_utf8_lossy(&output[..output.len().min(1024)]).into_owned()
 }
 
 fn timed_out(timeout: Duration) -> Answer {

@@ -113,6 +113,22 @@ impl Layout {
         self.root.join("claims").join(namespace).join(name)
     }
 
+    /// The namespace and name of each claim that has a folder.
+    pub fn claims(&self) -> Vec<(String, String)> {
+        let in_namespace = |namespace: String| {
+            names_in(&self.claim(&namespace, "")).into_iter().map(move |name| (namespace.clone(), name))
+        };
+        names_in(&self.root.join("claims"))
+            .into_iter()
+            .flat_map(in_namespace)
+            .filter(|(_, name)| !name.starts_with('.'))
+            .collect()
+    }
+
+    pub fn exec_pipes(&self, process: u32) -> PathBuf {
+        self.root.join("exec").join(process.to_string())
+    }
+
     pub fn seccomp(&self) -> PathBuf {
         self.root.join("seccomp")
     }

@@ -83,12 +83,13 @@ pub fn readable(
     if !subject.is_empty() {
         line += &palette.paint(Colour::Bold, format_args!("{} ", printable(subject)));
     }
-    line += &printable(message);
+    line + &printable(&with_cause(message, cause))
+}
+
+pub fn with_cause(message: &str, cause: Option<&str>) -> String {
     // An exit's reason adds nothing to its code.
-    if let Some(cause) = cause.filter(|cause| !matches!(*cause, "Error" | "Completed") && !message.contains(cause)) {
-        line += &format!(": {}", printable(cause));
-    }
-    line
+    let cause = cause.filter(|cause| !matches!(*cause, "Error" | "Completed") && !message.contains(cause));
+    cause.map_or(message.to_owned(), |cause| format!("{message}: {cause}"))
 }
 
 impl Visit for Line {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Phase, Wall};
-use crate::spec::{HookKind, ProbeKind, Signal};
+use crate::spec::{HookKind, ProbeKind, Role, Signal};
 
 /// The serialized names are the log's `event` values, which are a promise to users.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +76,8 @@ pub struct Event {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
@@ -103,6 +105,7 @@ impl Event {
             event,
             message,
             container: None,
+            role: None,
             cause: None,
             phase: None,
             hook: None,

@@ -344,9 +344,9 @@ impl Machine {
     }
 
     pub(super) fn emit_for(&mut self, index: usize, kind: EventKind, message: impl Into<String>) -> &mut Event {
-        let name = self.spec(index).name.clone();
+        let (name, role) = (self.spec(index).name.clone(), self.role(index));
         let event = self.emit(kind, message);
-        event.container = Some(name);
+        (event.container, event.role) = (Some(name), Some(role));
         event
     }
 

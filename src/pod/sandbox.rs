@@ -66,6 +66,7 @@ impl Machine {
             // It was made after the record was last written.
             Some(unrecorded) => {
                 self.state.stop.take_if(|stop| !stop.cause.is_final());
+                self.emit(EventKind::SandboxCreated, "found a sandbox that was not on record yet");
                 self.take_sandbox(unrecorded.clone());
             }
             None => self.check_sandbox(listed.iter().find(|seen| Some(&seen.sandbox.id) == self.sandbox_id())),

@@ -62,6 +62,7 @@ impl PodStatus {
         self.all_containers().find(|container| container.name == name)
     }
 
+    #[cfg(test)]
     pub fn holds(&self, kind: ConditionKind) -> bool {
         self.conditions.iter().any(|condition| condition.r#type == kind && condition.status == Truth::True)
     }

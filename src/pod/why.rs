@@ -84,10 +84,16 @@ impl Machine {
         (reason, stop.map(|stop| format!("what still runs is killed {} at the latest", within(stop.deadline, now))))
     }
 
-    fn last_exit(&self, index: usize) -> String {
-        let Some(ended) = &self.state.containers[index].ended else { return self.title(index) };
+    /// The attempt that ended last, and how it did.
+    pub fn last_ending(&self, index: usize) -> Option<(u32, String)> {
+        let ended = self.state.containers[index].ended.as_ref()?;
+        let killed = if ended.killed { ", and killed when its time was up" } else { "" };
         let because = ended.stopped_because.map(|cause| format!(", stopped because {cause}")).unwrap_or_default();
-        format!("{} {}{because}", self.title(index), ended.describe())
+        Some((ended.identity.attempt, format!("{}{because}{killed}", ended.describe())))
+    }
+
+    fn last_exit(&self, index: usize) -> String {
+        format!("{} {}", self.title(index), self.last_ending(index).unwrap_or_default().1)
     }
 
     fn why_no_sandbox(&self, now: Moment) -> Clauses {

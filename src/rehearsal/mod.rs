@@ -2,15 +2,17 @@
 //!
 //! `explain` rehearses a pod in calm weather and reports what happened. The tests add every kind of fault.
 
+mod explain;
 mod model;
 mod script;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use explain::explain;
 use model::Model;
 pub use model::{Deed, Entry};
 pub use script::{Response, Script};

@@ -82,6 +82,17 @@ impl Runtime {
         within(limit, "Version", self.cri().version(cri::VersionRequest {})).await.map(drop)
     }
 
+    /// The pause image's name, and whether it is here. containerd 2 keeps the name to itself, but pins the image.
+    pub async fn pause_image(&self, facts: &Facts) -> Result<(String, bool), Failure> {
+        if let Some(name) = &facts.pause_image {
+            return Ok((name.clone(), self.find_image(name.clone()).await?.is_some()));
+        }
+        let images = self.call("ListImages", self.cri_images().list_images(cri::ListImagesRequest {})).await?.images;
+        let is_pause = |image: &cri::Image| image.pinned || image.repo_tags.iter().any(|tag| tag.contains("/pause:"));
+        let name = images.into_iter().filter(is_pause).find_map(|image| image.repo_tags.into_iter().next());
+        Ok(name.map_or(("the sandbox image of containerd's config.toml".into(), false), |name| (name, true)))
+    }
+
     pub async fn network_trouble(&self) -> Result<Option<String>, Failure> {
         Ok(network_trouble(&self.call("Status", self.cri().status(cri::StatusRequest { verbose: false })).await?))
     }

@@ -16,7 +16,7 @@ mod translate;
 #[cfg(test)]
 mod wire_tests;
 
-pub use choice::{Choice, Connection};
+pub use choice::{Choice, Connection, first_answer};
 pub use client::{Facts, Runtime};
 pub use containers::Executed;
 pub use credentials::Credentials;

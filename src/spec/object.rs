@@ -51,6 +51,23 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub const ALL: [Self; 10] = [
+        Self::Pod,
+        Self::Deployment,
+        Self::ReplicaSet,
+        Self::ReplicationController,
+        Self::StatefulSet,
+        Self::DaemonSet,
+        Self::Job,
+        Self::ConfigMap,
+        Self::Secret,
+        Self::PersistentVolumeClaim,
+    ];
+
+    pub fn lower_case(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
     pub fn api_version(self) -> &'static str {
         match self {
             Self::Deployment | Self::ReplicaSet | Self::StatefulSet | Self::DaemonSet => "apps/v1",
@@ -69,6 +86,11 @@ pub struct ObjectKey {
 }
 
 impl ObjectKey {
+    /// Such as `deployment/web`.
+    pub fn short(&self) -> String {
+        format!("{}/{}", self.kind.lower_case(), self.name)
+    }
+
     pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
         Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
     }

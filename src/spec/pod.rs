@@ -1,10 +1,14 @@
 //! The pod and its pod-wide settings.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Container, Meta, PodSecurity, Port, Volume, is_default};
+use super::{
+    Container, EnvFromSource, EnvSource, EnvValue, Meta, PodSecurity, Port, Projection, Volume, VolumeSource,
+    is_default,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -67,6 +71,12 @@ pub enum Role {
     App,
 }
 
+impl std::fmt::Display for Role {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
 impl PodSpec {
     /// Every container in start order. A container's position here is its index throughout podward.
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> + Clone {
@@ -95,6 +105,44 @@ impl PodSpec {
     pub fn mounted_volumes(&self) -> impl Iterator<Item = &Volume> {
         let mounts = self.all_containers().flat_map(|container| &container.volume_mounts);
         self.volumes.iter().filter(move |volume| mounts.clone().any(|mount| mount.name == volume.name))
+    }
+
+    pub fn container_names(&self) -> String {
+        self.all_containers().map(|container| container.name.as_str()).collect::<Vec<_>>().join(", ")
+    }
+
+    /// For a name that a user typed.
+    pub fn find_container(&self, name: &str) -> Result<usize, String> {
+        self.index_of(name)
+            .ok_or_else(|| format!("the pod has no container {name:?}; it has {}", self.container_names()))
+    }
+
+    /// The Secrets whose values the containers can see.
+    pub fn secret_names(&self) -> BTreeSet<&str> {
+        let mut names = BTreeSet::new();
+        for container in self.all_containers() {
+            names.extend(container.env_from.iter().filter_map(|from| match &from.source {
+                EnvFromSource::SecretRef(secret) => Some(secret.name.as_str()),
+                EnvFromSource::ConfigMapRef(_) => None,
+            }));
+            names.extend(container.env.iter().filter_map(|variable| match &variable.source {
+                EnvValue::ValueFrom(EnvSource::SecretKey(secret)) => Some(secret.name.as_str()),
+                _ => None,
+            }));
+        }
+        for volume in &self.volumes {
+            match &volume.source {
+                VolumeSource::Secret(secret) => names.extend([secret.secret_name.as_str()]),
+                VolumeSource::Projected(projected) => {
+                    names.extend(projected.sources.iter().filter_map(|source| match source {
+                        Projection::Secret(secret) => Some(secret.name.as_str()),
+                        _ => None,
+                    }))
+                }
+                _ => {}
+            }
+        }
+        names
     }
 
     pub fn role(&self, index: usize) -> Role {

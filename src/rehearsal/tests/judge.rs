@@ -38,8 +38,8 @@ pub struct Judge {
     has_ended: bool,
     /// Inits that exited 0, and sidecars that started, with their sandbox.
     passed: BTreeSet<(Id, usize)>,
-    /// Containers whose recorded exit allows no further run in this sandbox, or at all.
-    done: BTreeSet<usize>,
+    /// Containers whose recorded exit allows no further run: in its sandbox for an init, and at all for an app.
+    done: BTreeSet<(usize, Option<Id>)>,
     back_off_until: BTreeMap<usize, Duration>,
     pub may_force: bool,
     pub may_restart: bool,
@@ -116,7 +116,6 @@ impl Judge {
                 assert!(!self.has_ended, "the phase changed after it was final");
                 self.has_ended = event.phase.is_some_and(Phase::is_terminal);
             }
-            EventKind::SandboxCreated => self.done.retain(|&index| spec.role(index) == Role::App),
             EventKind::ContainerStarted => drop(self.facts.insert(index, Facts::default())),
             EventKind::ContainerStopping => {
                 let facts = self.facts.entry(index).or_default();
@@ -138,7 +137,17 @@ impl Judge {
                     (Role::App, RestartPolicy::Never) => true,
                     _ => event.exit_code == Some(0) && !was_stopped,
                 };
-                self.done.extend(is_final.then_some(index));
+                let ran_in = run
+                    .model
+                    .containers
+                    .iter()
+                    .rfind(|it| it.index == index && !matches!(it.seen.state, Seen::Created));
+                match ran_in.filter(|_| spec.role(index) == Role::Init) {
+                    Some(init) if is_final && init.running_since.is_none() => {
+                        self.done.insert((index, Some(init.seen.sandbox.clone())))
+                    }
+                    _ => is_final && spec.role(index) == Role::App && self.done.insert((index, None)),
+                };
                 self.facts.remove(&index);
             }
             _ => {}
@@ -166,7 +175,9 @@ impl Judge {
                     is_serving || (self.stop.is_none() && !self.has_ended),
                     "{container} is launched during a stop"
                 );
-                assert!(!self.done.contains(container) || self.may_restart, "{container} has finished, and runs again");
+                let is_done =
+                    [None, Some(sandbox.id.clone())].into_iter().any(|scope| self.done.contains(&(*container, scope)));
+                assert!(!is_done || self.may_restart, "{container} has finished, and runs again");
                 let is_early = self.back_off_until.get(container).is_some_and(|&until| now < until);
                 assert!(!is_early || self.may_restart, "{container} is restarted before its back-off is over");
                 for earlier in 0..(*container).min(spec.init_containers.len()) {

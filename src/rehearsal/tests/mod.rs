@@ -21,7 +21,7 @@ use crate::manifest;
 use crate::pod::{ContainerPhase, ContainerStatus, EventKind, Grace, Phase, PodStatus, Verdict};
 use crate::spec::{Object, ProbeKind};
 
-type Run = Rehearsal<Faults>;
+pub type Run = Rehearsal<Faults>;
 
 fn secs(seconds: f64) -> Duration {
     Duration::from_millis((seconds * 1000.0).round() as u64)
@@ -42,7 +42,7 @@ fn pod(spec: &str) -> Arc<Pod> {
 }
 
 /// The containers that are not named follow the default script.
-fn rehearse(spec: &str, scripts: &[(&str, Script)]) -> Run {
+pub fn rehearse(spec: &str, scripts: &[(&str, Script)]) -> Run {
     rehearse_with(Settings::default(), spec, scripts)
 }
 
@@ -55,19 +55,19 @@ fn rehearse_with(settings: Settings, spec: &str, scripts: &[(&str, Script)]) -> 
     Rehearsal::new(pod, scripts, settings, Faults::none(settings))
 }
 
-fn exits(after: f64, codes: &[i32]) -> Script {
+pub fn exits(after: f64, codes: &[i32]) -> Script {
     Script { exits: codes.iter().map(|&code| Some((secs(after), code))).collect(), ..Script::default() }
 }
 
-fn lingers(seconds: f64) -> Script {
+pub fn lingers(seconds: f64) -> Script {
     Script { on_signal: Some((secs(seconds), 0)), ..Script::default() }
 }
 
-fn deaf() -> Script {
+pub fn deaf() -> Script {
     Script { on_signal: None, ..Script::default() }
 }
 
-fn takes(seconds: f64) -> Response {
+pub fn takes(seconds: f64) -> Response {
     Response(Verdict::Passed, secs(seconds))
 }
 
@@ -77,7 +77,7 @@ fn answers(by_age: impl Fn(f64) -> Response + 'static) -> Script {
 }
 
 impl Run {
-    fn until(&mut self, seconds: f64) -> &mut Self {
+    pub fn until(&mut self, seconds: f64) -> &mut Self {
         self.until_time(secs(seconds));
         self
     }
@@ -88,7 +88,7 @@ impl Run {
     }
 
     /// Deletes the pod at 100 s, so that times in a stop are easy to read.
-    fn delete(&mut self) -> &mut Self {
+    pub fn delete(&mut self) -> &mut Self {
         self.until(100.0).give(Input::Delete(Grace::FromSpec));
         self
     }

@@ -1,0 +1,54 @@
+//! A command's end of the local socket.
+
+use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::de::DeserializeOwned;
+
+use super::{Request, with_socket_path};
+use crate::host::Layout;
+
+pub struct Client {
+    answers: BufReader<UnixStream>,
+    line: Vec<u8>,
+}
+
+impl Client {
+    pub fn ask(layout: &Layout, request: &Request) -> Result<Self> {
+        let socket = layout.socket();
+        let mut stream = with_socket_path(layout, UnixStream::connect).map_err(|error| match error.kind() {
+            ErrorKind::PermissionDenied => anyhow!("only root may use {}; run this with sudo", socket.display()),
+            _ => anyhow!("no agent answers at {}; start `podward agent`, or give its --root-dir", socket.display()),
+        })?;
+        let mut line = serde_json::to_vec(request)?;
+        line.push(b'\n');
+        stream.write_all(&line).map_err(|error| anyhow!("the agent did not take the request: {error}"))?;
+        Ok(Self { answers: BufReader::new(stream), line: Vec::new() })
+    }
+
+    /// Waits for the next answer. `None` when the agent has said all.
+    pub fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+        self.answers.read_until(b'\n', &mut self.line)?;
+        let line = std::mem::take(&mut self.line);
+        if !line.ends_with(b"\n") {
+            bail!("the agent has gone away; its pods are unharmed, so try again when it is back");
+        }
+        let answer: Result<Option<T>, String> =
+            serde_json::from_slice(&line).context("the agent is another version of podward; restart it")?;
+        answer.map_err(anyhow::Error::msg)
+    }
+
+    pub fn one<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.next()?.context("the agent gave no answer")
+    }
+
+    /// Whether an answer begins within `limit`.
+    pub fn has_answer_within(&mut self, limit: Duration) -> Result<bool> {
+        self.answers.get_ref().set_read_timeout(Some(limit))?;
+        let has_answer = self.answers.fill_buf().is_ok();
+        self.answers.get_ref().set_read_timeout(None)?;
+        Ok(has_answer)
+    }
+}

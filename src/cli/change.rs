@@ -1,0 +1,112 @@
+//! `apply`, `delete`, `restart` and `wait`: the agent does the work, and says in a line what came of it.
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::select::{self, Namespace, OnePod};
+use super::{Globals, read_manifests};
+use crate::api::{Condition, Request};
+use crate::clock::parse_duration;
+use crate::pod::Grace;
+use crate::spec::{Object, ObjectKey};
+
+/// Add or change objects in the agent's own store
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  podward apply -f app.yaml\n  kustomize build . | podward apply -f -")]
+pub struct Apply {
+    /// A manifest file, a folder of them, or - for standard input
+    #[arg(short, long, required = true, num_args = 1.., value_name = "FILE")]
+    filename: Vec<PathBuf>,
+    #[command(flatten)]
+    namespace: Namespace,
+}
+
+/// Remove applied objects, and stop their pods in order. Deleting a claim deletes its data
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  podward delete web\n  podward delete deploy/api pvc/data\n  podward delete -f app.yaml --grace-period 5"
+)]
+pub struct Delete {
+    /// NAME for a pod, else KIND NAME... or KIND/NAME...
+    #[arg(required_unless_present = "filename", conflicts_with = "filename", value_name = "OBJECT")]
+    words: Vec<String>,
+    /// The objects of these manifests
+    #[arg(short, long, num_args = 1.., value_name = "FILE")]
+    filename: Vec<PathBuf>,
+    #[command(flatten)]
+    namespace: Namespace,
+    /// In place of terminationGracePeriodSeconds. It can shorten a stop that has begun
+    #[arg(long, value_name = "SECONDS")]
+    grace_period: Option<u32>,
+    /// SIGKILL at once, with no hook and no order
+    #[arg(long)]
+    force: bool,
+    /// Return only when the pods are gone
+    #[arg(long, default_value_t = true, action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    wait: bool,
+    /// An object that does not exist is no error
+    #[arg(long)]
+    ignore_not_found: bool,
+}
+
+/// Stop containers gracefully and start them again, in the same sandbox and with no back-off
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  podward restart web\n  podward restart web -c proxy")]
+pub struct Restart {
+    #[command(flatten)]
+    pod: OnePod,
+    /// Only this one [default: all that run, in the pod's order]
+    #[arg(short, long)]
+    container: Option<String>,
+}
+
+/// Wait for a pod to appear and be ready, to succeed, or to go
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  podward wait web --for ready --timeout 2m")]
+pub struct Wait {
+    #[command(flatten)]
+    pod: OnePod,
+    /// What to wait for
+    #[arg(long = "for", value_name = "CONDITION", ignore_case = true)]
+    until: Condition,
+    /// Then give up, and say why the pod is not there yet
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Duration,
+}
+
+pub fn apply(args: Apply, globals: &Globals) -> Result<ExitCode> {
+    let Some(objects) = read_manifests(&args.filename, Some(&args.namespace.namespace)) else {
+        return Ok(ExitCode::FAILURE);
+    };
+    tell(globals, &Request::Apply(objects))
+}
+
+pub fn delete(args: Delete, globals: &Globals) -> Result<ExitCode> {
+    let namespace = &args.namespace.namespace;
+    let keys = if args.filename.is_empty() {
+        select::objects(&args.words).into_iter().map(|(kind, name)| ObjectKey::new(kind, namespace, &name)).collect()
+    } else {
+        let Some(objects) = read_manifests(&args.filename, Some(namespace)) else { return Ok(ExitCode::FAILURE) };
+        objects.iter().map(Object::key).collect()
+    };
+    let grace = if args.force { Grace::Kill } else { args.grace_period.map_or(Grace::FromSpec, Grace::Seconds) };
+    tell(globals, &Request::Delete { keys, grace, wait: args.wait, ignore_missing: args.ignore_not_found })
+}
+
+pub fn restart(args: Restart, globals: &Globals) -> Result<ExitCode> {
+    tell(globals, &Request::Restart { pod: args.pod.key(), container: args.container })
+}
+
+pub fn wait(args: Wait, globals: &Globals) -> Result<ExitCode> {
+    tell(globals, &Request::Wait { pod: args.pod.key(), until: args.until, timeout: args.timeout })
+}
+
+fn tell(globals: &Globals, request: &Request) -> Result<ExitCode> {
+    let lines: String = globals.ask(request)?.one()?;
+    lines.lines().try_for_each(|line| writeln!(stdout(), "{}", crate::text::printable(line)))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,151 @@
+//! `podward doctor`: whether this machine can run pods, and the fix for whatever is in the way. It changes nothing.
+
+use std::io::{Write, stdout};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::Globals;
+use crate::api::{Request, Scope, Snapshot};
+use crate::config::{CgroupDriver, Config};
+use crate::host::{Layout, require_root};
+use crate::runtime::{Choice, Connection, Facts, Runtime, first_answer, kubelet_using};
+use crate::text::{Colour, Palette, printable, width_of, wrap};
+
+const OLDEST_CONTAINERD: (u32, u32) = (1, 6);
+
+/// Each text names what was found, and for the last two also the fix.
+enum Finding {
+    Fine(String),
+    Warning(String),
+    Fault(String),
+}
+
+use Finding::{Fault, Fine, Warning};
+
+pub async fn run(globals: &Globals) -> Result<ExitCode> {
+    let config = globals.config()?;
+    let layout = Layout::at(&globals.root_dir.canonicalize().unwrap_or(globals.root_dir.clone()));
+    let mut findings =
+        vec![("privileges", require_root().map_or_else(|error| Fault(error.to_string()), |()| Fine("root".into())))];
+    if nix::unistd::geteuid().is_root() {
+        findings.push(("agent", agent(globals)));
+        runtime(&config, &layout, &mut findings).await;
+    }
+    let (palette, width) = (Palette::of(&stdout()), width_of(&stdout()));
+    for (subject, finding) in &findings {
+        let (colour, word, text) = match finding {
+            Fine(text) => (Colour::Green, "ok  ", text),
+            Warning(text) => (Colour::Yellow, "warn", text),
+            Fault(text) => (Colour::Red, "FAIL", text),
+        };
+        let text = wrap(&printable(text), width.saturating_sub(19)).join(&format!("\n{:19}", ""));
+        writeln!(stdout(), "{}  {subject:13}{text}", palette.paint(colour, word))?;
+    }
+    Ok(if findings.iter().any(|(_, finding)| matches!(finding, Fault(_))) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
+}
+
+fn agent(globals: &Globals) -> Finding {
+    let request = Request::Get { scope: Scope { namespace: None, name: None }, watch: false };
+    match globals.ask(&request).and_then(|mut client| client.one::<Snapshot>()) {
+        Ok(snapshot) if snapshot.problems.is_empty() => Fine(format!("answers; pods: {}", snapshot.pods.len())),
+        Ok(_) => Warning("answers, but has refused files or other problems; `podward get` lists them".into()),
+        Err(error) => Warning(format!("{error}. `podward run` needs none")),
+    }
+}
+
+async fn runtime(config: &Config, layout: &Layout, findings: &mut Vec<(&str, Finding)>) {
+    let (choice, because) = match Choice::make(config, layout).await {
+        Ok(made) => made,
+        Err(error) => return findings.push(("socket", Fault(error.to_string()))),
+    };
+    let runtime = Runtime::new(&choice.socket(layout), config.request_timeout);
+    let socket = runtime.socket().display();
+    let facts = match (first_answer(&runtime).await, &choice) {
+        (Ok(facts), _) => facts,
+        (Err(failure), Choice::Socket(_)) => return findings.push(("socket", Fault(runtime.explain(&failure)))),
+        (Err(_), Choice::Private) => {
+            findings
+                .push(("socket", Fine(format!("a private containerd will be started at {socket}, since {because}"))));
+            let programs = Connection::private_lacks(layout)
+                .map_or_else(|| Fine("containerd, runc, iptables and the CNI plugins are installed".into()), Fault);
+            return findings.extend([
+                ("programs", programs),
+                ("cgroups", cgroups(config, config.cgroup_driver.unwrap_or(CgroupDriver::Cgroupfs))),
+            ]);
+        }
+    };
+    let network = facts.network_trouble.as_ref().map_or(Fine("the pod network is ready".into()), |trouble| {
+        Fault(format!("{trouble}; only hostNetwork pods can run. Put a CNI configuration in /etc/cni/net.d, or configure no endpoint so that podward runs a private containerd"))
+    });
+    findings.extend([
+        ("socket", Fine(format!("{socket}{}", if choice == Choice::Private { " (private)" } else { "" }))),
+        ("version", version(&facts)),
+        ("CRI", Fine("answers".into())),
+        ("CNI", network),
+        ("cgroups", cgroups(config, facts.cgroup_driver)),
+        ("pause image", pause_image(&runtime, &facts).await),
+        ("kubelet", kubelet(&runtime).await),
+    ]);
+}
+
+fn version(facts: &Facts) -> Finding {
+    let mut numbers = facts.version.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
+    match numbers.next().zip(numbers.next()) {
+        _ if !facts.version.starts_with("containerd") => {
+            Fault(format!("{} is not containerd, whose own API podward needs; use containerd", facts.version))
+        }
+        Some(version) if version < OLDEST_CONTAINERD => {
+            Fault(format!("{} is too old; install 1.6 or later", facts.version))
+        }
+        _ => Fine(format!("{}, podward {}", facts.version, env!("CARGO_PKG_VERSION"))),
+    }
+}
+
+fn cgroups(config: &Config, driver: CgroupDriver) -> Finding {
+    let controllers = std::fs::read_to_string("/sys/fs/cgroup/cgroup.controllers");
+    let has = |name: &str| {
+        controllers.as_ref().map_or(Path::new("/sys/fs/cgroup").join(name).exists(), |all| {
+            all.split_whitespace().any(|found| found == name)
+        })
+    };
+    let found = format!("v{}, with the {driver} driver", if controllers.is_ok() { 2 } else { 1 });
+    match ["cpu", "memory"].into_iter().find(|name| !has(name)) {
+        _ if driver == CgroupDriver::Systemd && !Path::new("/run/systemd/system").exists() => {
+            Fault(format!("{found}, but systemd is not running; set SystemdCgroup = false in containerd's config.toml"))
+        }
+        Some(name) => Fault(format!(
+            "{found}, but without the {name} controller; add cgroup_enable={name} to the kernel's command line"
+        )),
+        None if config.cgroup_driver.is_some_and(|configured| configured != driver) => {
+            Warning(format!("{found}, which overrules cgroupDriver; correct the config file"))
+        }
+        None => Fine(found),
+    }
+}
+
+async fn pause_image(runtime: &Runtime, facts: &Facts) -> Finding {
+    const FIX: &str = "containerd pulls it for the first pod; with no registry, load it with `podward image import`";
+    match runtime.pause_image(facts).await {
+        Ok((name, true)) => Fine(format!("{name} is present")),
+        Ok((name, false)) => Warning(format!("{name} is not on this machine; {FIX}")),
+        Err(failure) => Fault(runtime.explain(&failure)),
+    }
+}
+
+async fn kubelet(runtime: &Runtime) -> Finding {
+    let pods = runtime.inventory("").await.map(|inventory| inventory.kubelet_pods).unwrap_or_default();
+    match kubelet_using(runtime.socket()) {
+        Some(conflict) => Fault(conflict),
+        None if pods.is_empty() => Fine("none uses this containerd".into()),
+        None => Warning(format!(
+            "none is running, but one left pods behind ({}); remove them with crictl if they are not wanted",
+            pods.join(", ")
+        )),
+    }
+}

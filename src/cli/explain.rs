@@ -1,0 +1,47 @@
+//! `podward explain`: what a manifest will do, before it runs.
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{Globals, note};
+use crate::manifest;
+use crate::rehearsal::explain;
+use crate::text::{Colour, Palette, width_of, wrap};
+
+/// Show a manifest's start order, stop order, and the arithmetic of its probes and grace period
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  podward explain pod.yaml")]
+pub struct Args {
+    /// Manifest files, folders of them, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
+    let (settings, loaded) = (globals.config()?.pods, manifest::read_all(&args.files, None));
+    let (palette, width) = (Palette::of(&stdout()), width_of(&stdout()));
+    let mut blocks = Vec::new();
+    for (object, spec) in loaded.objects.iter().filter_map(|object| Some((object, object.pod_spec()?))) {
+        blocks.push(palette.paint(Colour::Bold, object.key()));
+        for section in explain(spec, settings) {
+            let labels = section.rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0).min(28);
+            let rows = section.rows.iter().map(|(label, text)| {
+                format!(
+                    "\n  {label:labels$}  {}",
+                    wrap(text, width.saturating_sub(labels + 4)).join(&format!("\n    {:labels$}", ""))
+                )
+            });
+            blocks.push(palette.paint(Colour::Cyan, &section.title) + &rows.collect::<String>());
+        }
+    }
+    if !blocks.is_empty() {
+        writeln!(stdout(), "{}", blocks.join("\n\n"))?;
+    } else if !loaded.has_errors() {
+        note("The files hold no Pod, Job or other workload.");
+    }
+    loaded.diagnostics.iter().for_each(|diagnostic| note(&format!("\n{diagnostic}")));
+    Ok(if loaded.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
