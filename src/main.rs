@@ -1,1 +1,21 @@
-fn main() {}
+//! podward runs Kubernetes Pod manifests on containerd. docs/architecture.md is the map.
+
+mod agent;
+mod api;
+mod cli;
+mod clock;
+mod config;
+mod handler;
+mod host;
+mod log;
+mod manifest;
+mod metrics;
+mod pod;
+mod runtime;
+mod spec;
+mod text;
+mod workload;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -16,15 +16,19 @@ pub enum ProbeKind {
 
 impl ProbeKind {
     pub const ALL: [Self; 3] = [Self::Startup, Self::Liveness, Self::Readiness];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Startup => "startup",
+            Self::Liveness => "liveness",
+            Self::Readiness => "readiness",
+        }
+    }
 }
 
 impl fmt::Display for ProbeKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Startup => "startup",
-            Self::Liveness => "liveness",
-            Self::Readiness => "readiness",
-        })
+        f.pad(self.name())
     }
 }
 
@@ -94,7 +98,9 @@ impl fmt::Display for HookKind {
 pub enum Hook {
     Exec(Exec),
     HttpGet(HttpGet),
-    Sleep { seconds: u32 },
+    Sleep {
+        seconds: u32,
+    },
     /// Kubernetes accepts this, and it always fails when run.
     TcpSocket(TcpSocket),
 }
