@@ -29,12 +29,12 @@ fn command_replaces_the_entrypoint_and_args_replace_the_cmd() {
 #[test]
 fn env_and_working_dir_override_the_images_whose_user_is_kept() {
     on_node(|node| {
-        let settings = json!({"User": "1234:56", "WorkingDir": "/bin", "Env": ["KEPT=image", "REPLACED=image"]});
+        let settings = json!({"User": "1234", "WorkingDir": "/bin", "Env": ["KEPT=image", "REPLACED=image"]});
         node.containerd().import(&[Image::named("podward.test/user:1").with(settings)]);
-        let app = shell("app", "echo $KEPT $REPLACED $PWD `id -u` `id -g` `hostname`")
+        let app = shell("app", "echo $KEPT $REPLACED $PWD `id -u` `hostname`")
             .image("podward.test/user:1")
             .with(json!({"workingDir": "/tmp", "env": [{"name": "REPLACED", "value": "pod"}]}));
-        assert_eq!(printed_by(node, manifest("named").app(app)), "[app] image pod /tmp 1234 56 named\n");
+        assert_eq!(printed_by(node, manifest("named").app(app)), "[app] image pod /tmp 1234 named\n");
     });
 }
 

@@ -24,13 +24,13 @@ fn assert_endpoint_is_blamed(node: &Node, socket: &str, cause: &str) {
         let mut command = node.podward_command(&["--container-runtime-endpoint", &format!("unix://{socket}")]);
         command.args(args);
         let output = Process::spawn("podward", command).finish().assert_code(1);
-        assert_one_message(&output.stderr, socket, &[cause, "--container-runtime-endpoint"]);
+        assert_one_message(&output.stderr, socket, &[cause, "start containerd"]);
     }
 }
 
 #[test]
 fn a_containerd_socket_that_is_missing() {
-    on_bare_node(|node| assert_endpoint_is_blamed(node, "/run/absent.sock", "containerd"));
+    on_bare_node(|node| assert_endpoint_is_blamed(node, "/run/absent.sock", "No such file"));
 }
 
 #[test]
