@@ -190,7 +190,10 @@ fn without_dots(target: &str) -> String {
     let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
     let mut parts = Vec::new();
     for part in path.strip_prefix('/').unwrap_or(path).split('/').filter(|part| *part != ".") {
-        if part == ".." { drop(parts.pop()) } else { parts.push(part) }
+        match part {
+            ".." => _ = parts.pop(),
+            _ => parts.push(part),
+        }
     }
     format!("/{}{query}", parts.join("/"))
 }
