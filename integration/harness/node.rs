@@ -73,8 +73,15 @@ impl Node {
     /// the call that removes them, hence the wait.
     #[track_caller]
     pub fn assert_nothing_left(&self) {
+        self.assert_nothing_left_but(&[]);
+    }
+
+    /// Overlooks those kinds of [`leftovers`].
+    #[track_caller]
+    pub fn assert_nothing_left_but(&self, kinds: &[&str]) {
+        let counts = |leftover: &String| !kinds.iter().any(|kind| leftover.starts_with(kind));
         let deadline = Instant::now() + Duration::from_secs(20);
-        while let found @ [_, ..] = &leftovers()[..] {
+        while let found @ [_, ..] = &leftovers().into_iter().filter(counts).collect::<Vec<_>>()[..] {
             assert!(Instant::now() < deadline, "left behind: {found:#?}");
             let_pass(0.3);
         }
