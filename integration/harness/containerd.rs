@@ -1,7 +1,6 @@
 //! The node's containerd, at the socket where a system's would be.
 
 use std::ops::{Deref, DerefMut};
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use serde_json::json;
@@ -29,15 +28,24 @@ impl Containerd {
         let config = paths::write("containerd/config.toml", config());
         let containerd = Self(Process::spawn("containerd", command("containerd", &["--config", &config])));
         let images = [Image::pause(PAUSE_IMAGE), Image::workload()];
-        wait_for_socket();
+        containerd.wait_for_boot_after(0);
         containerd.import(&images);
         containerd
     }
 
     /// Kills containerd if it runs, and starts it again. Containers run on meanwhile.
     pub fn restart(&mut self) {
+        let earlier_output = self.output().stderr.len();
         self.0.respawn();
-        wait_for_socket();
+        self.wait_for_boot_after(earlier_output);
+    }
+
+    /// The socket opens before CRI has recovered its state, which ends with the start of its streaming server.
+    fn wait_for_boot_after(&self, earlier_output: usize) {
+        wait_until("containerd boots", || {
+            let log = &self.output().stderr[earlier_output..];
+            log.contains("successfully booted") && log.contains("Start streaming server")
+        });
     }
 
     pub fn import(&self, images: &[Image]) {
@@ -98,10 +106,6 @@ impl PodNetwork {
 #[track_caller]
 pub(super) fn ctr(socket: &str, args: &[&str]) -> String {
     output_of("ctr", &[&["--address", socket, "--namespace", "k8s.io"], args].concat())
-}
-
-fn wait_for_socket() {
-    wait_until("containerd's socket", || UnixStream::connect(CONTAINERD_SOCKET).is_ok());
 }
 
 fn config() -> String {
