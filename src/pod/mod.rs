@@ -44,6 +44,8 @@ pub use backoff::doubled;
 pub use event::{Event, EventKind, Level};
 pub use machine::{Machine, Settings};
 pub use probe::ProbeReport;
+#[cfg(test)]
+pub use progress::End;
 pub use progress::Progress;
 pub use protocol::*;
 pub use state::State;
