@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -123,8 +123,31 @@ impl PodHost {
             })
         };
         let mounts = container.volume_mounts.iter().enumerate();
-        mounts.map(|entry| mount(entry).with_context(|| format!("volume {}", entry.1.name))).collect()
+        let mounts: Vec<Mount> = mounts
+            .map(|entry| mount(entry).with_context(|| format!("volume {}", entry.1.name)))
+            .collect::<Result<_>>()?;
+        // Only these are safe to write into by name: no container can have put a link there.
+        let projections = pod.spec.volumes.iter().filter(|volume| volume.source.is_projection());
+        let projections: Vec<PathBuf> = projections.map(|volume| self.volume_path(volume)).collect();
+        for outer in mounts.iter().filter(|mount| projections.contains(&mount.source)) {
+            mounts.iter().try_for_each(|inner| make_mount_point(outer, inner))?;
+        }
+        Ok(mounts)
     }
+}
+
+/// The runtime cannot do this for a mount that lies inside a read-only one.
+fn make_mount_point(outer: &Mount, inner: &Mount) -> Result<()> {
+    let Ok(below) = Path::new(&inner.inside).strip_prefix(&outer.inside) else { return Ok(()) };
+    let point = outer.source.join(below);
+    if below.components().any(|part| part == Component::ParentDir) || point.exists() {
+        return Ok(());
+    }
+    let is_folder = inner.source.is_dir();
+    let folder = point.parent().filter(|_| !is_folder).unwrap_or(&point);
+    (DirBuilder::new().recursive(true).mode(0o755).create(folder))
+        .and_then(|()| if is_folder { Ok(()) } else { fs::write(&point, "") })
+        .with_context(|| format!("cannot make a place for the mount at {}", inner.inside))
 }
 
 fn expand_sub_path(expression: &str, env: &Environment) -> Result<String> {
