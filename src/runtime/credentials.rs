@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use serde::Deserialize;
 
 use super::cri::AuthConfig;
@@ -11,7 +12,7 @@ use crate::spec::{ImageRef, Secret};
 #[derive(Default)]
 pub struct Credentials {
     /// In the order in which they are tried.
-    entries: Vec<(String, Entry)>,
+    entries: Vec<(String, AuthConfig)>,
     /// Sources that could not be used, to explain a failed pull.
     troubles: Vec<String>,
 }
@@ -31,6 +32,23 @@ struct DockerConfig {
     auths: BTreeMap<String, Entry>,
     creds_store: Option<String>,
     cred_helpers: BTreeMap<String, String>,
+}
+
+impl Entry {
+    /// `auth` is taken apart here, since containerd quotes a malformed one in its error. `None` for such a one.
+    fn into_auth(self) -> Option<AuthConfig> {
+        let Self { mut username, mut password, auth, identitytoken } = self;
+        // Docker stores a placeholder user beside a token, and containerd would prefer the user.
+        if !identitytoken.is_empty() {
+            return Some(AuthConfig { identity_token: identitytoken, ..AuthConfig::default() });
+        }
+        if !auth.is_empty() {
+            let pair =
+                String::from_utf8(BASE64_STANDARD_NO_PAD.decode(auth.replace(['=', '\n', '\r'], "")).ok()?).ok()?;
+            (username, password) = pair.split_once(':').map(|(user, password)| (user.into(), password.into()))?;
+        }
+        Some(AuthConfig { username, password, ..AuthConfig::default() })
+    }
 }
 
 impl Credentials {
@@ -65,20 +83,18 @@ impl Credentials {
             self.troubles.push(format!("{source} names a credential helper, which podward does not run"));
         }
         // Backwards, a longer path comes before its prefix.
-        let entries = config.auths.into_iter().rev();
-        self.entries
-            .extend(entries.filter(|(_, entry)| [&entry.password, &entry.auth, &entry.identitytoken] != [""; 3]));
+        for (pattern, entry) in config.auths.into_iter().rev() {
+            match entry.into_auth() {
+                Some(auth) if auth.password.is_empty() && auth.identity_token.is_empty() => {}
+                Some(auth) => self.entries.push((pattern, auth)),
+                None => self.troubles.push(format!("{source} has an auth that is not user:password in base64")),
+            }
+        }
     }
 
     pub(super) fn for_image(&self, image: &ImageRef) -> Vec<AuthConfig> {
         let fitting = self.entries.iter().filter(|(pattern, _)| covers(pattern, &image.repository()));
-        let auths = fitting.map(|(_, entry)| AuthConfig {
-            username: entry.username.clone(),
-            password: entry.password.clone(),
-            auth: entry.auth.clone(),
-            identity_token: entry.identitytoken.clone(),
-        });
-        auths.collect()
+        fitting.map(|(_, auth)| auth.clone()).collect()
     }
 
     pub(super) fn remarks(&self) -> String {
@@ -106,7 +122,20 @@ fn covers(pattern: &str, repository: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::covers;
+    use super::*;
+
+    #[test]
+    fn each_form_of_an_entry_gives_a_password_or_a_token() {
+        let auth = |json: &str| {
+            let auth = serde_json::from_str::<Entry>(json).unwrap().into_auth()?;
+            Some([auth.username, auth.password, auth.identity_token].join(" "))
+        };
+        assert_eq!(auth(r#"{"username": "a", "password": "b"}"#).unwrap(), "a b ");
+        assert_eq!(auth(r#"{"username": "a", "auth": "YTpiOmM="}"#).unwrap(), "a b:c ");
+        assert_eq!(auth(r#"{"auth": "YTpi\nOmM"}"#).unwrap(), "a b:c ");
+        assert_eq!(auth(r#"{"username": "a", "auth": "YTo=", "identitytoken": "t"}"#).unwrap(), "  t");
+        assert_eq!(auth(r#"{"auth": "YWJj"}"#), None);
+    }
 
     #[test]
     fn a_password_goes_only_to_the_registry_that_it_is_for() {
