@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{Objects, PodHost};
 use crate::spec::*;
@@ -49,7 +49,7 @@ impl Environment {
             };
             for (name, value) in data_of(&objects, &object, optional)?.into_iter().flatten() {
                 if is_text(&object, name) {
-                    env.set(format!("{prefix}{name}"), as_variable(value, &object, name)?);
+                    env.set(format!("{prefix}{name}"), as_variable(value, &object, name)?)?;
                 }
             }
         }
@@ -70,16 +70,19 @@ impl Environment {
                 EnvValue::ValueFrom(EnvSource::ConfigMapKey(wanted)) => from_key(Kind::ConfigMap, wanted)?,
                 EnvValue::ValueFrom(EnvSource::SecretKey(wanted)) => from_key(Kind::Secret, wanted)?,
             };
-            // Values that refer to each other can double at each step.
-            if value.as_ref().is_some_and(|value| name.len() + value.len() > LONGEST_VARIABLE) {
-                bail!("variable {name} is longer than the 128 KiB that Linux allows; mount the value as a file");
-            }
-            value.into_iter().for_each(|value| env.set(name.clone(), value));
+            value.map_or(Ok(()), |value| env.set(name.clone(), value))?;
         }
         Ok(env)
     }
 
-    fn set(&mut self, name: String, value: String) {
+    fn set(&mut self, name: String, value: String) -> Result<()> {
+        // Values that refer to each other can double at each step.
+        ensure!(
+            name.len() + value.len() <= LONGEST_VARIABLE,
+            "variable {name} is longer than the 128 KiB that Linux allows; mount the value as a file"
+        );
+        // runc would refuse it with an error that quotes it.
+        ensure!(!value.contains('\0'), "variable {name} holds a NUL byte; remove that, or mount the value as a file");
         match self.positions.get(&name) {
             Some(&position) => self.pairs[position].1 = value,
             None => {
@@ -87,6 +90,7 @@ impl Environment {
                 self.pairs.push((name, value));
             }
         }
+        Ok(())
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -101,17 +105,24 @@ impl Environment {
 /// With the `=` and the closing NUL, 128 KiB.
 const LONGEST_VARIABLE: usize = (128 << 10) - 2;
 
-/// runc would refuse such a value with an error that quotes it.
 fn as_variable(value: &[u8], object: &ObjectKey, key: &str) -> Result<String> {
-    let text = str::from_utf8(value).ok().filter(|text| !text.contains('\0'));
-    Ok(text
-        .with_context(|| {
-            format!("key {key:?} of {object} is not text, so it cannot be a variable; mount it as a file")
-        })?
-        .to_owned())
+    let cause = || format!("key {key:?} of {object} is not text, so it cannot be a variable; mount it as a file");
+    str::from_utf8(value).ok().map(str::to_owned).with_context(cause)
 }
 
 impl PodHost {
+    /// runc quotes a program that it cannot run, with any Secret that was expanded into it. This puts it as written.
+    pub fn without_secrets(&self, index: usize, complaint: &str) -> String {
+        let pod = self.pod();
+        let container = pod.spec.container(index);
+        let program = container.command.iter().chain(&container.args).next().filter(|word| word.contains("$("));
+        let Some((program, (before, after))) = program.zip(complaint.split_once("exec: ")) else {
+            return complaint.to_owned();
+        };
+        let cause = after.trim_end_matches(": unknown").rsplit(": ").next().unwrap_or_default();
+        format!("{before}exec: {program:?}: {cause}")
+    }
+
     pub(super) fn field(&self, field: &PodField, ips: &[IpAddr]) -> String {
         let (pod, host_ip) = (self.pod(), [self.host.ip()]);
         let Pod { metadata: meta, spec } = &*pod;
