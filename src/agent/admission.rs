@@ -90,19 +90,19 @@ impl Usage {
                 format!("the pod asks for 1 place, and 0 of {most} are free; raise maxPods or remove a pod"),
             );
         }
-        let millicores: fn(u64) -> String = |amount| format!("{amount}m");
-        let mebibytes: fn(u64) -> String = |amount| format!("{}Mi", amount >> 20);
-        for (resource, used, reason, what, unit) in [
-            (Resource::Cpu, self.cpu, "OutOfcpu", "cpu", millicores),
-            (Resource::Memory, self.memory, "OutOfmemory", "memory", mebibytes),
+        for (resource, used, reason, what, size, unit) in [
+            (Resource::Cpu, self.cpu, "OutOfcpu", "cpu", 1, "m"),
+            (Resource::Memory, self.memory, "OutOfmemory", "memory", 1 << 20, "Mi"),
         ] {
             let (asked, all) = (pod.spec.request(resource), host.allocatable(resource));
             if asked > all.saturating_sub(used) {
-                let (asked, free, all) = (unit(asked), unit(all.saturating_sub(used)), unit(all));
+                // Rounded apart, so that what is asked never reads as what is free.
+                let (asked, free, all) = (asked.div_ceil(size), all.saturating_sub(used) / size, all / size);
                 return refuse(
                     reason,
                     format!(
-                        "the pod asks for {asked} of {what}, and {free} of {all} is free; lower its requests or remove a pod"
+                        "the pod asks for {asked}{unit} of {what}, and {free}{unit} of {all}{unit} is free; \
+                         lower its requests or remove a pod"
                     ),
                 );
             }
