@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde_json::json;
+
 use super::cri;
 use crate::host::{CgroupLimits, Dns, Furnishings, log_file_name};
 use crate::pod::{Failure, Image, Sandbox};
@@ -146,8 +148,12 @@ impl PodPlan {
             ("container.terminationMessagePolicy", format!("{:?}", spec.termination_message_policy)),
             ("pod.terminationGracePeriod", self.pod.spec.termination_grace_period_seconds.to_string()),
         ];
+        let pre_stop =
+            spec.lifecycle.pre_stop.as_ref().map(|hook| ("container.preStopHandler", json!(hook).to_string()));
+        let ports = (!spec.ports.is_empty()).then(|| ("container.ports", json!(spec.ports).to_string()));
+        let kubelets = kubelets.into_iter().chain(pre_stop).chain(ports);
         let ours = plan.image.stop_signal.map(|signal| (STOP_SIGNAL_ANNOTATION.to_owned(), signal.to_string()));
-        kubelets.into_iter().map(|(key, value)| (format!("io.kubernetes.{key}"), value)).chain(ours).collect()
+        kubelets.map(|(key, value)| (format!("io.kubernetes.{key}"), value)).chain(ours).collect()
     }
 
     fn resources(&self, index: usize) -> cri::LinuxContainerResources {
@@ -176,5 +182,65 @@ impl PodPlan {
                 (1000 - signed(request.saturating_mul(1000) / self.node_memory.max(1))).clamp(3, 999)
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pod::ImageUser;
+    use crate::spec::Object;
+
+    /// The arguments are more entries for the flow mappings of a pod's spec and of its one container.
+    fn config(spec: &str, container: &str) -> cri::ContainerConfig {
+        let spec = format!("{{containers: [{{name: c, image: i, {container}}}], {spec}}}");
+        let text = format!("{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, spec: {spec}}}");
+        let Some(Object::Pod(pod)) = crate::manifest::load("f", text.as_bytes()).objects.pop() else {
+            panic!("{text}")
+        };
+        let plan = PodPlan {
+            pod: Arc::new(pod),
+            uid: String::new(),
+            owner: String::new(),
+            hostname: String::new(),
+            dns: Dns::default(),
+            log_dir: PathBuf::new(),
+            cgroup_parent: String::new(),
+            node_memory: 1000 << 20,
+            can_limit_swap: true,
+            kill_together: true,
+            seccomp_dir: PathBuf::new(),
+            seccomp_default: false,
+        };
+        let container = ContainerPlan {
+            index: 0,
+            attempt: 2,
+            sandbox: Sandbox { id: "s".into(), attempt: 0, ips: vec![] },
+            image: Image { id: String::new(), reference: String::new(), stop_signal: None, user: ImageUser::Uid(0) },
+            furnishings: Furnishings { command: vec![], args: vec![], env: vec![], mounts: vec![] },
+        };
+        plan.container_config(container).unwrap()
+    }
+
+    /// A real container shows these only where containerd has `CAP_SYS_RESOURCE` and cgroup v2.
+    #[test]
+    fn oom_scores_swap_and_group_kills_are_the_kubelets() {
+        let resources = |spec, container| config(spec, container).linux.unwrap().resources.unwrap();
+        let guaranteed = resources("", "resources: {limits: {cpu: 1, memory: 1Mi}}");
+        assert_eq!((guaranteed.oom_score_adj, guaranteed.memory_swap_limit_in_bytes), (-997, 1 << 20));
+        assert_eq!(guaranteed.unified["memory.oom.group"], "1");
+        assert_eq!(resources("priorityClassName: system-node-critical", "").oom_score_adj, -997);
+        assert_eq!(resources("", "resources: {requests: {memory: 1000Mi}}").oom_score_adj, 3);
+        assert_eq!(resources("", "resources: {requests: {cpu: 1}}").oom_score_adj, 999);
+    }
+
+    #[test]
+    fn a_container_has_the_kubelets_annotations() {
+        let annotations =
+            config("", "ports: [{containerPort: 80}], lifecycle: {preStop: {sleep: {seconds: 1}}}").annotations;
+        let of = |name| &annotations[&format!("io.kubernetes.container.{name}")];
+        assert_eq!(of("restartCount"), "2");
+        assert_eq!(of("ports"), r#"[{"containerPort":80,"protocol":"TCP"}]"#);
+        assert_eq!(of("preStopHandler"), r#"{"sleep":{"seconds":1}}"#);
     }
 }
