@@ -1,0 +1,93 @@
+//! Pulling from a registry on loopback that demands a password.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+fn auths(entry: Value) -> Value {
+    json!({Registry::reference("").trim_end_matches('/'): entry})
+}
+
+fn login(password: &str) -> Value {
+    auths(json!({"username": Registry::USER, "password": password}))
+}
+
+fn docker_config(auths: Value) -> String {
+    json!({"auths": auths}).to_string()
+}
+
+fn pull_secret(name: &str, auths: Value) -> Value {
+    let data = json!({".dockerconfigjson": docker_config(auths)});
+    object("Secret", name, json!({"type": "kubernetes.io/dockerconfigjson", "stringData": data}))
+}
+
+fn guarded_image(registry: &Registry) -> String {
+    let image = Image::named(&Registry::reference("guarded:1")).with_file("pushed", "only in the registry");
+    registry.push(&image);
+    image.name
+}
+
+/// Always pulls, so the image being there already does not help it.
+fn puller(name: &str, image: &str, secrets: &[&str]) -> Manifest {
+    let secrets: Vec<_> = secrets.iter().map(|name| json!({"name": name})).collect();
+    let app = shell("app", "cat /pushed").image(image).pull("Always");
+    manifest(name).restart("Never").with(json!({"imagePullSecrets": secrets})).app(app)
+}
+
+#[test]
+fn each_pull_secret_is_tried_and_serves_only_the_pods_that_name_it() {
+    on_node(|node| {
+        let (registry, agent) = (Registry::start_with_password(), node.agent());
+        let image = guarded_image(&registry);
+        let pair = BASE64_STANDARD.encode(format!("{}:{}", Registry::USER, Registry::PASSWORD));
+        let old = json!({".dockercfg": auths(json!({"auth": pair.trim_end_matches('=')})).to_string()});
+        let secrets = [
+            pull_secret("right", login(Registry::PASSWORD)),
+            pull_secret("wrong", login("hunter2")),
+            pull_secret("no-user", auths(json!({"auth": BASE64_STANDARD.encode("hunter2")}))),
+            object("Secret", "old", json!({"type": "kubernetes.io/dockercfg", "stringData": old})),
+        ];
+        let allowed = [puller("second", &image, &["absent", "wrong", "right"]), puller("old", &image, &["old"])];
+        agent.put("all", &[&secrets[..], &allowed.map(|pod| pod.object())].concat());
+        Pod::named("second").wait_for_phase("Succeeded");
+
+        let denied = agent.add(puller("denied", &image, &["absent", "wrong", "no-user"]));
+        let status = denied.wait_for_state("app", "waiting ImagePullBackOff");
+        assert_contains(status.container("app").waiting_message(), &["401", "Secret absent does not exist"]);
+        assert_nowhere(&agent, "hunter2");
+        Pod::named("old").wait_for_phase("Succeeded");
+    });
+}
+
+#[test]
+fn dockers_config_is_found_in_each_of_its_places() {
+    on_node(|node| {
+        let registry = Registry::start_with_password();
+        let pod = puller("puller", &guarded_image(&registry), &[]).save();
+        let at = |folder| format!("{}/{folder}", paths::SCRATCH);
+        for (folder, variable) in
+            [(paths::ROOT_DIR.into(), None), (at("home/.docker"), None), (at("own"), Some(at("own")))]
+        {
+            let file = paths::write(format!("{folder}/config.json"), docker_config(login(Registry::PASSWORD)));
+            let mut command = node.podward_command(&["run", &pod]);
+            command.env("HOME", at("home")).env_remove("DOCKER_CONFIG").envs(variable.map(|it| ("DOCKER_CONFIG", it)));
+            assert_eq!(
+                Process::spawn("podward", command).finish().assert_code(0).stdout,
+                "[app] only in the registry\n"
+            );
+            std::fs::remove_file(file).unwrap();
+        }
+    });
+}
+
+#[test]
+fn pods_that_need_one_image_at_once_download_it_once() {
+    on_node(|node| {
+        let registry = Registry::start();
+        let app = checking("app", &[("cat /pushed", "only in the registry")]).image(&guarded_image(&registry));
+        let template = manifest("many").restart("Never").with(json!({"hostNetwork": true})).app(app);
+        node.assert_all_succeed(&[template.template_of("Job", json!({"completions": 3, "parallelism": 3}))]);
+        assert_eq!(registry.pulls("guarded:1"), 1);
+    });
+}
