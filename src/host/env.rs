@@ -160,6 +160,7 @@ impl PodHost {
         let Resources { requests, limits } =
             &named.or(own).context("resourceFieldRef names no container of this pod")?.resources;
         let limit = |resource| limits.amount(resource).unwrap_or_else(|| self.host.allocatable(resource));
+        #[allow(clippy::unnecessary_cast, reason = "these types are narrower on 32-bit machines")]
         let disk = || {
             nix::sys::statvfs::statvfs(self.host.layout.root())
                 .map_or(0, |disk| disk.blocks() as u64 * disk.fragment_size() as u64)

@@ -143,6 +143,11 @@ fn make_mount_point(outer: &Mount, inner: &Mount) -> Result<()> {
     if below.components().any(|part| part == Component::ParentDir) || point.exists() {
         return Ok(());
     }
+    ensure!(
+        !below.iter().next().is_some_and(|top| outer.source.join(top).is_symlink()),
+        "the mount at {} lies among a volume's items, where an edit would remove it; mount it elsewhere",
+        inner.inside
+    );
     let is_folder = inner.source.is_dir();
     let folder = point.parent().filter(|_| !is_folder).unwrap_or(&point);
     (DirBuilder::new().recursive(true).mode(0o755).create(folder))
@@ -205,4 +210,23 @@ fn check_host_path(HostPath { path, kind }: &HostPath) -> Result<()> {
     };
     ensure!(fits, "hostPath {path} is not what its type {kind:?} asks for; correct the path or the type");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_point_is_made_only_where_it_outlasts_an_edit() {
+        let volume = tempfile::tempdir().unwrap();
+        let write =
+            |text: &str| projection::write(volume.path(), &[("dir/a".into(), (text.into(), 0o644))].into(), None);
+        let outer = Mount::of_ours(volume.path().into(), "/app");
+        let make = |inside| make_mount_point(&outer, &Mount::of_ours("/".into(), inside));
+        write("1").unwrap();
+        make("/app/keys").unwrap();
+        assert!(make("/app/dir/keys").unwrap_err().to_string().contains("among a volume's items"));
+        write("2").unwrap();
+        assert!(volume.path().join("keys").is_dir());
+    }
 }
