@@ -24,9 +24,10 @@ fn settings() -> Value {
 fn objects_become_read_only_files_with_their_items_and_modes() {
     on_node(|node| {
         let items = json!([{"key": "a", "path": "deep/er/a", "mode": 0o400}, {"key": "b", "path": "b"}]);
+        let memory = json!({"containerName": "app", "resource": "limits.memory"});
         let fields = json!([
             {"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}},
-            {"path": "memory", "mode": 0o600, "resourceFieldRef": {"containerName": "app", "resource": "limits.memory"}},
+            {"path": "memory", "mode": 0o600, "resourceFieldRef": memory},
         ]);
         let sources = json!([
             {"configMap": {"name": "settings", "items": [{"key": "a", "path": "a"}]}},
