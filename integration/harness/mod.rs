@@ -6,6 +6,8 @@
 mod agent;
 mod cgroups;
 mod containerd;
+mod cri;
+mod faults;
 mod http;
 mod image;
 mod isolation;
@@ -20,6 +22,7 @@ mod pod;
 mod process;
 mod registry;
 mod report;
+mod residue;
 mod status;
 mod wait;
 
@@ -27,6 +30,7 @@ use std::time::Duration;
 
 pub use agent::{API_PORT, Agent};
 pub use containerd::{Containerd, PodNetwork};
+pub use faults::{Outage, SmallDisk, bind};
 pub use http::http_get;
 pub use image::{Image, WORKLOAD_IMAGE};
 pub use isolation::isolate;
@@ -39,6 +43,7 @@ pub use node::Node;
 pub use pod::Pod;
 pub use process::{Output, Process, assert_contains, output_of};
 pub use registry::{HangingRegistry, Registry};
+pub use residue::{live_workloads, pod_files, processes};
 pub use status::{ContainerStatus, Status};
 pub use wait::{holds_for, let_pass, wait_for, wait_until};
 

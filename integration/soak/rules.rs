@@ -1,0 +1,127 @@
+//! Holds what a pod's containers wrote against the lifecycle's promises.
+
+use crate::faults::Faults;
+use crate::harness::Pod;
+use crate::life::{Life, Plot};
+use crate::shape::{Member, Role, Shape};
+
+#[derive(Default)]
+pub struct Verdict {
+    pub violations: Vec<String>,
+    /// Starts, hooks and signals that a kill cut off, which may then be done again.
+    pub excused: usize,
+}
+
+struct Judge<'a> {
+    pod: Pod,
+    faults: &'a Faults,
+    /// From here on, hooks and order yield to the deadline.
+    grace_ends: f64,
+    is_deleted_early: bool,
+    verdict: Verdict,
+}
+
+/// `deleted` is `None` for a life that never came to its end.
+pub fn judge(life: &Life, deleted: Option<f64>, faults: &Faults) -> Verdict {
+    let Some(deleted) = deleted else {
+        return Verdict { violations: vec![format!("{} got stuck", life.name)], excused: 0 };
+    };
+    let mut judge = Judge {
+        pod: Pod::named(&life.name),
+        faults,
+        grace_ends: deleted + f64::from(life.grace()),
+        is_deleted_early: matches!(life.plot, Plot::DeletedEarly(_)),
+        verdict: Verdict::default(),
+    };
+    for shape in &life.shapes {
+        judge.start_order(shape);
+        judge.stop_order(shape);
+        shape.members.iter().for_each(|member| judge.runs(member));
+    }
+    if let [old, new] = &life.shapes[..] {
+        let all = |shape: &Shape| shape.members.iter().flat_map(|member| judge.pod.times(&member.name)).collect();
+        let (old, new): (Vec<f64>, Vec<f64>) = (all(old), all(new));
+        judge.require(all_before(&old, &new), "the edited pod began before the old one was gone".into());
+    }
+    judge.verdict
+}
+
+fn all_before(earlier: &[f64], later: &[f64]) -> bool {
+    earlier.iter().all(|earlier| later.iter().all(|later| earlier < later))
+}
+
+impl Judge<'_> {
+    fn times(&self, member: &Member, event: &str) -> Vec<f64> {
+        self.pod.times(&format!("{} {event}", member.name))
+    }
+
+    fn require(&mut self, holds: bool, otherwise: String) {
+        if !holds {
+            self.verdict.violations.push(format!("{}: {otherwise}", self.pod.name));
+        }
+    }
+
+    fn require_kill_around(&mut self, time: f64, otherwise: String) {
+        let is_excused = self.faults.killed_around(time);
+        self.verdict.excused += usize::from(is_excused);
+        self.require(is_excused, otherwise);
+    }
+
+    fn start_order(&mut self, shape: &Shape) {
+        for (index, member) in shape.members.iter().enumerate() {
+            let gates = [
+                (member.role == Role::Init, "exit 0"),
+                (member.has_post_start, "hook-done up"),
+                (member.has_probes && member.role == Role::Sidecar, "http startup pass"),
+            ];
+            for later in &shape.members[index + 1..] {
+                let Some(&start) = self.times(later, "start").first() else { continue };
+                for (_, gate) in gates.iter().filter(|(applies, _)| *applies) {
+                    let was_open = self.times(member, gate).first().is_some_and(|time| *time < start);
+                    self.require(was_open, format!("{} started before {} {gate}", later.name, member.name));
+                }
+                let is_over = member.role != Role::Init || all_before(&self.pod.times(&member.name), &[start]);
+                self.require(is_over, format!("{} ran after {} had started", member.name, later.name));
+            }
+        }
+    }
+
+    fn stop_order(&mut self, shape: &Shape) {
+        for (index, member) in shape.members.iter().enumerate() {
+            let Some(&signal) = self.times(member, "signal").first().filter(|time| **time < self.grace_ends) else {
+                continue;
+            };
+            let was_hooked = self.times(member, "hook-done down").first().is_some_and(|time| *time < signal);
+            self.require(was_hooked || !member.has_pre_stop, format!("{} was signalled before preStop", member.name));
+            for later in shape.members[index + 1..].iter().filter(|_| member.role == Role::Sidecar) {
+                let had_ended = all_before(&self.pod.times(&later.name), &[signal]);
+                self.require(had_ended, format!("{} was signalled while {} ran", member.name, later.name));
+            }
+        }
+    }
+
+    /// No twin, no needless run, no SIGKILL, and nothing twice in a run.
+    fn runs(&mut self, member: &Member) {
+        let (name, starts) = (&member.name, self.times(member, "start"));
+        for (number, &start) in starts.iter().enumerate() {
+            let next = starts.get(number + 1).copied();
+            let in_run = |event| -> Vec<f64> {
+                let run = start..next.unwrap_or(f64::MAX);
+                self.times(member, event).into_iter().filter(|time| run.contains(time)).collect()
+            };
+            let [exits, signals, post_starts, pre_stops] = ["exit", "signal", "hook up", "hook down"].map(in_run);
+            // Each signal makes a workload exit, so only those beyond the signals tell of a second process.
+            self.require(exits.len() <= signals.len().max(1), format!("{name} ran twice at once"));
+            if next.is_some() && number >= member.crashes {
+                self.require_kill_around(start, format!("{name} was run again"));
+            } else if exits.is_empty() && !self.is_deleted_early {
+                self.require_kill_around(start, format!("{name} was killed"));
+            }
+            for (what, times) in [("signal", signals), ("postStart", post_starts), ("preStop", pre_stops)] {
+                for &repeated in times.iter().rev().skip(1) {
+                    self.require_kill_around(repeated, format!("the {what} of {name} was repeated"));
+                }
+            }
+        }
+    }
+}
