@@ -115,7 +115,7 @@ fn assert_left_alone(agent: &Agent, pod: &Pod, spoilt: &[String]) {
 fn with_neither_record_nor_manifest_the_pod_is_left_running() {
     on_node(|node| {
         let (mut agent, pod, spoilt) = spoil(node, &[LATEST, FLUSHED], torn);
-        pod.delete();
+        pod.lose_manifest();
         agent.restart();
         assert_contains(agent.wait_for_event("record_unreadable"), &["victim", "left as it is"]);
         assert_left_alone(&agent, &pod, &spoilt);

@@ -1,5 +1,6 @@
 //! Others on the same root dir or containerd: a second agent, a kubelet, a killed `run`.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::json;
@@ -90,6 +91,17 @@ fn a_killed_runs_pod_is_stopped_in_order_even_if_its_collector_is_killed_too() {
         pod.assert_order(&["app hook-done down", "app signal", "app exit", "proxy signal"]);
         pod.assert_count("app signal", 1);
         node.assert_nothing_left();
-        wait_until("no file is left", || pod_files().is_empty());
+    });
+}
+
+#[test]
+fn a_killed_runs_files_are_collected_by_an_agent_that_keeps_its_logs_elsewhere() {
+    on_node(|node| {
+        let mut run = node.run(plain_manifest("abandoned"));
+        run.wait_for_stdout("[app] start");
+        run.kill();
+        node.agent();
+        wait_until("the run's folder goes", || paths::entries(format!("{}/runs", paths::ROOT_DIR)).is_empty());
+        assert_eq!(pod_files(), [] as [PathBuf; 0]);
     });
 }

@@ -13,11 +13,8 @@ fn chatty_container_survives(outage: Outage, seconds: f64) {
         pod.wait_for("app http live");
         node.suffer(outage, &mut agent, || let_pass(seconds));
 
-        wait_until("more probes or a signal", {
-            let wanted = pod.count("app http live") + 4;
-            let pod = &pod;
-            move || pod.count("app http live") >= wanted || pod.count("app signal") > 0
-        });
+        let enough = pod.count("app http live") + 4;
+        wait_until("more probes or a signal", || pod.count("app http live") >= enough || pod.count("app signal") > 0);
         pod.assert_never("app signal");
         let longest_silence = pod.times("app http live").windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max);
         assert_between("the time for which the container was blocked", longest_silence, 2.0..);
@@ -33,12 +30,12 @@ fn a_long_freeze_does_not_fail_the_liveness_of_a_chatty_container() {
 }
 
 #[test]
-fn a_freeze_too_short_to_show_does_not_either() {
+fn a_freeze_too_short_to_show_does_not_fail_its_liveness() {
     chatty_container_survives(Outage::ContainerdFrozen, 3.8);
 }
 
 #[test]
-fn nor_does_a_dead_containerd() {
+fn a_dead_containerd_does_not_fail_its_liveness() {
     chatty_container_survives(Outage::ContainerdKilled, 6.0);
 }
 

@@ -49,7 +49,7 @@ fn a_pod_with_neither_folder_nor_manifest_is_collected() {
         let mut agent = node.agent();
         let pod = agent.start(plain_manifest("orphan"));
         node.suffer(Outage::AgentKilled, &mut agent, || {
-            pod.delete();
+            pod.lose_manifest();
             fs::remove_dir_all(pod.folder().unwrap()).unwrap();
         });
         assert_eq!(agent.wait_for_event("orphan_removed")["pod"], "orphan");

@@ -11,6 +11,7 @@ use super::agent::Agent;
 use super::leftovers::leftovers;
 use super::node::Node;
 use super::paths::{self, ROOT_DIR};
+use super::pod::Pod;
 use super::process::output_of;
 use super::residue::processes;
 use super::wait::wait_until;
@@ -69,6 +70,14 @@ impl Node {
 
 fn signal_all(signal: Signal) -> usize {
     processes().into_iter().filter(|(pid, _)| kill(Pid::from_raw(*pid), signal).is_ok()).count()
+}
+
+impl Pod {
+    /// Removes the manifest, and the agent's copies of all manifests.
+    pub fn lose_manifest(&self) {
+        self.delete();
+        fs::remove_dir_all(format!("{ROOT_DIR}/sources")).expect("the agent keeps copies");
+    }
 }
 
 /// Mounts `source` on `target`, for this node only.

@@ -9,7 +9,8 @@ use super::process::Process;
 /// The records, volumes, stored manifests, logs and log links on the node.
 pub fn pod_files() -> Vec<PathBuf> {
     let own = ["pods", "sources", "runs"].map(|folder| format!("{ROOT_DIR}/{folder}"));
-    own.into_iter().chain([POD_LOGS.into(), "/var/log/containers".into()]).flat_map(paths::entries).collect()
+    let logs = [POD_LOGS, "/var/log/pods", "/var/log/containers"].map(String::from);
+    own.into_iter().chain(logs).flat_map(paths::entries).collect()
 }
 
 /// The id and command line of every live process on the node, but for its init and this program.
