@@ -141,9 +141,11 @@ fn report_growth(samples: &[Sample]) -> bool {
 /// What is still there after two turns of the agent's slowest timer.
 fn lasting_leaks(node: &mut Node, agent: &Agent) -> Vec<String> {
     let (daemons, deadline) = ([node.containerd().pid().as_raw(), agent.pid().as_raw()], now() + 70.0);
+    // `leftovers` has those.
+    let is_shim = |command: &str| command.contains("containerd-shim");
     loop {
         let mut leaks = leftovers();
-        let strays = processes().into_iter().filter(|(pid, _)| !daemons.contains(pid));
+        let strays = processes().into_iter().filter(|(pid, command)| !daemons.contains(pid) && !is_shim(command));
         leaks.extend(strays.map(|(_, command)| format!("process {command}")));
         let damaged = paths::entries(format!("{}/damaged", paths::ROOT_DIR));
         leaks.extend(pod_files().iter().chain(&damaged).map(|file| format!("file {}", file.display())));
