@@ -24,8 +24,13 @@ fn output_goes_to_stdout_under_the_containers_name_and_the_lifecycle_to_stderr()
 #[test]
 fn no_output_is_lost_or_split_however_fast_or_long() {
     on_node(|node| {
-        let script = "seq 20000; head -c 40000 /dev/zero | tr '\\0' x; echo; printf unfinished";
-        let output = node.run(job("flood").app(shell("app", script))).finish().assert_code(0);
+        // containerd's shim drops what is still in a dead container's pipe after two seconds, so the app stays.
+        let script = "seq 20000; head -c 40000 /dev/zero | tr '\\0' x; echo
+            until [ -e /shared/seen ]; do sleep 0.1; done; printf unfinished";
+        let mut run = node.run(job("flood").app(shell("app", script)));
+        run.wait_for_stdout("x\n");
+        paths::write("shared/seen", "");
+        let output = run.finish().assert_code(0);
         let lines = (1..=20000).map(|number| number.to_string()).chain(["x".repeat(40000), "unfinished".into()]);
         assert!(output.stdout.lines().eq(lines.map(|line| format!("[app] {line}"))));
     });

@@ -12,7 +12,7 @@ use super::record::Record;
 use super::{Node, PodHandle, PodKey, Problem, blocking, history};
 use crate::host::{PodHost, rotate_log};
 use crate::pod::{Id, Input};
-use crate::runtime::{Holdings, Inventory, kubelet_using};
+use crate::runtime::{Holdings, Inventory, end_idle_shim, kubelet_using};
 use crate::spec::Pod;
 
 /// CRI lags behind an exit, so one from just before the subscription shows only in a later listing.
@@ -64,17 +64,16 @@ impl Node {
     }
 
     async fn check_for_kubelet(&self, inventory: &Inventory) {
-        let mut conflict = None;
-        if !inventory.kubelet_pods.is_empty() {
-            let socket = self.runtime().socket().to_owned();
-            let leftovers = || "no kubelet is using it now; remove them with crictl if they are not wanted".to_owned();
-            let cause = blocking(move || kubelet_using(&socket)).await.unwrap_or_else(leftovers);
-            let message = format!(
-                "this containerd holds pods of a kubelet, which podward leaves alone: {}",
-                inventory.kubelet_pods.join(", ")
-            );
-            conflict = Some(Problem::new("kubelet_conflict", message, cause));
-        }
+        let (socket, pods) = (self.runtime().socket().to_owned(), inventory.kubelet_pods.join(", "));
+        let kubelet = blocking(move || kubelet_using(&socket)).await;
+        let conflict = (kubelet.is_some() || !pods.is_empty()).then(|| {
+            let message = match pods.as_str() {
+                "" => "a kubelet has begun to use this containerd".to_owned(),
+                pods => format!("this containerd holds pods of a kubelet, which podward leaves alone: {pods}"),
+            };
+            let leftovers = "no kubelet is using it now; remove them with crictl if they are not wanted";
+            Problem::new("kubelet_conflict", message, kubelet.as_deref().unwrap_or(leftovers))
+        });
         if self.conflict.replace(conflict.clone()) != conflict {
             self.review.notify_one();
         }
@@ -138,8 +137,9 @@ impl Node {
     async fn collect(&self, key: &PodKey, uid: &str, holdings: Holdings) -> Result<()> {
         let stops = holdings.containers.iter().map(|(id, _)| self.runtime().stop(id, ORPHAN_GRACE));
         join_all(stops).await.into_iter().collect::<Result<(), _>>()?;
-        for (id, _) in &holdings.sandboxes {
-            self.runtime().remove_sandbox(id).await?;
+        for (id, _) in holdings.sandboxes {
+            self.runtime().remove_sandbox(&id).await?;
+            blocking(move || end_idle_shim(&id)).await;
         }
         let metadata =
             crate::spec::Meta { name: key.name.clone(), namespace: key.namespace.clone(), ..Default::default() };

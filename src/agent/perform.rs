@@ -13,7 +13,7 @@ use crate::handler::Target;
 use crate::host::PodHost;
 use crate::metrics;
 use crate::pod::{Answer, Call, Failure, FailureKind, Id, Image, Listing, Reply, Sandbox, Seen, Verdict};
-use crate::runtime::{ContainerPlan, Credentials, PodPlan, kubelet_using};
+use crate::runtime::{ContainerPlan, Credentials, PodPlan, end_idle_shim, kubelet_using};
 use crate::spec::{Kind, Object, ObjectKey, Pod, ProbeKind};
 use crate::text::excerpt;
 
@@ -77,7 +77,16 @@ impl Node {
                 }
                 runtime.run_sandbox(&self.plan(pod).await?, attempt).await.map(Reply::Sandbox)
             }
-            Call::StopSandbox(id) => runtime.stop_sandbox(&id).await.map(done),
+            Call::StopSandbox(id) => {
+                let has_died = !pod.machine().has_sandbox();
+                runtime.stop_sandbox(&id).await?;
+                if has_died {
+                    // When their shim is killed, containerd 2 reports the containers as exited but leaves them running.
+                    on_host(pod, move |host| host.cgroup(driver).empty()).await?;
+                }
+                pod.stopped_whole.replace((!has_died).then_some(id));
+                Ok(Reply::Done)
+            }
             Call::RemoveSandbox(id) => {
                 // With the sandbox goes the runtime's proof that the pod has run.
                 if !pod.is_leaving() {
@@ -88,7 +97,11 @@ impl Node {
                         |error| if pod.machine().state().has_ended() { Err(of_host(error)) } else { Ok(()) },
                     )?;
                 }
-                runtime.remove_sandbox(&id).await.map(done)
+                runtime.remove_sandbox(&id).await?;
+                if pod.stopped_whole.borrow().as_ref() != Some(&id) {
+                    blocking(move || end_idle_shim(&id)).await;
+                }
+                Ok(Reply::Done)
             }
             Call::FindImage { container } => {
                 runtime.find_image(spec.spec.container(container).image.qualified()).await.map(Reply::Image)

@@ -1,7 +1,7 @@
 //! A pod's record on disk. docs/guarantees.md describes the format.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -33,6 +33,7 @@ pub struct Record {
     pub format: u32,
     pub uid: String,
     pub origin: Origin,
+    pub log_dir: PathBuf,
     pub boot_id: String,
     pub written: Now,
     pub pod: Arc<Pod>,

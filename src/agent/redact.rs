@@ -22,7 +22,8 @@ pub fn redact(pod: &PodHost, mut text: String) -> String {
         for line in
             secret.data.values().filter_map(|value| str::from_utf8(&value.0).ok()).flat_map(str::lines).map(str::trim)
         {
-            text = without(text, line);
+            // runc quotes what it complains of.
+            text = without(without(text, line), &line.replace('\\', "\\\\").replace('"', "\\\""));
         }
     }
     text

@@ -195,7 +195,7 @@ impl Node {
             (Some(true), _) if self.give_up_records(|held| held.is_named(&key)).is_ok() => machine.salvaging(),
             (Some(_), _) => return,
             (None, Some(refusal)) => {
-                return PodHandle::spawn(self, machine.refused(refusal.reason, refusal.message), origin, false);
+                return PodHandle::spawn(self, machine.refused(refusal.reason, refusal.message), origin, None, false);
             }
             // There will be room once the pods that are leaving have gone.
             (None, None) if present.refusal(&pod, &self.host).is_some() => return,
@@ -203,7 +203,7 @@ impl Node {
         };
         staying.add(&pod);
         present.add(&pod);
-        PodHandle::spawn(self, machine, origin, true);
+        PodHandle::spawn(self, machine, origin, None, true);
     }
 
     /// The same spec gets the same UID, so a pod can be found in the runtime even if its record is lost.

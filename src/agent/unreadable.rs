@@ -72,7 +72,7 @@ impl Node {
                     continue;
                 }
             };
-            let origin = record.origin.clone();
+            let (origin, log_dir) = (record.origin.clone(), record.log_dir.clone());
             let machine = record.into_machine(self.host.config.pods, &self.host.boot_id, clock::now());
             // A power cut can bring back the folder of a pod that was replaced. The runtime no longer has that one.
             let rival = self.pod(&PodKey::of(machine.pod()));
@@ -80,7 +80,13 @@ impl Node {
                 let fault = Fault::Damaged("another record has the same pod name".into());
                 self.unreadable.borrow_mut().push(Unreadable { folder: name, fault });
             } else {
-                PodHandle::spawn(self, if is_stale { machine.salvaging() } else { machine }, origin, true);
+                PodHandle::spawn(
+                    self,
+                    if is_stale { machine.salvaging() } else { machine },
+                    origin,
+                    Some(log_dir),
+                    true,
+                );
             }
         }
     }

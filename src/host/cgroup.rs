@@ -3,8 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{SIGKILL, kill};
+use nix::unistd::Pid;
 
 use super::files::{if_there, names_in};
 use crate::config::CgroupDriver;
@@ -166,8 +169,17 @@ impl PodCgroup {
             // `systemctl revert` would do this too, but reloads every unit of the machine.
             if_there(fs::remove_dir_all(format!("/run/systemd/system.control/{}.d", self.slice(depth))))?;
         }
+        self.folders().try_for_each(|folder| remove_cgroup(&folder))
+    }
+
+    /// Ends whatever still runs in the containers' cgroups, and removes those.
+    pub fn empty(&self) -> Result<()> {
+        self.folders().try_for_each(|folder| remove_children(&folder))
+    }
+
+    fn folders(&self) -> impl Iterator<Item = PathBuf> {
         let hierarchies = if self.is_unified() { vec![String::new()] } else { names_in(&self.mount) };
-        hierarchies.iter().try_for_each(|hierarchy| remove_cgroup(&self.mount.join(hierarchy).join(self.path(depth))))
+        hierarchies.into_iter().map(|hierarchy| self.mount.join(hierarchy).join(self.path(self.names.len())))
     }
 }
 
@@ -178,25 +190,34 @@ fn systemctl<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<()> {
     Ok(())
 }
 
+fn remove_children(path: &Path) -> Result<()> {
+    let entries = fs::read_dir(path).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .try_for_each(|child| remove_cgroup(&child.path()))
+}
+
+/// A killed shim, or a start that was cut off, can leave a process behind that nothing else would ever end.
 fn remove_cgroup(path: &Path) -> Result<()> {
+    const TRIES: u32 = 100;
     if !path.is_dir() {
         return Ok(());
     }
-    let children = fs::read_dir(path)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    children.into_iter().try_for_each(|child| remove_cgroup(&child.path()))?;
-    // A start that was cut off can leave a process of the runtime's behind, which nothing else would ever end.
-    for pid in
-        fs::read_to_string(path.join("cgroup.procs")).unwrap_or_default().lines().filter_map(|line| line.parse().ok())
-    {
-        if pid > 1 {
-            let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), nix::sys::signal::SIGKILL);
+    remove_children(path)?;
+    let mut tries = 0;
+    while let Err(error) = if_there(fs::remove_dir(path)) {
+        tries += 1;
+        if tries == TRIES || error.kind() != std::io::ErrorKind::ResourceBusy {
+            return Err(error).with_context(|| format!("cannot remove the cgroup {}", path.display()));
         }
+        let processes = fs::read_to_string(path.join("cgroup.procs")).unwrap_or_default();
+        // A process of another PID namespace is listed as 0, which to `kill` means our own group.
+        for pid in processes.lines().filter_map(|line| line.parse().ok()).filter(|&pid| pid > 1) {
+            let _ = kill(Pid::from_raw(pid), SIGKILL);
+        }
+        std::thread::sleep(Duration::from_millis(10));
     }
-    if_there(fs::remove_dir(path)).with_context(|| format!("cannot remove the cgroup {}", path.display()))
+    Ok(())
 }
 
 #[cfg(test)]

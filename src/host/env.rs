@@ -111,18 +111,6 @@ fn as_variable(value: &[u8], object: &ObjectKey, key: &str) -> Result<String> {
 }
 
 impl PodHost {
-    /// runc quotes a program that it cannot run, with any Secret that was expanded into it. This puts it as written.
-    pub fn without_secrets(&self, index: usize, complaint: &str) -> String {
-        let pod = self.pod();
-        let container = pod.spec.container(index);
-        let program = container.command.iter().chain(&container.args).next().filter(|word| word.contains("$("));
-        let Some((program, (before, after))) = program.zip(complaint.split_once("exec: ")) else {
-            return complaint.to_owned();
-        };
-        let cause = after.trim_end_matches(": unknown").rsplit(": ").next().unwrap_or_default();
-        format!("{before}exec: {program:?}: {cause}")
-    }
-
     pub(super) fn field(&self, field: &PodField, ips: &[IpAddr]) -> String {
         let (pod, host_ip) = (self.pod(), [self.host.ip()]);
         let Pod { metadata: meta, spec } = &*pod;

@@ -48,6 +48,8 @@ pub(super) enum HostStage {
 pub(super) struct Scratch {
     pub stage: Stage,
     pub obstacle: Option<Obstacle>,
+    /// This machine created the instance, and no start of it has been cut off.
+    pub is_untouched: bool,
     /// The runtime answered a start with an error of the container's own.
     pub start_refused: bool,
     /// The live instance's state is in doubt until the runtime has been asked.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::calls::Slot;
 use super::machine::HostStage;
 use super::state::{SandboxState, StopStage};
-use super::{Call, EventKind, Failure, Id, Machine, SeenSandbox, human};
+use super::{Call, EventKind, Failure, Id, Machine, SeenContainer, SeenSandbox, human};
 
 /// A sandbox that is being made gets this long to finish before a delete cancels it, however short the grace.
 const LEAST_SANDBOX_WAIT: Duration = Duration::from_secs(5);
@@ -16,7 +16,7 @@ impl Machine {
     }
 
     /// Whether there is a sandbox that containers can run in.
-    pub(super) fn has_sandbox(&self) -> bool {
+    pub fn has_sandbox(&self) -> bool {
         self.state.sandbox.as_ref().is_some_and(|state| !state.lost)
     }
 
@@ -60,9 +60,14 @@ impl Machine {
         }
     }
 
-    pub(super) fn merge_sandboxes(&mut self, listed: Vec<SeenSandbox>) {
-        let newest = listed.iter().max_by_key(|seen| seen.sandbox.attempt);
-        match newest.filter(|seen| seen.sandbox.attempt >= self.state.next_sandbox_attempt && !self.is_over()) {
+    pub(super) fn merge_sandboxes(&mut self, listed: Vec<SeenSandbox>, containers: &[SeenContainer]) {
+        let next_attempt = self.state.next_sandbox_attempt;
+        let unrecorded = listed.iter().filter(|seen| seen.sandbox.attempt >= next_attempt);
+        let past_all = unrecorded.clone().map(|seen| seen.sandbox.attempt.saturating_add(1)).max();
+        // One that was only half made is no more than a leftover.
+        let has_lived =
+            |seen: &&SeenSandbox| seen.ready || containers.iter().any(|container| container.sandbox == seen.sandbox.id);
+        match unrecorded.filter(has_lived).max_by_key(|seen| seen.sandbox.attempt).filter(|_| !self.is_over()) {
             // It was made after the record was last written.
             Some(unrecorded) => {
                 self.state.stop.take_if(|stop| !stop.cause.is_final());
@@ -71,6 +76,7 @@ impl Machine {
             }
             None => self.check_sandbox(listed.iter().find(|seen| Some(&seen.sandbox.id) == self.sandbox_id())),
         }
+        self.state.next_sandbox_attempt = past_all.unwrap_or(next_attempt);
         for SeenSandbox { sandbox, .. } in listed {
             if Some(&sandbox.id) != self.sandbox_id() {
                 self.leave_over(Call::RemoveSandbox(sandbox.id));

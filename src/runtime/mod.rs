@@ -12,6 +12,7 @@ mod listing;
 mod monitor;
 mod private;
 mod security;
+mod shim;
 mod translate;
 #[cfg(test)]
 mod wire_tests;
@@ -24,6 +25,7 @@ pub use exec::{ExecProcess, ExecRequest};
 pub use kubelet::kubelet_using;
 pub use listing::{Holdings, Inventory};
 pub use monitor::News;
+pub use shim::end_idle_shim;
 pub use translate::{ContainerPlan, PodPlan};
 
 #[allow(clippy::enum_variant_names, reason = "the names are the wire format's")]

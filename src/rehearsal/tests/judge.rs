@@ -126,7 +126,7 @@ impl Judge {
                 self.facts.entry(index).or_default().hook_began.get_or_insert(now);
             }
             EventKind::BackOff => {
-                drop(self.back_off_until.insert(index, exit_time(run, index) + Duration::from_millis(9700)))
+                self.back_off_until.insert(index, exit_time(run, index) + Duration::from_millis(9700));
             }
             EventKind::ContainerExited => {
                 let was_stopped = event.grace_left_ms.is_some();
