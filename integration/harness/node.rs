@@ -42,6 +42,18 @@ impl Node {
         Process::spawn("podward", self.podward_command(args))
     }
 
+    /// The stdout of a command that must succeed. Its words are split at spaces.
+    #[track_caller]
+    pub fn ask(&self, command: &str) -> String {
+        self.podward(&command.split(' ').collect::<Vec<_>>()).finish().assert_code(0).stdout
+    }
+
+    /// The stderr of a command that must exit with 1.
+    #[track_caller]
+    pub fn refused(&self, command: &str) -> String {
+        self.podward(&command.split(' ').collect::<Vec<_>>()).finish().assert_code(1).stderr
+    }
+
     /// Starts `podward run` on a manifest.
     pub fn run(&self, manifest: Manifest) -> Process {
         self.podward(&["run", &manifest.save()])

@@ -186,7 +186,7 @@ fn status(PodView { metadata, spec, status, .. }: &PodView) -> String {
     };
     let apps_have_begun =
         status.container_statuses.iter().any(|app| app.container_id.is_some()) && status.phase != Phase::Pending;
-    let troubles = status.container_statuses.iter().filter_map(|app| reason(&app.state));
+    let mut troubles = status.container_statuses.iter().filter_map(|app| reason(&app.state));
     match (0..inits.len()).find(|&index| !has_passed(index) && !apps_have_begun) {
         _ if status.phase == Phase::Unknown => "Unknown".into(),
         _ if metadata.deletion_timestamp.is_some() => "Terminating".into(),
@@ -198,7 +198,7 @@ fn status(PodView { metadata, spec, status, .. }: &PodView) -> String {
                 .unwrap_or(format!("{index}/{}", inits.len()))
         ),
         None if status.phase == Phase::Succeeded => "Completed".into(),
-        None => troubles.filter(|reason| reason != "Completed").next().unwrap_or(status.phase.to_string()),
+        None => troubles.find(|reason| reason != "Completed").unwrap_or(status.phase.to_string()),
     }
 }
 

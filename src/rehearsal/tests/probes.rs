@@ -196,7 +196,8 @@ fn nothing_is_killed_before_its_threshold_of_failures_in_a_row() {
             run.lines().filter(|(_, line)| line.contains("probe")).skip(1).filter(|(_, line)| !line.ends_with("Error"));
         let streaks: Vec<u32> = tries
             .scan(0, |streak, (_, line)| {
-                Some(*streak = if line.ends_with("Failed") { *streak + 1 } else { 0 }).map(|()| *streak)
+                *streak = if line.ends_with("Failed") { *streak + 1 } else { 0 };
+                Some(*streak)
             })
             .collect();
         let (last, earlier) = streaks.split_last().unwrap();

@@ -1,0 +1,72 @@
+//! The commands that need neither root nor containerd, and the help.
+
+use std::process::Command;
+
+use crate::harness::*;
+
+fn podward(args: &[&str]) -> (Option<i32>, String, String) {
+    let output = Command::new(paths::podward()).args(args).output().unwrap();
+    (output.status.code(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+fn explain_gives_the_order_and_the_arithmetic_and_warns_of_traps() {
+    let manifest = "apiVersion: v1
+kind: Pod
+metadata: {name: shop}
+spec:
+  terminationGracePeriodSeconds: 20
+  initContainers:
+  - {name: migrate, image: 'a:1'}
+  - {name: proxy, image: 'a:1', restartPolicy: Always, startupProbe: {tcpSocket: {port: 1}, periodSeconds: 2}}
+  - {name: logs, image: 'a:1', restartPolicy: Always}
+  containers:
+  - name: web
+    image: 'a:1'
+    lifecycle: {preStop: {sleep: {seconds: 5}}}
+    livenessProbe: {httpGet: {port: 80}}
+  - {name: cache, image: 'a:1', lifecycle: {stopSignal: SIGINT}, readinessProbe: {exec: {command: [x]}, failureThreshold: 2000000000}}
+";
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, manifest).unwrap();
+    let (code, explained, warnings) = podward(&["explain", file.path().to_str().unwrap()]);
+    assert_eq!(code, Some(0), "{warnings}");
+    let lines: Vec<String> =
+        explained.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    let expected = [
+        "1. migrate init, once the sandbox is up\n2. proxy sidecar, once migrate has exited with code 0\n\
+         3. logs sidecar, once the startup probe of proxy has passed\n4. web app, as soon as logs runs\n",
+        "2. web, cache (SIGINT) are signalled\n3. logs is signalled, after the exit of web, cache\n4. proxy is signalled, after the exit of logs\n",
+        "at 0s the stop signal to cache\nat 5s the stop signal to web\nat 20s SIGKILL to web, cache\n\
+         at 20s the stop signal to logs, proxy\nat 22s SIGKILL to logs, proxy\n",
+        "proxy startup it is allowed 6s to start",
+        "web liveness a hang is detected within 31s, and the container is gone within 51s",
+        "cache readiness a hang makes it not ready within more than",
+    ];
+    assert_contains(lines.join("\n"), &expected);
+    assert_contains(warnings, &["initContainers[2]", "startup", "timeoutSeconds"]);
+}
+
+#[test]
+fn every_command_has_help_with_an_example_and_is_in_the_manual() {
+    let (help, manual) = (podward(&["--help"]).1, paths::read(paths::repository("docs/commands.md")));
+    let listed = help.split("Commands:\n").nth(1).unwrap().lines().take_while(|line| !line.is_empty());
+    let commands: Vec<&str> = listed
+        .filter(|line| !line.starts_with("   "))
+        .filter_map(|line| line.split_whitespace().next())
+        .filter(|name| *name != "help")
+        .collect();
+    assert_eq!(commands.len(), 17);
+    for command in commands {
+        let words = if command == "image" { vec!["image", "import"] } else { vec![command] };
+        let help = podward(&[&words[..], &["--help"]].concat()).1;
+        assert_contains(&help, &["Example", &format!("podward {}", words.join(" "))]);
+        assert_contains(&manual, &[&format!("`{command}")]);
+        let flags = help
+            .split(|c: char| !c.is_ascii_lowercase() && c != '-')
+            .filter(|word| word.starts_with("--") && word.len() > 2);
+        flags.for_each(|flag| assert!(manual.contains(flag), "{flag} of {command} is not in the manual"));
+    }
+    assert_contains(podward(&["completions", "bash"]).1, &["--grace-period"]);
+    assert_eq!(podward(&["logs"]).0, Some(2));
+}
