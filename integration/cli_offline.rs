@@ -70,3 +70,26 @@ fn every_command_has_help_with_an_example_and_is_in_the_manual() {
     assert_contains(podward(&["completions", "bash"]).1, &["--grace-period"]);
     assert_eq!(podward(&["logs"]).0, Some(2));
 }
+
+#[test]
+fn the_manual_lists_every_event_of_the_log_and_every_metric() {
+    let manual = paths::read(paths::repository("docs/logs.md"));
+    let sources = paths::descendants(paths::repository("src")).into_iter().map(paths::read).collect::<String>();
+    let named_after = |start: &'static str| {
+        sources.split(start).skip(1).filter_map(|rest| rest.trim_start().strip_prefix('"')?.split('"').next())
+    };
+    let kinds = sources.split("pub enum EventKind {").nth(1).unwrap().split('}').next().unwrap().split(',');
+    let snake = |name: &str| {
+        name.trim()
+            .chars()
+            .map(|c| if c.is_uppercase() { format!("_{}", c.to_lowercase()) } else { c.into() })
+            .collect::<String>()
+    };
+    let events = kinds.filter_map(|kind| Some(snake(kind).strip_prefix('_')?.to_owned()));
+    let names: Vec<String> = (events
+        .chain(named_after("event =").chain(named_after("Problem::new(")).map(String::from)))
+    .chain(named_after("add(r,").map(|metric| format!("podward_{metric}")))
+    .collect();
+    assert!(names.len() > 70, "{names:?}");
+    names.iter().for_each(|name| assert!(manual.contains(&format!("`{name}")), "{name} is not in docs/logs.md"));
+}
