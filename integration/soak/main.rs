@@ -24,8 +24,8 @@ use life::Life;
 /// After a round the node is empty, so that samples of the agent can be compared.
 const ROUND: usize = 25;
 const PODS_AT_ONCE: usize = 8;
-/// The allocator's own slack.
-const HEAP_TOLERANCE_KIB: u64 = 1536;
+/// The allocator's own slack. Over 1,000 lives it lets about 2 KiB a life pass.
+const HEAP_TOLERANCE_KIB: u64 = 768;
 /// The agent keeps the events of this many pods that are gone.
 const MOST_HISTORIES: usize = 200;
 
