@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use super::record::{FORMAT, Origin, Record};
 use super::{Node, PodKey, blocking};
 use crate::clock;
 use crate::host::PodHost;
-use crate::pod::{Action, Call, CallId, Input, Machine, Moment, Reply, State};
+use crate::pod::{Action, Call, CallId, Id, Input, Machine, Moment, Reply, State};
 use crate::spec::Pod;
 
 /// How long a slow disk may hold up the pod. After that it goes on ahead of its record.
@@ -34,17 +35,28 @@ pub struct PodHandle {
     /// The state that is on record. `None` if the record must be written whatever the state.
     recorded: RefCell<Option<State>>,
     record_trouble: RefCell<Option<String>>,
+    /// The last sandbox that was stopped without having died, so that containerd has surely ended its shim.
+    pub(super) stopped_whole: RefCell<Option<Id>>,
     /// One flush or purge at a time.
     pub(super) flushing: Mutex<()>,
 }
 
 impl PodHandle {
     /// Starts the pod's task, which removes the pod from the node when it is gone.
-    pub(super) fn spawn(node: &Rc<Node>, machine: Machine, origin: Origin, is_admitted: bool) {
+    pub(super) fn spawn(
+        node: &Rc<Node>,
+        machine: Machine,
+        origin: Origin,
+        log_dir: Option<PathBuf>,
+        is_admitted: bool,
+    ) {
         let (inbox, inputs) = mpsc::unbounded_channel();
+        let mut host = PodHost::new(node.host.clone(), machine.pod().clone(), machine.uid().to_owned());
+        // The runtime keeps writing where it was told to, whatever `podLogsDir` says now.
+        host.log_dir = log_dir.unwrap_or(host.log_dir);
         let pod = Rc::new(Self {
             key: PodKey::of(machine.pod()),
-            host: Arc::new(PodHost::new(node.host.clone(), machine.pod().clone(), machine.uid().to_owned())),
+            host: Arc::new(host),
             is_admitted,
             origin: RefCell::new(origin),
             is_leaving: Cell::new(machine.is_deleted()),
@@ -52,6 +64,7 @@ impl PodHandle {
             inbox,
             recorded: RefCell::default(),
             record_trouble: RefCell::default(),
+            stopped_whole: RefCell::default(),
             flushing: Mutex::new(()),
         });
         pod.send(node.link_as_input());
@@ -186,6 +199,7 @@ impl Driver {
             format: FORMAT,
             uid: pod.host.uid.clone(),
             origin: pod.origin().clone(),
+            log_dir: pod.host.log_dir.clone(),
             boot_id: self.node.host.boot_id.clone(),
             written: clock::now(),
             pod: pod.machine().pod().clone(),

@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::record::Record;
+use super::redact::redact;
 use super::{Node, PodHandle, blocking};
 use crate::handler::Target;
 use crate::host::PodHost;
 use crate::metrics;
 use crate::pod::{Answer, Call, Failure, FailureKind, Id, Image, Listing, Reply, Sandbox, Seen, Verdict};
-use crate::runtime::{ContainerPlan, Credentials, PodPlan, kubelet_using};
+use crate::runtime::{ContainerPlan, Credentials, PodPlan, end_idle_shim, kubelet_using};
 use crate::spec::{Kind, Object, ObjectKey, Pod, ProbeKind};
+use crate::text::excerpt;
 
 /// A probe that has not answered by now makes us check on containerd, which must answer within as long again.
 const SUSPICION: Duration = Duration::from_millis(400);
@@ -33,11 +35,23 @@ async fn on_host<T: Send + 'static>(
 impl Node {
     pub(super) async fn perform(self: &Rc<Self>, pod: &PodHandle, call: Call) -> Result<Reply, Failure> {
         // Probes are the only frequent call, so the rest do not add to the size of their tasks.
-        match call {
+        let result = match call {
             Call::Probe { container, id, kind, early } => {
                 self.probe(pod, container, &id, kind, early).await.map(Reply::Answer)
             }
             call => Box::pin(self.perform_rare(pod, call)).await,
+        };
+        // Both may quote what a container was given, and both end up in the log.
+        match result {
+            Ok(Reply::Answer(Answer { verdict, summary, output })) => Ok(Reply::Answer(Answer {
+                verdict,
+                summary: redact(&pod.host, summary),
+                output: excerpt(redact(&pod.host, output).as_bytes()),
+            })),
+            Err(Failure { kind, message }) if kind != FailureKind::Config => {
+                Err(Failure { kind, message: redact(&pod.host, message) })
+            }
+            other => other,
         }
     }
 
@@ -63,7 +77,16 @@ impl Node {
                 }
                 runtime.run_sandbox(&self.plan(pod).await?, attempt).await.map(Reply::Sandbox)
             }
-            Call::StopSandbox(id) => runtime.stop_sandbox(&id).await.map(done),
+            Call::StopSandbox(id) => {
+                let has_died = !pod.machine().has_sandbox();
+                runtime.stop_sandbox(&id).await?;
+                if has_died {
+                    // When their shim is killed, containerd 2 reports the containers as exited but leaves them running.
+                    on_host(pod, move |host| host.cgroup(driver).empty()).await?;
+                }
+                pod.stopped_whole.replace((!has_died).then_some(id));
+                Ok(Reply::Done)
+            }
             Call::RemoveSandbox(id) => {
                 // With the sandbox goes the runtime's proof that the pod has run.
                 if !pod.is_leaving() {
@@ -74,7 +97,11 @@ impl Node {
                         |error| if pod.machine().state().has_ended() { Err(of_host(error)) } else { Ok(()) },
                     )?;
                 }
-                runtime.remove_sandbox(&id).await.map(done)
+                runtime.remove_sandbox(&id).await?;
+                if pod.stopped_whole.borrow().as_ref() != Some(&id) {
+                    blocking(move || end_idle_shim(&id)).await;
+                }
+                Ok(Reply::Done)
             }
             Call::FindImage { container } => {
                 runtime.find_image(spec.spec.container(container).image.qualified()).await.map(Reply::Image)
@@ -225,9 +252,9 @@ fn credentials(pod: &PodHost) -> Credentials {
 
 /// Joins the container's own last words to the runtime's.
 async fn add_message(pod: &PodHandle, index: usize, attempt: u32, seen: &mut Seen) -> Result<(), Failure> {
-    if let Seen::Exited(exit) = seen
-        && exit.started.is_some()
-    {
+    let Seen::Exited(exit) = seen else { return Ok(()) };
+    exit.message = redact(&pod.host, std::mem::take(&mut exit.message));
+    if exit.started.is_some() {
         let code = exit.code;
         let own = on_host(pod, move |host| Ok(host.termination_message(index, attempt, code))).await?;
         exit.message = [std::mem::take(&mut exit.message), own]

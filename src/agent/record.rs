@@ -1,7 +1,7 @@
 //! A pod's record on disk. docs/guarantees.md describes the format.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Source;
 use crate::host::{make_private_dir, remove_tree, replace, sync_with_folder};
 use crate::pod::{Machine, Now, Settings, State};
-use crate::spec::{ObjectKey, Pod};
+use crate::spec::{Kind, ObjectKey, Pod};
 
 /// The version of everything stored under the root dir.
 pub const FORMAT: u32 = 1;
@@ -33,10 +33,20 @@ pub struct Record {
     pub format: u32,
     pub uid: String,
     pub origin: Origin,
+    pub log_dir: PathBuf,
     pub boot_id: String,
     pub written: Now,
     pub pod: Arc<Pod>,
     pub state: State,
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.owner.kind {
+            Kind::Pod => self.source.fmt(f),
+            _ => write!(f, "{} in {}", self.owner.short(), self.source),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

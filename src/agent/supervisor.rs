@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admission::Usage;
-use super::record::{Fault, Origin};
+use super::record::Origin;
 use super::{Node, PodHandle, PodKey, Problem};
 use crate::clock;
 use crate::host::Objects;
@@ -188,14 +188,14 @@ impl Node {
             .borrow()
             .iter()
             .find(|held| held.is_named(&key))
-            .map(|held| held.uid() == uid && matches!(held.fault, Fault::Damaged(_)));
+            .map(|held| held.uid() == uid && held.is_damaged());
         let machine = Machine::new(pod.clone(), uid.clone(), self.host.config.pods, now);
         let machine = match (damaged, staying.refusal(&pod, &self.host)) {
             // The manifest is the one that it was started from, so the runtime can tell the rest.
             (Some(true), _) if self.give_up_records(|held| held.is_named(&key)).is_ok() => machine.salvaging(),
             (Some(_), _) => return,
             (None, Some(refusal)) => {
-                return PodHandle::spawn(self, machine.refused(refusal.reason, refusal.message), origin, false);
+                return PodHandle::spawn(self, machine.refused(refusal.reason, refusal.message), origin, None, false);
             }
             // There will be room once the pods that are leaving have gone.
             (None, None) if present.refusal(&pod, &self.host).is_some() => return,
@@ -203,7 +203,7 @@ impl Node {
         };
         staying.add(&pod);
         present.add(&pod);
-        PodHandle::spawn(self, machine, origin, true);
+        PodHandle::spawn(self, machine, origin, None, true);
     }
 
     /// The same spec gets the same UID, so a pod can be found in the runtime even if its record is lost.

@@ -171,7 +171,7 @@ impl Machine {
 
     pub(super) fn container_created(&mut self, index: usize, id: Id, sandbox: Id, attempt: u32, image: Image) {
         let scratch = &mut self.scratch[index];
-        (scratch.stage, scratch.obstacle) = (Stage::Begin, None);
+        (scratch.stage, scratch.obstacle, scratch.is_untouched) = (Stage::Begin, None, true);
         self.take_instance(index, Identity { id, sandbox, attempt, image: image.reference }, image.stop_signal);
     }
 
@@ -199,7 +199,10 @@ impl Machine {
         }
         let scratch = &mut self.scratch[index];
         scratch.in_doubt = true;
-        if !failure.is_passing() {
+        // What is left of a start that was cut off can make the next one fail. A fault of the container's own
+        // shows again on the instance that replaces this one.
+        scratch.is_untouched &= !failure.is_passing();
+        if scratch.is_untouched {
             scratch.start_refused = true;
             // Usually the runtime marks it as exited, and the exit is what gets logged.
             scratch.obstacle = Some(Obstacle { reason: "RunContainerError", message: failure.message.clone() });

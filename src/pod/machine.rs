@@ -48,6 +48,8 @@ pub(super) enum HostStage {
 pub(super) struct Scratch {
     pub stage: Stage,
     pub obstacle: Option<Obstacle>,
+    /// This machine created the instance, and no start of it has been cut off.
+    pub is_untouched: bool,
     /// The runtime answered a start with an error of the container's own.
     pub start_refused: bool,
     /// The live instance's state is in doubt until the runtime has been asked.
@@ -344,9 +346,9 @@ impl Machine {
     }
 
     pub(super) fn emit_for(&mut self, index: usize, kind: EventKind, message: impl Into<String>) -> &mut Event {
-        let name = self.spec(index).name.clone();
+        let (name, role) = (self.spec(index).name.clone(), self.role(index));
         let event = self.emit(kind, message);
-        event.container = Some(name);
+        (event.container, event.role) = (Some(name), Some(role));
         event
     }
 

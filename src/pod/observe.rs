@@ -62,7 +62,7 @@ impl Machine {
         if self.link == Link::Unsurveyed {
             (self.link, self.resumed) = (Link::Known, self.now.boot);
         }
-        self.merge_sandboxes(sandboxes);
+        self.merge_sandboxes(sandboxes, &containers);
         for index in self.indexes() {
             let live = &self.state.containers[index].live;
             if live.as_ref().is_some_and(|live| containers.iter().all(|seen| seen.id != live.identity.id)) {

@@ -144,6 +144,7 @@ impl Run {
                     format: FORMAT,
                     uid: "uid".into(),
                     origin,
+                    log_dir: "/logs".into(),
                     boot_id: boot.to_string(),
                     written,
                     pod,
