@@ -66,3 +66,18 @@ fn a_host_port_has_one_holder_for_each_protocol_and_address() {
         other_address.assert_never("app http who");
     });
 }
+
+#[test]
+fn a_run_cannot_take_a_host_port_from_the_agents_pod() {
+    on_node(|node| {
+        let on_port = |name| {
+            manifest(name).app(workload("app").with(json!({"ports": [{"containerPort": 80, "hostPort": 8000}]})))
+        };
+        let agent = node.agent();
+        agent.start(on_port("first"));
+        assert_contains(
+            node.run(on_port("second")).finish().assert_code(1).stderr,
+            &["8000/TCP is taken by pod default/first"],
+        );
+    });
+}

@@ -83,7 +83,8 @@ fn a_claims_data_goes_only_by_an_explicit_delete_and_not_while_in_use() {
         assert_contains(node.refused("delete pvc data"), &["in use by pod default/keeper-0"]);
 
         // A workload's pod comes back.
-        node.ask("delete keeper-0");
+        node.ask("delete keeper-0 --wait=false");
+        assert_contains(node.refused("delete pvc data"), &["is in use by"]);
         node.ask("wait keeper-0 --for ready --timeout 60s");
         node.ask("delete deploy/keeper");
         let data = std::path::Path::new(paths::ROOT_DIR).join("claims/default/data");

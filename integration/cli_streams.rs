@@ -30,6 +30,7 @@ fn logs_are_chosen_by_container_run_length_and_time() {
         pod.wait_for_restart("app", 1);
         assert_eq!(node.ask("logs web -c app"), "start\n");
         assert_eq!(node.ask("logs web -c app --previous --tail 1"), "exit 5\n");
+        assert_eq!(node.ask("logs web --all-containers --previous"), "[app] start\n[app] exit 5\n");
         let stamped = node.ask("logs web -c proxy --timestamps --since 1h");
         assert!(
             stamped

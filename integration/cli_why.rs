@@ -71,7 +71,7 @@ fn what_keeps_a_container_from_staying_up() {
 fn what_keeps_a_running_container_from_being_ready() {
     on_node(|node| {
         let agent = node.agent();
-        for (pod, answer, timeout) in [("sick", "503", 20), ("slow", "hang", 1)] {
+        for (pod, answer, timeout) in [("sick", "status 503", 20), ("slow", "hang", 1)] {
             Pod::named(pod).set("app", "ready", answer);
             agent.add(manifest(pod).app(workload("app").listening().readiness(http("ready").timeout(timeout))));
         }

@@ -138,3 +138,38 @@ fn the_pod_of_a_newer_record_is_neither_touched_nor_doubled() {
         assert_taken_over(node, &pod);
     });
 }
+
+#[test]
+fn a_pod_with_a_damaged_record_is_stopped_by_a_delete_before_its_successor_starts() {
+    on_node(|node| {
+        let (mut agent, pod, _) = spoil(node, &[LATEST, FLUSHED], torn);
+        agent.add(plain_manifest("victim"));
+        paths::write(format!("{}/unrelated.yaml", paths::MANIFESTS), "broken: [");
+        agent.restart();
+        node.ask("delete victim");
+        assert!(pod.time("app exit").max(pod.time("proxy exit")) < pod.wait_for_nth(2, "app start"));
+    });
+}
+
+#[test]
+fn a_failed_pod_that_has_filled_the_disk_gives_it_back() {
+    on_node(|node| {
+        let disk = SmallDisk::mount();
+        let filler = shell("app", "cat /dev/zero > /scratch/all").mounting(&["scratch"]);
+        let pod = manifest("greedy").restart("Never").volume("scratch", serde_json::json!({"emptyDir": {}}));
+        node.run(pod.app(filler)).finish().assert_code(1);
+        disk.unmount();
+        node.assert_nothing_left();
+    });
+}
+
+#[test]
+fn folders_in_the_root_dir_that_are_not_podwards_are_left_alone() {
+    on_node(|node| {
+        let theirs = ["pods/0b1f6f5e-8a39-4d0e-9d5c-0a6b8f3c2e11/volumes/data", "runs/2026/data"];
+        let theirs = theirs.map(|file| paths::write(format!("{}/{file}", paths::ROOT_DIR), "precious"));
+        node.agent().start(plain_manifest("web")).delete_and_wait();
+        node.run(manifest("job").restart("Never").app(workload("app").exits(0))).finish().assert_code(0);
+        assert_eq!(theirs.map(paths::read), ["precious"; 2]);
+    });
+}

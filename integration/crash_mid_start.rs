@@ -25,7 +25,10 @@ fn start_under(outage: Outage) {
         wait_until("one of each", || live_workloads() == 2 && node.containerd().sandboxes("harried").len() == 1);
 
         pod.delete_and_wait();
-        node.assert_nothing_left();
+        // containerd 1.7 never gives back the address of a sandbox that it was killed in the middle of making.
+        let leaks_addresses =
+            matches!(outage, Outage::ContainerdKilled) && output_of("containerd", &["--version"]).contains(" 1.7.");
+        node.assert_nothing_left_but(if leaks_addresses { &["address"] } else { &[] });
     });
 }
 

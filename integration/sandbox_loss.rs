@@ -2,9 +2,6 @@
 
 use crate::harness::*;
 
-/// containerd 2.1 keeps the shim of a sandbox that died before its containers, even after the sandbox is removed.
-const LEAKED_BY_CONTAINERD: &[&str] = &["shim"];
-
 /// Returns the id of the sandbox that it killed.
 fn kill_sandbox(node: &mut Node, pod: &Pod) -> String {
     let [sandbox] = node.containerd().sandboxes(&pod.name).try_into().expect("the pod has one sandbox");
@@ -32,7 +29,7 @@ fn the_pod_stops_in_order_and_starts_again_from_its_first_init() {
         );
 
         pod.delete_and_wait();
-        node.assert_nothing_left_but(LEAKED_BY_CONTAINERD);
+        node.assert_nothing_left();
     });
 }
 
@@ -42,7 +39,7 @@ fn under_never_the_pod_ends_by_its_exit_codes() {
         let pod = node.agent().start(manifest("once").restart("Never").app(workload("app").option("--signal-code", 3)));
         kill_sandbox(node, &pod);
         assert_eq!(pod.wait_for_phase("Failed").container("app").state(), "terminated Error 3");
-        node.assert_nothing_left_but(LEAKED_BY_CONTAINERD);
+        node.assert_nothing_left();
         pod.assert_count("app start", 1);
     });
 }

@@ -50,3 +50,21 @@ fn the_runtimes_complaint_about_a_command_does_not_show_a_secret_in_it() {
         assert_nowhere(&agent, VALUE);
     });
 }
+
+#[test]
+fn last_words_hide_a_secret_even_after_it_was_changed() {
+    on_node(|node| {
+        let agent = node.agent();
+        let script = "echo up; until [ -e /shared/go ]; do sleep 0.1; done; echo cannot log in with $PASSWORD; exit 1";
+        let app = knowing(shell("app", script)).with(json!({"terminationMessagePolicy": "FallbackToLogsOnError"}));
+        agent.put("pod", &[manifest("leaky").restart("Never").app(app).object()]);
+        let apply = |secret: Value| node.ask(&format!("apply -f {}", paths::write("secret.json", secret.to_string())));
+        apply(login());
+        let pod = Pod::named("leaky");
+        pod.wait_until_ready();
+        apply(secret("login", json!({"PASSWORD": "another-one"})));
+        paths::write("shared/go", "");
+        assert_contains(&pod.wait_for_phase("Failed").container("app").0, &["cannot log in with [secret]"]);
+        assert_nowhere(&agent, VALUE);
+    });
+}

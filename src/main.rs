@@ -6,6 +6,7 @@ mod cli;
 mod clock;
 mod config;
 mod handler;
+mod heap;
 mod host;
 mod log;
 mod manifest;
@@ -19,5 +20,6 @@ mod timeline;
 mod workload;
 
 fn main() -> std::process::ExitCode {
+    heap::share_between_threads();
     cli::main()
 }

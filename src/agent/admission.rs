@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::record::Record;
 use crate::host::Host;
 use crate::spec::{Pod, Protocol, Resource};
 
@@ -107,8 +108,13 @@ impl Usage {
                 );
             }
         }
-        let (port, holder) =
-            host_ports(pod).find_map(|wanted| self.ports.iter().find(|(taken, _)| taken.clashes_with(wanted)))?;
+        // The agent and every `run` share the machine's ports.
+        let mut others = Self::default();
+        if host_ports(pod).next().is_some() {
+            Record::of_others(&host.layout).for_each(|other| others.add(&other));
+        }
+        let (port, holder) = host_ports(pod)
+            .find_map(|wanted| self.ports.iter().chain(&others.ports).find(|(taken, _)| taken.clashes_with(wanted)))?;
         let protocol = format!("{:?}", port.protocol).to_uppercase();
         refuse(
             "NodePorts",

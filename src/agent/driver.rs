@@ -15,7 +15,7 @@ use super::record::{FORMAT, Origin, Record};
 use super::{Node, PodKey, blocking};
 use crate::clock;
 use crate::host::PodHost;
-use crate::pod::{Action, Call, CallId, Id, Input, Machine, Moment, Reply, State};
+use crate::pod::{Action, Call, CallId, Id, Input, Machine, Reply, State};
 use crate::spec::Pod;
 
 /// How long a slow disk may hold up the pod. After that it goes on ahead of its record.
@@ -35,6 +35,7 @@ pub struct PodHandle {
     /// The state that is on record. `None` if the record must be written whatever the state.
     recorded: RefCell<Option<State>>,
     record_trouble: RefCell<Option<String>>,
+    awaits_retry: Cell<bool>,
     /// The last sandbox that was stopped without having died, so that containerd has surely ended its shim.
     pub(super) stopped_whole: RefCell<Option<Id>>,
     /// One flush or purge at a time.
@@ -64,14 +65,14 @@ impl PodHandle {
             inbox,
             recorded: RefCell::default(),
             record_trouble: RefCell::default(),
+            awaits_retry: Cell::new(false),
             stopped_whole: RefCell::default(),
             flushing: Mutex::new(()),
         });
+        pod.host.secrets();
         pod.send(node.link_as_input());
         node.pods.borrow_mut().insert(pod.key.clone(), pod.clone());
-        spawn_local(
-            Driver { node: node.clone(), pod, calls: HashMap::new(), retry_write: None, is_purging: false }.run(inputs),
-        );
+        spawn_local(Driver { node: node.clone(), pod, calls: HashMap::new(), is_purging: false }.run(inputs));
     }
 
     pub fn machine(&self) -> Ref<'_, Machine> {
@@ -119,7 +120,8 @@ impl PodHandle {
     }
 
     /// Makes the record survive a power cut.
-    pub(super) async fn flush(&self) -> Result<()> {
+    pub(super) async fn flush(&self, node: &Node) -> Result<()> {
+        node.disk_caught_up().await;
         let _turn = self.flushing.lock().await;
         let folder = self.host.dir.clone();
         match self.record_trouble() {
@@ -133,7 +135,6 @@ struct Driver {
     node: Rc<Node>,
     pod: Rc<PodHandle>,
     calls: HashMap<CallId, AbortHandle>,
-    retry_write: Option<Moment>,
     /// From here on a write would bring the pod's folder back.
     is_purging: bool,
 }
@@ -141,7 +142,7 @@ struct Driver {
 impl Driver {
     async fn run(mut self, mut inputs: mpsc::UnboundedReceiver<Input>) {
         while !self.pod.machine().is_gone() {
-            let deadline = self.pod.machine().deadline().into_iter().chain(self.retry_write).min();
+            let deadline = self.pod.machine().deadline();
             let input = tokio::select! {
                 biased;
                 Some(input) = inputs.recv() => input,
@@ -209,43 +210,50 @@ impl Driver {
             .recorded
             .replace(Some(record.state.clone()))
             .is_none_or(|before| before.has_ended() != record.state.has_ended());
-        self.retry_write = None;
         if !pod.is_admitted || self.is_purging {
             return;
         }
         let folder = pod.host.dir.clone();
-        let written = tokio::time::timeout(WRITE_PATIENCE, self.node.disk.submit(move || record.save(&folder))).await;
-        let (namespace, name) = (&pod.key.namespace, &pod.key.name);
-        match written {
-            Ok(Err(error)) => {
-                let cause = format!("{error:#}");
-                if pod.record_trouble.replace(Some(cause.clone())).is_none() {
-                    let message = "cannot update the pod's record; the pod goes on, but a crash now could repeat a hook or signal. Free or repair the disk";
-                    tracing::error!(event = "record_failed", namespace, pod = name, cause, message);
-                }
-                pod.recorded.replace(None);
-                self.retry_write = Some(clock::now().boot + WRITE_RETRY);
+        let (node, write) = (self.node.clone(), self.node.disk.submit(move || record.save(&folder)));
+        // In a task of its own, the outcome is heard however late it comes.
+        let outcome = spawn_local(async move {
+            match write.await {
+                Ok(()) => pod.record_written(&node, needs_flush),
+                Err(error) => pod.record_failed(format!("{error:#}")),
             }
-            // A write that is only slow is still in the queue.
-            Ok(Ok(())) | Err(_) => {
-                if pod.record_trouble.take().is_some() {
-                    tracing::info!(
-                        event = "record_restored",
-                        namespace,
-                        pod = name,
-                        "the pod's record is up to date again"
-                    );
-                    pod.send(Input::Nudge);
-                }
-                if needs_flush {
-                    let (node, pod) = (self.node.clone(), pod.clone());
-                    // A flush that fails is made up for before anything depends on it.
-                    spawn_local(async move {
-                        node.disk_caught_up().await;
-                        drop(pod.flush().await);
-                    });
-                }
-            }
+        });
+        let _ = tokio::time::timeout(WRITE_PATIENCE, outcome).await;
+    }
+}
+
+impl PodHandle {
+    fn record_written(self: Rc<Self>, node: &Rc<Node>, needs_flush: bool) {
+        if self.record_trouble.take().is_some() {
+            let (namespace, pod) = (&self.key.namespace, &self.key.name);
+            tracing::info!(event = "record_restored", namespace, pod, "the pod's record is up to date again");
+            self.send(Input::Nudge);
+        }
+        if needs_flush {
+            let node = node.clone();
+            // A flush that fails is made up for before anything depends on it.
+            spawn_local(async move { drop(self.flush(&node).await) });
+        }
+    }
+
+    fn record_failed(self: Rc<Self>, cause: String) {
+        self.recorded.replace(None);
+        if self.record_trouble.replace(Some(cause.clone())).is_none() {
+            let (namespace, pod) = (&self.key.namespace, &self.key.name);
+            let message = "cannot update the pod's record; the pod goes on, but a crash now could repeat a hook or \
+                           signal. Free or repair the disk";
+            tracing::error!(event = "record_failed", namespace, pod, cause, message);
+        }
+        if !self.awaits_retry.replace(true) {
+            spawn_local(async move {
+                tokio::time::sleep(WRITE_RETRY).await;
+                self.awaits_retry.set(false);
+                self.send(Input::Tick);
+            });
         }
     }
 }

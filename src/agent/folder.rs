@@ -185,7 +185,10 @@ impl Folder {
             if let Some((version, loaded)) =
                 contents.filter(|(version, _)| !is_being_written && version_of(&path) == *version)
             {
-                self.versions.insert(path.clone(), version);
+                // A fault of the whole file may be a failed read, which is worth another try.
+                if loaded.diagnostics.iter().all(|found| found.line > 0 || found.severity != Severity::Error) {
+                    self.versions.insert(path.clone(), version);
+                }
                 drafts.extend(self.judge(path, loaded));
                 has_changed = true;
             }
@@ -281,7 +284,12 @@ fn look(path: &Path, is_single_file: bool, versions: &BTreeMap<PathBuf, Version>
         let is_wanted =
             if is_single_file { file == path } else { file.file_name().is_some_and(manifest::is_manifest_name) };
         // Opening a pipe or a device could block for ever.
-        if is_wanted && fs::metadata(&file).map_or_else(|_| file.is_symlink(), |found| found.is_file()) {
+        if is_wanted
+            && fs::metadata(&file).map_or_else(
+                |error| error.kind() != io::ErrorKind::NotFound || file.is_symlink(),
+                |found| found.is_file(),
+            )
+        {
             files.push(file);
         }
     }

@@ -12,7 +12,7 @@ use super::record::Record;
 use super::{Node, PodHandle, PodKey, Problem, blocking, history};
 use crate::host::{PodHost, rotate_log};
 use crate::pod::{Id, Input};
-use crate::runtime::{Holdings, Inventory, end_idle_shim, kubelet_using};
+use crate::runtime::{Holdings, Inventory, end_forgotten_shims, kubelet_using};
 use crate::spec::Pod;
 
 /// CRI lags behind an exit, so one from just before the subscription shows only in a later listing.
@@ -51,16 +51,25 @@ impl Node {
             }
         }
         // What a pod had while it was being listed is not left over.
-        inventory.pods.retain(|uid, _| before.iter().all(|pod| pod.host.uid != *uid));
+        for pod in before {
+            inventory.pods.remove(&pod.host.uid);
+        }
         self.collect_orphans(inventory);
 
         let (host, folder) = (self.host.clone(), self.host.layout.history());
         let in_use: HashSet<_> = self.pods.borrow().keys().map(|key| history::file_of(&folder, key)).collect();
+        let socket = self.runtime().socket().to_owned();
         blocking(move || {
             history::prune(&folder, &in_use);
             host.refresh_ip();
+            end_forgotten_shims(&socket);
+            crate::heap::trim();
         })
         .await;
+        // Another owner may have freed a host port.
+        if self.pods.borrow().values().any(|pod| !pod.is_admitted) {
+            self.review.notify_one();
+        }
     }
 
     async fn check_for_kubelet(&self, inventory: &Inventory) {
@@ -84,15 +93,16 @@ impl Node {
         let is_up = |uid: &str| {
             inventory.pods.get(uid).is_some_and(|held| held.sandboxes.iter().chain(&held.containers).any(|(_, up)| *up))
         };
+        let in_use: HashSet<String> = self.pods.borrow().values().map(|pod| pod.host.uid.clone()).collect();
         // With nothing running, a damaged record protects nothing. If it cannot be moved, it stays a problem.
-        let _ = self.give_up_records(|held| !is_up(held.uid()));
+        let _ = self.give_up_records(|held| !held.is_doomed && !is_up(held.uid()));
         // A source that cannot be read may be the one that asks for a pod that runs.
         let are_sources_whole = self.catalog.borrow().problems().is_empty();
         let spared: Vec<String> =
             inventory.pods.keys().filter(|uid| !are_sources_whole && is_up(uid)).cloned().collect();
-        let known = |uid: &str| {
-            self.unreadable.borrow().iter().any(|held| held.uid() == uid)
-                || self.pods.borrow().values().any(|pod| pod.host.uid == uid)
+        let is_kept = |uid: &String| match self.unreadable.borrow().iter().find(|held| held.uid() == uid) {
+            Some(held) => !held.is_doomed,
+            None => spared.contains(uid) || in_use.contains(uid),
         };
         for folder in self.host.layout.pod_folders() {
             if let [namespace, name, uid] = folder.split('_').collect::<Vec<_>>()[..] {
@@ -103,7 +113,7 @@ impl Node {
                 });
             }
         }
-        for (uid, holdings) in inventory.pods.into_iter().filter(|(uid, _)| !known(uid) && !spared.contains(uid)) {
+        for (uid, holdings) in inventory.pods.into_iter().filter(|(uid, _)| !is_kept(uid)) {
             let key = PodKey { namespace: holdings.namespace.clone(), name: holdings.name.clone() };
             if self.collecting.borrow_mut().insert(uid.clone()) {
                 let node = self.clone();
@@ -139,8 +149,8 @@ impl Node {
         join_all(stops).await.into_iter().collect::<Result<(), _>>()?;
         for (id, _) in holdings.sandboxes {
             self.runtime().remove_sandbox(&id).await?;
-            blocking(move || end_idle_shim(&id)).await;
         }
+        self.give_up_records(|held| held.uid() == uid)?;
         let metadata =
             crate::spec::Meta { name: key.name.clone(), namespace: key.namespace.clone(), ..Default::default() };
         let host = PodHost::new(self.host.clone(), Pod { metadata, spec: Default::default() }.into(), uid.to_owned());

@@ -13,7 +13,7 @@ use crate::handler::Target;
 use crate::host::PodHost;
 use crate::metrics;
 use crate::pod::{Answer, Call, Failure, FailureKind, Id, Image, Listing, Reply, Sandbox, Seen, Verdict};
-use crate::runtime::{ContainerPlan, Credentials, PodPlan, end_idle_shim, kubelet_using};
+use crate::runtime::{ContainerPlan, Credentials, PodPlan, end_forgotten_shims, kubelet_using};
 use crate::spec::{Kind, Object, ObjectKey, Pod, ProbeKind};
 use crate::text::excerpt;
 
@@ -36,8 +36,8 @@ impl Node {
     pub(super) async fn perform(self: &Rc<Self>, pod: &PodHandle, call: Call) -> Result<Reply, Failure> {
         // Probes are the only frequent call, so the rest do not add to the size of their tasks.
         let result = match call {
-            Call::Probe { container, id, kind, early } => {
-                self.probe(pod, container, &id, kind, early).await.map(Reply::Answer)
+            Call::Probe { container, id, kind, early, minds_runtime } => {
+                self.probe(pod, container, &id, kind, early, minds_runtime).await.map(Reply::Answer)
             }
             call => Box::pin(self.perform_rare(pod, call)).await,
         };
@@ -90,8 +90,7 @@ impl Node {
             Call::RemoveSandbox(id) => {
                 // With the sandbox goes the runtime's proof that the pod has run.
                 if !pod.is_leaving() {
-                    self.disk_caught_up().await;
-                    let flushed = pod.flush().await;
+                    let flushed = pod.flush(self).await;
                     // Only a final result is worth keeping a dead sandbox for.
                     flushed.or_else(
                         |error| if pod.machine().state().has_ended() { Err(of_host(error)) } else { Ok(()) },
@@ -99,7 +98,8 @@ impl Node {
                 }
                 runtime.remove_sandbox(&id).await?;
                 if pod.stopped_whole.borrow().as_ref() != Some(&id) {
-                    blocking(move || end_idle_shim(&id)).await;
+                    let socket = runtime.socket().to_owned();
+                    blocking(move || end_forgotten_shims(&socket)).await;
                 }
                 Ok(Reply::Done)
             }
@@ -192,8 +192,6 @@ impl Node {
         Target { runtime: self.runtime(), id, spec: spec.spec.container(index), address }
     }
 
-    /// While containerd stands still, a container blocks on its output. A failure then is not the container's, and
-    /// the five seconds after which containerd counts as away may be too late to tell the machine.
     async fn probe(
         &self,
         pod: &PodHandle,
@@ -201,6 +199,7 @@ impl Node {
         id: &Id,
         kind: ProbeKind,
         early: bool,
+        minds_runtime: bool,
     ) -> Result<Answer, Failure> {
         let spec = pod.host.pod();
         let target = self.target(pod, &spec, index, id);
@@ -208,11 +207,11 @@ impl Node {
         if early {
             return target.probe(probe).await;
         }
-        let (began, may_kill) = (Instant::now(), kind != ProbeKind::Readiness);
+        let began = Instant::now();
         let is_stalled = || async { Box::pin(self.runtime().ping(SUSPICION)).await.is_err() };
         let mut was_stalled = false;
         let watch = async {
-            while may_kill && !was_stalled {
+            while minds_runtime && !was_stalled {
                 tokio::time::sleep(SUSPICION).await;
                 was_stalled = is_stalled().await;
             }
@@ -220,14 +219,12 @@ impl Node {
         };
         let mut attempt = tokio::select! { biased; attempt = target.probe(probe) => attempt, never = watch => never };
         let took = began.elapsed();
-        if may_kill
+        if minds_runtime
             && attempt.as_ref().is_ok_and(|answer| answer.verdict == Verdict::Failed)
             && (was_stalled || is_stalled().await)
         {
-            attempt = Err(Failure::new(
-                FailureKind::Interrupted,
-                "containerd was not answering, which can block a container",
-            ));
+            attempt =
+                Err(Failure::new(FailureKind::Stalled, "containerd was not answering, which can block a container"));
         }
         metrics::count_probe(kind, attempt.as_ref().map_or(Verdict::Error, |answer| answer.verdict), took);
         attempt
@@ -256,7 +253,7 @@ async fn add_message(pod: &PodHandle, index: usize, attempt: u32, seen: &mut See
     exit.message = redact(&pod.host, std::mem::take(&mut exit.message));
     if exit.started.is_some() {
         let code = exit.code;
-        let own = on_host(pod, move |host| Ok(host.termination_message(index, attempt, code))).await?;
+        let own = on_host(pod, move |host| Ok(redact(host, host.termination_message(index, attempt, code)))).await?;
         exit.message = [std::mem::take(&mut exit.message), own]
             .into_iter()
             .filter(|part| !part.is_empty())

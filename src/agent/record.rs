@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Source;
-use crate::host::{make_private_dir, remove_tree, replace, sync_with_folder};
+use crate::host::{Layout, make_private_dir, remove_tree, replace, sync_with_folder};
 use crate::pod::{Machine, Now, Settings, State};
 use crate::spec::{Kind, ObjectKey, Pod};
 
@@ -122,6 +122,14 @@ impl Record {
             self.state.after_reboot(self.written, now);
         }
         Machine::recover(self.pod, self.uid, settings, self.state, now)
+    }
+
+    /// The unfinished pods of the agent or of runs that share the root dir with this owner.
+    pub fn of_others(layout: &Layout) -> impl Iterator<Item = Arc<Pod>> + use<> {
+        layout.others_pods().into_iter().filter_map(|folder| match Self::load(&folder) {
+            Found::Whole(record) if !record.state.has_ended() => Some(record.pod),
+            _ => None,
+        })
     }
 
     pub fn exists(folder: &Path) -> bool {

@@ -1,7 +1,7 @@
 //! Takes the values of a pod's Secrets out of text that is on its way to the log.
 
 use crate::host::PodHost;
-use crate::spec::{Kind, Object, ObjectKey};
+use crate::spec::Object;
 
 /// Hiding a shorter value would garble ordinary words, and give the value away by where it does so.
 const SHORTEST: usize = 4;
@@ -12,13 +12,8 @@ pub fn redact(pod: &PodHost, mut text: String) -> String {
     if text.len() < SHORTEST {
         return text;
     }
-    let (spec, objects) = (pod.pod(), pod.host.objects());
-    for name in spec.spec.secret_names() {
-        let Some(Object::Secret(secret)) =
-            objects.get(&ObjectKey::new(Kind::Secret, &spec.metadata.namespace, name)).map(|object| &**object)
-        else {
-            continue;
-        };
+    for secret in pod.secrets() {
+        let Object::Secret(secret) = &*secret else { continue };
         for line in
             secret.data.values().filter_map(|value| str::from_utf8(&value.0).ok()).flat_map(str::lines).map(str::trim)
         {

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 
 use super::{Node, Source};
-use crate::clock;
 use crate::config::Config;
 use crate::host::{Host, Layout, make_private_dir, remove_tree};
 use crate::pod::Grace;
@@ -21,7 +20,7 @@ pub struct Run {
 
 impl Run {
     pub fn begin(root: &Layout) -> Result<Self> {
-        let layout = root.of_run(&format!("{}-{}", clock::now().wall.0, std::process::id()));
+        let layout = root.of_new_run();
         // Held meanwhile, so that no collector sees the folder before it is locked.
         let _turn = take_turn(root)?;
         make_private_dir(layout.home())?;

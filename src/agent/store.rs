@@ -3,14 +3,18 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::record::{Found, Record};
+use super::record::Record;
+use super::unreadable::Unreadable;
 use super::{Node, PodHandle, PodKey, Source, blocking};
 use crate::host::{remove_tree, sync_with_folder};
 use crate::pod::{Grace, Input};
 use crate::spec::{Kind, Object, ObjectKey, Pod, VolumeSource};
+use crate::text::fingerprint;
+use crate::workload::{self, Members};
 
 #[derive(Default)]
 pub struct Deletion {
@@ -90,16 +94,9 @@ impl Node {
         lines.into_iter().collect()
     }
 
-    pub async fn delete(
-        self: &Rc<Self>,
-        mut keys: Vec<ObjectKey>,
-        grace: Grace,
-        ignore_missing: bool,
-    ) -> Result<Deletion> {
-        let _turn = self.editing.lock().await;
+    pub async fn delete(self: &Rc<Self>, keys: Vec<ObjectKey>, grace: Grace, ignore_missing: bool) -> Result<Deletion> {
+        let turn = self.editing.lock().await;
         let holders = self.holders();
-        // Claims go last, so that the pods which use them can go in the same command.
-        keys.sort_by_key(|key| key.kind == Kind::PersistentVolumeClaim);
         let mut doomed = Vec::new();
         for key in &keys {
             match self.pods_to_delete(key, &holders, &keys)? {
@@ -107,7 +104,7 @@ impl Node {
                 None => ensure!(ignore_missing, "there is no {key}; `podward get all -A` lists what there is"),
             }
         }
-        let mut deletion = Deletion::default();
+        let (mut deletion, mut claims, mut gave_up) = (Deletion::default(), Vec::new(), false);
         for (key, pods) in doomed {
             if let Some(Source::Applied(_)) = holders.get(key) {
                 let source = Source::Applied(key.clone());
@@ -127,12 +124,17 @@ impl Node {
                 deletion.pods.push(pod);
             }
             self.review.notify_one();
-            if key.kind == Kind::Pod && self.give_up_records(|held| held.is_named(&PodKey::named(key)))? > 0 {
-                self.collect_given_up().await;
-            } else if key.kind == Kind::PersistentVolumeClaim {
-                self.delete_claim(key).await?;
-            }
+            gave_up |= key.kind == Kind::Pod && self.doom_unreadable(&PodKey::named(key));
+            claims.extend((key.kind == Kind::PersistentVolumeClaim).then_some(key));
             deletion.lines.push(format!("{} deleted", key.short()));
+        }
+        // What follows waits for pods to stop, and another `delete` must be able to hurry them.
+        drop(turn);
+        if gave_up {
+            self.collect_given_up().await;
+        }
+        for claim in claims {
+            self.delete_claim(claim).await?;
         }
         Ok(deletion)
     }
@@ -148,6 +150,10 @@ impl Node {
         let owner = pod.as_ref().map_or(key.clone(), |pod| pod.origin().owner.clone());
         // A stop that an edit of the folder began may be hurried.
         let is_leaving = pod.as_ref().is_some_and(|pod| pod.is_leaving());
+        let is_damaged = |held: &Unreadable| held.is_damaged() && held.is_named(&PodKey::named(key));
+        if key.kind == Kind::Pod && self.unreadable.borrow().iter().any(is_damaged) {
+            return Ok(Some(Vec::new()));
+        }
         match holders.get(&owner) {
             Some(Source::File(file)) if !is_leaving => {
                 bail!("{key} comes from {}, which podward never edits; remove it there", file.display());
@@ -158,36 +164,54 @@ impl Node {
             _ => {}
         }
         if key.kind == Kind::PersistentVolumeClaim {
-            let stays = |pod: &&Rc<PodHandle>| {
-                !pod.is_leaving() && !all.contains(&pod.origin().owner) && !pod.machine().is_released()
-            };
-            if let Some(user) = self.pods().iter().filter(stays).find(|pod| uses_claim(&pod.host.pod(), key)) {
-                bail!("{key} is in use by pod {}; delete that first", user.key);
-            }
-            let layout = &self.host.layout;
-            let of_runs = layout
-                .owners()
-                .into_iter()
-                .skip(1)
-                .flat_map(|run| run.pod_folders().into_iter().map(move |name| run.pods().join(name)));
-            let is_used = |folder: std::path::PathBuf| matches!(Record::load(&folder), Found::Whole(record) if uses_claim(&record.pod, key));
-            ensure!(!of_runs.into_iter().any(is_used), "{key} is in use by a `podward run`; stop that first");
+            self.ensure_unused(key, all)?;
             return Ok((holders.contains_key(key)
-                || layout.claims().contains(&(key.namespace.clone(), key.name.clone())))
+                || self.host.layout.claims().contains(&(key.namespace.clone(), key.name.clone())))
             .then(Vec::new));
         }
-        let is_unreadable = key.kind == Kind::Pod
-            && self.unreadable.borrow().iter().any(|held| held.is_damaged() && held.is_named(&PodKey::named(key)));
         let has_pods = self.pods().iter().any(|pod| pod.origin().owner == *key);
-        Ok((pod.is_some() || holders.contains_key(key) || has_pods || is_unreadable).then(|| pod.into_iter().collect()))
+        Ok((pod.is_some() || holders.contains_key(key) || has_pods).then(|| pod.into_iter().collect()))
     }
 
-    async fn delete_claim(&self, key: &ObjectKey) -> Result<()> {
-        self.until(|| {
-            self.pods().iter().all(|pod| pod.machine().is_released() || !uses_claim(&pod.host.pod(), key)).then_some(())
-        })
-        .await;
-        let folder = self.host.layout.claim(&key.namespace, &key.name);
-        blocking(move || remove_tree(&folder)).await
+    /// A pod that is leaving is no user, unless its owner would replace it.
+    fn ensure_unused(&self, claim: &ObjectKey, leaving: &[ObjectKey]) -> Result<()> {
+        let stays = |pod: &Rc<PodHandle>| {
+            !pod.is_leaving() && !leaving.contains(&pod.origin().owner) && !pod.machine().is_released()
+        };
+        if let Some(user) = self.pods().into_iter().find(|pod| stays(pod) && uses_claim(&pod.host.pod(), claim)) {
+            bail!("{claim} is in use by pod {}; delete that first", user.key);
+        }
+        for (_, object) in
+            self.catalog.borrow().resolve().0.into_iter().filter(|(_, object)| !leaving.contains(&object.key()))
+        {
+            let plan = workload::plan(object, &Members::new(), Duration::ZERO);
+            let is_its_own = plan
+                .claims
+                .iter()
+                .any(|own| ObjectKey::new(claim.kind, &own.metadata.namespace, &own.metadata.name) == *claim);
+            let is_needed = is_its_own || plan.pods.iter().any(|pod| uses_claim(pod, claim));
+            ensure!(!is_needed, "{claim} is in use by {}; delete that first", object.key());
+        }
+        let is_used_by_run = Record::of_others(&self.host.layout).any(|pod| uses_claim(&pod, claim));
+        ensure!(!is_used_by_run, "{claim} is in use by a `podward run`; stop that first");
+        Ok(())
+    }
+
+    async fn delete_claim(&self, claim: &ObjectKey) -> Result<()> {
+        let is_draining = |pod: &Rc<PodHandle>| {
+            pod.is_leaving() && !pod.machine().is_released() && uses_claim(&pod.host.pod(), claim)
+        };
+        self.until(|| (!self.pods().iter().any(is_draining)).then_some(())).await;
+        // Checked and moved aside in one step, so that no new user can come in between.
+        self.ensure_unused(claim, &[])?;
+        let folder = self.host.layout.claim(&claim.namespace, &claim.name);
+        let aside = folder.with_file_name(format!(".deleted-{}", fingerprint(&claim.name, 16)));
+        if aside.exists() {
+            remove_tree(&aside)?;
+        }
+        if folder.exists() {
+            fs::rename(&folder, &aside).with_context(|| format!("cannot delete {}", folder.display()))?;
+        }
+        blocking(move || remove_tree(&aside)).await
     }
 }

@@ -71,6 +71,8 @@ impl Node {
         for pod in self.pods() {
             self.steer(&pod, wanted.remove(&pod.key), &jobs);
             if objects_changed {
+                // Noted now, a Secret is still known after its next edit.
+                pod.host.secrets();
                 pod.refresh_volumes();
                 pod.send(Input::Nudge);
             }
@@ -188,7 +190,7 @@ impl Node {
             .borrow()
             .iter()
             .find(|held| held.is_named(&key))
-            .map(|held| held.uid() == uid && held.is_damaged());
+            .map(|held| held.uid() == uid && held.is_damaged() && !held.is_doomed);
         let machine = Machine::new(pod.clone(), uid.clone(), self.host.config.pods, now);
         let machine = match (damaged, staying.refusal(&pod, &self.host)) {
             // The manifest is the one that it was started from, so the runtime can tell the rest.

@@ -14,6 +14,8 @@ pub struct Unreadable {
     /// The name of its folder, which is all that is known of it.
     folder: String,
     fault: Fault,
+    /// The user has deleted it. It keeps its name until it has been collected.
+    pub is_doomed: bool,
 }
 
 impl Unreadable {
@@ -63,7 +65,7 @@ impl Node {
                     (record, true)
                 }
                 Found::Unreadable(fault) => {
-                    self.unreadable.borrow_mut().push(Unreadable { folder: name, fault });
+                    self.unreadable.borrow_mut().push(Unreadable { folder: name, fault, is_doomed: false });
                     continue;
                 }
                 Found::Nothing => {
@@ -78,7 +80,7 @@ impl Node {
             let rival = self.pod(&PodKey::of(machine.pod()));
             if rival.is_some() {
                 let fault = Fault::Damaged("another record has the same pod name".into());
-                self.unreadable.borrow_mut().push(Unreadable { folder: name, fault });
+                self.unreadable.borrow_mut().push(Unreadable { folder: name, fault, is_doomed: false });
             } else {
                 PodHandle::spawn(
                     self,
@@ -91,9 +93,16 @@ impl Node {
         }
     }
 
+    /// Returns whether there is a damaged record of that name.
+    pub(super) fn doom_unreadable(&self, key: &PodKey) -> bool {
+        let mut unreadable = self.unreadable.borrow_mut();
+        let mut named = unreadable.iter_mut().filter(|held| held.is_damaged() && held.is_named(key));
+        named.next().map(|held| held.is_doomed = true).is_some()
+    }
+
     /// Moves aside the damaged records that match, after which their pods count as having none.
-    pub fn give_up_records(&self, matches: impl Fn(&Unreadable) -> bool) -> Result<usize> {
-        let (layout, mut given_up) = (&self.host.layout, 0);
+    pub fn give_up_records(&self, matches: impl Fn(&Unreadable) -> bool) -> Result<()> {
+        let layout = &self.host.layout;
         let mut unreadable = self.unreadable.borrow_mut();
         while let Some(position) = unreadable.iter().position(|held| held.is_damaged() && matches(held)) {
             let held = &unreadable[position];
@@ -101,9 +110,8 @@ impl Node {
             let message = format!("the unreadable record of {} is kept in {}", held.folder, layout.damaged().display());
             tracing::warn!(event = "record_unreadable", cause = %held.fault, message);
             unreadable.remove(position);
-            given_up += 1;
             self.review.notify_one();
         }
-        Ok(given_up)
+        Ok(())
     }
 }

@@ -73,7 +73,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             });
         }
         let runs = |(index, status, attempt): (usize, &ContainerStatus, u32)| {
-            opened[&index] == attempt && matches!(status.state, ContainerPhase::Running { .. })
+            opened.get(&index) == Some(&attempt) && matches!(status.state, ContainerPhase::Running { .. })
         };
         let goes_on = logs_of(&report, chosen, false).into_iter().any(runs)
             || (!has_ended && (args.all_containers || opened.is_empty()));

@@ -1,7 +1,7 @@
 //! Where things are under the root dir. These paths are part of the stored format.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +20,14 @@ pub struct Layout {
 /// `<namespace>_<name>_<uid>` as with the kubelet, with the name cut to fit a file name.
 pub fn pod_folder_name(namespace: &str, name: &str, uid: &str) -> String {
     format!("{namespace}_{name:.150}_{uid}")
+}
+
+const UID_LENGTH: usize = 36;
+
+fn is_run_id(name: &str) -> bool {
+    name.strip_prefix("run-")
+        .and_then(|id| id.split_once('-'))
+        .is_some_and(|(time, pid)| time.parse::<u64>().is_ok() && pid.parse::<u32>().is_ok())
 }
 
 impl Layout {
@@ -45,23 +53,38 @@ impl Layout {
         Ok(Self::at(&root))
     }
 
-    pub fn of_run(&self, id: &str) -> Self {
+    pub fn of_new_run(&self) -> Self {
+        self.of_run(&format!("run-{}-{}", crate::clock::now().wall.0, std::process::id()))
+    }
+
+    fn of_run(&self, id: &str) -> Self {
         Self { root: self.root.clone(), home: self.runs().join(id) }
+    }
+
+    /// The pod folders of every owner but this one.
+    pub fn others_pods(&self) -> Vec<PathBuf> {
+        let others = self.owners().into_iter().filter(|owner| owner.home != self.home);
+        others.flat_map(|owner| owner.pod_folders().into_iter().map(move |name| owner.pods().join(name))).collect()
     }
 
     /// The agent's layout, then each run's.
     pub fn owners(&self) -> Vec<Self> {
-        [Self::at(&self.root)].into_iter().chain(names_in(&self.runs()).iter().map(|id| self.of_run(id))).collect()
+        [Self::at(&self.root)]
+            .into_iter()
+            .chain(names_in(&self.runs()).iter().filter(|id| is_run_id(id)).map(|id| self.of_run(id)))
+            .collect()
     }
 
-    /// The value of the owner label. It derives from the path, so that it is the same if the file is lost.
+    /// The value of the owner label. It derives from the folder itself, so that it is the same if the file is lost,
+    /// but not for another folder that has the same path.
     pub fn owner_id(&self) -> String {
         let file = self.home.join("owner");
         let stored = fs::read_to_string(&file)
             .ok()
             .filter(|id| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
         stored.unwrap_or_else(|| {
-            let id = fingerprint(self.home.as_os_str().as_encoded_bytes(), 16);
+            let folder = fs::metadata(&self.home).ok().map(|folder| (folder.ino(), folder.created().ok()));
+            let id = fingerprint(format!("{:?} {folder:?}", self.home), 16);
             // The file only matters once the root dir is moved.
             let _ = replace_durably(&file, id.as_bytes());
             id
@@ -72,8 +95,11 @@ impl Layout {
         !self.pod_folders().is_empty()
     }
 
+    /// Any other folder there is someone else's. A kubelet's root dir has a `pods` too.
     pub fn pod_folders(&self) -> Vec<String> {
-        names_in(&self.pods())
+        let is_ours =
+            |name: &String| matches!(name.split('_').collect::<Vec<_>>()[..], [_, _, uid] if uid.len() == UID_LENGTH);
+        names_in(&self.pods()).into_iter().filter(is_ours).collect()
     }
 
     pub fn root(&self) -> &Path {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::net::{IpAddr, Ipv4Addr};
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
@@ -79,8 +80,15 @@ impl Host {
 
     /// The address may come after the agent has started, or change.
     pub fn refresh_ip(&self) {
-        let ip = self.config.node_ip.unwrap_or_else(find_ip);
-        *locked(&self.ip) = ip;
+        // Pods may be bound to the present one, so it stays for as long as the machine has it.
+        let present = self.ip();
+        if self.config.node_ip.is_none()
+            && (present.is_loopback()
+                || UdpSocket::bind((present, 0)).is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable))
+        {
+            let found = find_ip();
+            *locked(&self.ip) = found;
+        }
     }
 
     pub fn objects(&self) -> Arc<Objects> {

@@ -14,7 +14,7 @@ use super::files::{if_there, make_private_dir};
 use super::node::locked;
 use super::{CgroupLimits, Host, Mount, pod_folder_name, remove_tree};
 use crate::config::CgroupDriver;
-use crate::spec::{Pod, QosClass, expand};
+use crate::spec::{Kind, Object, ObjectKey, Pod, QosClass, expand};
 
 /// What a container is given.
 pub struct Furnishings {
@@ -30,6 +30,8 @@ pub struct PodHost {
     pub dir: PathBuf,
     pub log_dir: PathBuf,
     pod: Mutex<Arc<Pod>>,
+    /// The versions of Secrets that containers may have been given, oldest first.
+    secrets: Mutex<Vec<Arc<Object>>>,
     /// Held by whatever changes the pod's folder, since those run on several threads.
     busy: Mutex<()>,
 }
@@ -38,7 +40,7 @@ impl PodHost {
     pub fn new(host: Arc<Host>, pod: Arc<Pod>, uid: String) -> Self {
         let folder = pod_folder_name(&pod.metadata.namespace, &pod.metadata.name, &uid);
         let (dir, log_dir) = (host.layout.pods().join(&folder), host.config.logs.dir.join(&folder));
-        Self { host, uid, dir, log_dir, pod: Mutex::new(pod), busy: Mutex::new(()) }
+        Self { host, uid, dir, log_dir, pod: Mutex::new(pod), secrets: Mutex::default(), busy: Mutex::new(()) }
     }
 
     pub fn pod(&self) -> Arc<Pod> {
@@ -47,6 +49,22 @@ impl PodHost {
 
     pub fn relabel(&self, pod: Arc<Pod>) {
         *locked(&self.pod) = pod;
+    }
+
+    /// The pod's Secrets, with their earlier versions, which a running container still has in its variables.
+    pub fn secrets(&self) -> Vec<Arc<Object>> {
+        const MOST_EARLIER: usize = 32;
+        let (pod, objects, mut known) = (self.pod(), self.host.objects(), locked(&self.secrets));
+        let names = pod.spec.secret_names();
+        for secret in
+            names.iter().filter_map(|name| objects.get(&ObjectKey::new(Kind::Secret, &pod.metadata.namespace, name)))
+        {
+            known.retain(|other| !Arc::ptr_eq(other, secret));
+            known.push(secret.clone());
+        }
+        let surplus = known.len().saturating_sub(names.len() + MOST_EARLIER);
+        known.drain(..surplus);
+        known.clone()
     }
 
     pub fn cgroup(&self, driver: CgroupDriver) -> PodCgroup {

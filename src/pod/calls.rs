@@ -109,6 +109,13 @@ impl Calls {
         self.pauses.push(Pause { slot, until: now + doubled(first, count, longest), count: count.saturating_add(1) });
     }
 
+    pub fn end_pause_by(&mut self, slot: Slot, latest: Moment) {
+        self.pauses
+            .iter_mut()
+            .filter(|pause| pause.slot == slot)
+            .for_each(|pause| pause.until = pause.until.min(latest));
+    }
+
     pub fn paused_until(&self, slot: Slot) -> Option<Moment> {
         self.pauses.iter().find(|pause| pause.slot == slot).map(|pause| pause.until)
     }

@@ -107,9 +107,6 @@ impl Machine {
             }
             return;
         }
-        if retry.is_some() {
-            self.calls.resume(Slot::Launch(index));
-        }
         if self.call(Call::PullImage { container: index }) {
             self.emit_for(index, EventKind::Pulling, format!("pulling image {}", self.spec(index).image));
         }
@@ -137,6 +134,9 @@ impl Machine {
             }
         }
         self.calls.pause(Slot::Launch(index), Pace::PATIENT, self.now.boot);
+        if let Some(next_pull) = self.failed_pull(index).map(|failed| failed.delay.until) {
+            self.calls.end_pause_by(Slot::Launch(index), next_pull);
+        }
     }
 
     fn image_found(&mut self, index: usize, image: Image) {
@@ -181,7 +181,9 @@ impl Machine {
         }
         // It may exist after all, or its image or sandbox may be gone.
         self.wants_survey = true;
-        if !failure.is_passing() {
+        // A better image may be imported, but a registry is not asked again and again.
+        let is_local = self.spec(index).image_pull_policy != PullPolicy::Always;
+        if failure.kind == FailureKind::NotFound || (is_local && !failure.is_passing()) {
             self.scratch[index].stage = Stage::Begin;
         }
         self.block(index, "CreateContainerError", failure);

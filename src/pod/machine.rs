@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::backoff::LONGEST_DELAY;
 use super::calls::{Calls, OpenCall, Pace, Slot};
 use super::launch::{Obstacle, Stage};
+use super::observe::SURVEY_TROUBLE;
 use super::probe::Probers;
 use super::state::{PodStop, StopCause, StopStage};
 use super::{Action, Call, Event, EventKind, Failure, Id, Input, Moment, Now, Reply, State, Wall};
@@ -181,7 +182,7 @@ impl Machine {
 
     /// Whether the pod has ended and holds nothing but its record and logs.
     pub fn is_released(&self) -> bool {
-        matches!(self.host, HostStage::Released | HostStage::Purged)
+        matches!(self.host, HostStage::Released | HostStage::Purged) && self.leftovers.is_empty()
     }
 
     pub fn is_gone(&self) -> bool {
@@ -272,7 +273,10 @@ impl Machine {
             self.calls.pause(Slot::of(&call), Pace::after(&failure), self.now.boot);
         }
         match call {
-            Call::Survey => self.wants_survey = true,
+            Call::Survey => {
+                self.wants_survey = true;
+                self.note_obstacle(EventKind::PodBlocked, SURVEY_TROUBLE, &failure);
+            }
             Call::Prepare => self.note_obstacle(EventKind::PodBlocked, "cannot prepare the pod", &failure),
             Call::RunSandbox { .. } => {
                 // It may have left a sandbox behind, or have succeeded unheard.

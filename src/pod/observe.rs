@@ -14,6 +14,7 @@ const REASON_WAIT: Duration = Duration::from_secs(2);
 /// Shims resend an exit with pauses of up to 5 s.
 const LOST_CODE_WAIT: Duration = Duration::from_secs(6);
 const CLOCK_DRIFT_MILLIS: u64 = 250;
+pub(super) const SURVEY_TROUBLE: &str = "cannot list the pod in containerd";
 const SIGKILL_CODE: i32 = 137;
 const OOM_KILLED: &str = "OOMKilled";
 pub(super) const START_ERROR: &str = "StartError";
@@ -45,6 +46,7 @@ impl Machine {
     }
 
     pub(super) fn survey(&mut self) {
+        self.give_up_on_sandbox();
         // What is being made may or may not be in a listing, which could then prove nothing by its absence.
         let making = self.calls.any(|call| matches!(call, Call::RunSandbox { .. } | Call::Create { .. }));
         if self.wants_survey && !making && !matches!(self.link, Link::Away { .. }) && self.call(Call::Survey) {
@@ -59,6 +61,7 @@ impl Machine {
 
     pub(super) fn merge_listing(&mut self, Listing { sandboxes, mut containers }: Listing) {
         self.calls.resume(Slot::Survey);
+        self.obstacle.take_if(|obstacle| obstacle.starts_with(SURVEY_TROUBLE));
         if self.link == Link::Unsurveyed {
             (self.link, self.resumed) = (Link::Known, self.now.boot);
         }
@@ -128,8 +131,16 @@ impl Machine {
         match seen {
             Seen::Created => {}
             Seen::Running { started } if !is_running => self.mark_running(index, started),
-            Seen::Running { .. } => {}
-            Seen::Unknown if is_running => self.scratch[index].in_doubt = true,
+            // A status lags behind a signal, so a stopping container stays in doubt.
+            Seen::Running { .. } => {
+                self.scratch[index].in_doubt &= self.state.containers[index].stopping_mut().is_some()
+            }
+            Seen::Unknown if is_running => {
+                if !std::mem::replace(&mut self.scratch[index].in_doubt, true) {
+                    let message = "containerd cannot tell whether it still runs; `podward restart` replaces it";
+                    self.emit_for(index, EventKind::ContainerFailed, message).warn();
+                }
+            }
             Seen::Unknown | Seen::Absent if !is_running => self.discard_instance(index),
             Seen::Unknown | Seen::Absent => {
                 let (code, reason) = STATUS_UNKNOWN;

@@ -8,7 +8,7 @@ use super::calls::Slot;
 use super::machine::Link;
 use super::state::{HookState, Readiness, StopCause};
 use super::time::seconds;
-use super::{Answer, Call, Event, EventKind, Failure, Machine, Moment, Verdict, Wall};
+use super::{Answer, Call, Event, EventKind, Failure, FailureKind, Machine, Moment, Verdict, Wall};
 use crate::spec::{Probe, ProbeHandler, ProbeKind};
 
 /// The gap between early tries is this, or a hundredth of the time spent trying if that is longer.
@@ -127,7 +127,13 @@ impl Machine {
         let scheduled_in_flight = matches!(self.calls.call(slot), Some(Call::Probe { early: false, .. }));
         if !scheduled_in_flight && self.due(schedule.next) {
             self.cancel(slot);
-            self.call(Call::Probe { container: index, id, kind, early: false });
+            self.call(Call::Probe {
+                container: index,
+                id,
+                kind,
+                early: false,
+                minds_runtime: kind != ProbeKind::Readiness,
+            });
             // A little lateness keeps the beat. After a stall the beat starts anew, so nothing is made up for.
             let beat = if now.since(schedule.next) > period / 2 { now } else { schedule.next };
             (schedule.next, schedule.tries) = (beat + period, schedule.tries.saturating_add(1));
@@ -140,13 +146,17 @@ impl Machine {
             && self.calls.get(slot).is_none()
             && self.due(schedule.next_early)
         {
-            self.call(Call::Probe { container: index, id, kind, early: true });
+            self.call(Call::Probe { container: index, id, kind, early: true, minds_runtime: false });
             schedule.next_early = now + early_gap(schedule, now);
         }
         self.prober(index, kind).schedule = Some(schedule);
     }
 
     pub(super) fn probe_not_run(&mut self, index: usize, kind: ProbeKind, early: bool, failure: Failure) {
+        // While containerd stands still, a container blocks on its output, well before containerd counts as away.
+        if failure.kind == FailureKind::Stalled {
+            self.prober(index, kind).failures = 0;
+        }
         self.probe_answered(index, kind, early, Answer::new(Verdict::Error, failure.message));
     }
 

@@ -125,12 +125,13 @@ pub enum Call {
         id: Id,
         kind: HookKind,
     },
-    /// [`Reply::Answer`].
+    /// [`Reply::Answer`]. With `minds_runtime`, a failure while the runtime stood still is [`FailureKind::Stalled`].
     Probe {
         container: usize,
         id: Id,
         kind: ProbeKind,
         early: bool,
+        minds_runtime: bool,
     },
     Signal {
         container: usize,
@@ -171,6 +172,8 @@ pub enum FailureKind {
     Interrupted,
     /// An earlier call, perhaps of an agent that crashed, is in the way.
     Conflict,
+    /// A probe failed while the runtime was slow to answer.
+    Stalled,
     NotFound,
     /// The spec cannot be turned into a container as things stand.
     Config,

@@ -49,7 +49,7 @@ impl Machine {
             let is_expected = self.state.stop.as_ref().is_some_and(|stop| stop.cause.is_final());
             let cause = self.why(self.now).reason;
             self.emit(EventKind::PodNotReady, "not ready").cause(cause).warn_if(!is_expected);
-        } else if self.state.containers.iter().all(|container| container.next_attempt() <= 1) {
+        } else if !std::mem::replace(&mut self.state.published.was_ever_ready, true) {
             let took = self.now.boot.since(self.state.accepted.boot);
             self.emit(EventKind::PodReady, format!("ready, {} after it was accepted", human(took))).elapsed(took);
         } else {

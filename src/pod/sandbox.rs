@@ -120,7 +120,7 @@ impl Machine {
     pub(super) fn swept(&mut self, removal: &Call) {
         self.leftovers.retain(|leftover| leftover != removal);
         self.calls.resume(Slot::Sweep);
-        if self.leftovers.is_empty() && self.state.sandbox.is_some() {
+        if self.leftovers.is_empty() {
             self.obstacle.take_if(|obstacle| obstacle.starts_with(SWEEP_TROUBLE));
         }
     }
@@ -131,23 +131,35 @@ impl Machine {
         self.note_obstacle(EventKind::CleanupFailed, SWEEP_TROUBLE, failure);
     }
 
+    /// A sandbox that is being made for a pod which has ended is waited for, but not for ever.
+    pub(super) fn give_up_on_sandbox(&mut self) {
+        let making = self.calls.get(Slot::Sandbox).filter(|open| matches!(open.call, Call::RunSandbox { .. }));
+        let Some(since) = making.map(|open| open.since).filter(|_| self.is_deleted() || self.is_ending()) else {
+            return;
+        };
+        let deadline = self.state.stop.as_ref().map_or(since, |stop| stop.deadline);
+        if self.due(deadline.max(since + LEAST_SANDBOX_WAIT)) {
+            self.cancel(Slot::Sandbox);
+            self.wants_survey = true;
+            self.survey();
+        }
+    }
+
     pub(super) fn clean_up(&mut self) {
         if let Some(removal) = self.leftovers.first().cloned() {
             self.call(removal);
         }
-        let Some(stop) = self.state.stop.clone().filter(|stop| stop.stage == StopStage::Over) else { return };
-        if let Some(Call::RunSandbox { .. }) = self.calls.call(Slot::Sandbox) {
-            if self.due(stop.deadline.max(stop.since + LEAST_SANDBOX_WAIT)) {
-                self.cancel(Slot::Sandbox);
-                self.wants_survey = true;
-                self.survey();
-            }
+        let is_over = self.state.stop.as_ref().is_some_and(|stop| stop.stage == StopStage::Over);
+        if !is_over || matches!(self.calls.call(Slot::Sandbox), Some(Call::RunSandbox { .. })) {
+            self.give_up_on_sandbox();
         } else if let Some(id) = self.sandbox_id().cloned() {
             self.call(Call::StopSandbox(id));
-        } else if self.leftovers.is_empty() && !self.is_surveying() {
-            if self.host != HostStage::Released {
+        } else if !self.is_surveying() {
+            // A removal that fails for want of disk space must not keep the volumes that fill the disk.
+            let is_sweep_stuck = self.obstacle.as_ref().is_some_and(|obstacle| obstacle.starts_with(SWEEP_TROUBLE));
+            if self.host != HostStage::Released && (self.leftovers.is_empty() || is_sweep_stuck) {
                 self.call(Call::Release);
-            } else if self.is_deleted() {
+            } else if self.is_released() && self.is_deleted() {
                 self.call(Call::Purge);
             }
         }

@@ -42,7 +42,13 @@ impl State {
             deletion: None,
             stop: None,
             outcome: None,
-            published: Published { phase: Phase::Pending, sandbox_ready: unmet, initialized: unmet, ready: unmet },
+            published: Published {
+                phase: Phase::Pending,
+                sandbox_ready: unmet,
+                initialized: unmet,
+                ready: unmet,
+                was_ever_ready: false,
+            },
         }
     }
 
@@ -356,6 +362,7 @@ pub(super) struct Published {
     pub sandbox_ready: Flag,
     pub initialized: Flag,
     pub ready: Flag,
+    pub was_ever_ready: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

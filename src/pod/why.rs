@@ -43,6 +43,9 @@ impl Machine {
                 let reason = format!("containerd has not answered for {}", human(now.since(since)));
                 ("is in an unknown state", (reason, Some("nothing is started or stopped until it is back".into())))
             }
+            (Link::Unsurveyed, _) if let Some(obstacle) = &self.obstacle => {
+                ("is in an unknown state", (obstacle.clone(), Some("this is tried again until it works".into())))
+            }
             (_, Some(stop)) if self.is_deleted() => ("is not gone yet", self.why_stopping(stop, now)),
             (_, Some(stop)) => ("is stopping", self.why_stopping(stop, now)),
             _ if !self.has_sandbox() => ("is not Ready", self.why_no_sandbox(now)),

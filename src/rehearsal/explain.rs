@@ -124,7 +124,7 @@ impl Stage {
         }
         let journal = instant.stop(Script { on_signal: Some((BEAT, 0)), ..Script::default() });
         let hooks: Vec<&Entry> = journal.iter().filter(|entry| entry.deed == Deed::Hook(HookKind::PreStop)).collect();
-        let signals: Vec<&Entry> = journal.iter().filter(|entry| matches!(entry.deed, Deed::Signal(_))).collect();
+        let mut signals: Vec<&Entry> = journal.iter().filter(|entry| matches!(entry.deed, Deed::Signal(_))).collect();
         let mut rows: Vec<_> = hooks
             .first()
             .map(|_| {
@@ -133,6 +133,7 @@ impl Stage {
             .into_iter()
             .collect();
         let mut before: Option<String> = None;
+        signals.sort_by_key(|entry| (entry.at, entry.container));
         for turn in signals.chunk_by(|a, b| a.at == b.at) {
             let describe = |entry: &&Entry| {
                 self.spec

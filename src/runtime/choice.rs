@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::client::STILL_STARTING;
 use super::private::{Private, START_LIMIT};
+use super::processes::is_same_file;
 use super::{Facts, Runtime, kubelet_using};
 use crate::config::Config;
 use crate::host::Layout;
@@ -42,10 +43,7 @@ impl Choice {
         let bound = |layout: &Layout| Self::recorded(layout).filter(|_| layout.has_pods());
         let because_bound = "this root dir has pods on it".to_owned();
         if let Some(socket) = &config.runtime_socket {
-            let is_same = |other: PathBuf| {
-                other == *socket
-                    || other.canonicalize().is_ok_and(|other| socket.canonicalize().is_ok_and(|ours| ours == other))
-            };
+            let is_same = |other: PathBuf| other == *socket || is_same_file(&other, socket);
             return match bound(layout) {
                 Some(earlier) if is_same(earlier.socket(layout)) => Ok((earlier, because_bound)),
                 Some(earlier) => bail!(
@@ -53,8 +51,17 @@ impl Choice {
                      remove them there first, or use another --root-dir",
                     earlier.socket(layout).display()
                 ),
+                None if is_same(Private::socket(layout)) => Ok((Self::Private, "that is the endpoint".into())),
                 None => Ok((Self::Socket(socket.clone()), String::new())),
             };
+        }
+        if layout.has_pods() && Self::recorded(layout).is_none() {
+            bail!(
+                "{} is unreadable, so it is not known which containerd has this root dir's pods; \
+                 name it with --container-runtime-endpoint, which for the private one is unix://{}",
+                layout.runtime_choice().display(),
+                Private::socket(layout).display()
+            );
         }
         if let Some(earlier) = layout.owners().iter().find_map(bound) {
             return Ok((earlier, because_bound));

@@ -11,6 +11,7 @@ mod kubelet;
 mod listing;
 mod monitor;
 mod private;
+mod processes;
 mod security;
 mod shim;
 mod translate;
@@ -25,7 +26,7 @@ pub use exec::{ExecProcess, ExecRequest};
 pub use kubelet::kubelet_using;
 pub use listing::{Holdings, Inventory};
 pub use monitor::News;
-pub use shim::end_idle_shim;
+pub use shim::end_forgotten_shims;
 pub use translate::{ContainerPlan, PodPlan};
 
 #[allow(clippy::enum_variant_names, reason = "the names are the wire format's")]

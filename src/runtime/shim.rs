@@ -1,4 +1,4 @@
-//! Ending a shim that containerd has forgotten.
+//! Ending the shims that containerd forgets when a sandbox dies, or when its creation is cut off.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -8,26 +8,35 @@ use std::time::Duration;
 use nix::sys::signal::{SIGKILL, kill};
 use nix::unistd::Pid;
 
-use crate::pod::Id;
+use super::client::NAMESPACE;
+use super::processes;
 
 /// A shim that is leaving by itself is gone well within this.
 const TIME_TO_LEAVE: Duration = Duration::from_millis(300);
 
-/// For a sandbox of ours that has been removed. If it had died or was half made, containerd leaves its shim running.
-pub fn end_idle_shim(sandbox: &Id) {
-    let is_its_shim = |process: &Path| {
-        let command = fs::read_to_string(process.join("cmdline")).unwrap_or_default();
-        let words: Vec<&str> = command.split('\0').collect();
-        words[0].contains("containerd-shim")
-            && words.windows(2).any(|pair| pair == ["-id", &*sandbox.0])
-            && fs::metadata(process).is_ok_and(|process| process.uid() == 0)
+/// Such a shim has lost its labels with its sandbox. It is known by having no process, and by its working folder,
+/// which containerd deletes when it lets go of a sandbox. So it belongs to nobody's pod.
+pub fn end_forgotten_shims(socket: &Path) {
+    let is_forgotten = |shim: &Path| {
+        fs::metadata(shim.join("cwd")).is_ok_and(|folder| folder.nlink() == 0)
+            && processes::flag(shim, "-namespace").is_some_and(|namespace| namespace == NAMESPACE)
+            && processes::flag(shim, "-address")
+                .is_some_and(|address| processes::is_same_file(&processes::seen_by(shim, address.as_ref()), socket))
+            && !has_child(shim)
     };
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path());
-    for shim in processes.filter(|process| is_its_shim(process)) {
+    let shims: Vec<_> = processes::named("containerd-shim").filter(|shim| is_forgotten(shim)).collect();
+    if !shims.is_empty() {
         std::thread::sleep(TIME_TO_LEAVE);
-        if let Some(pid) = shim.file_name().and_then(|name| name.to_str()?.parse().ok()).filter(|_| is_its_shim(&shim))
-        {
-            let _ = kill(Pid::from_raw(pid), SIGKILL);
-        }
     }
+    for pid in shims.iter().filter(|shim| is_forgotten(shim)).filter_map(|shim| processes::id(shim)) {
+        let _ = kill(Pid::from_raw(pid), SIGKILL);
+    }
+}
+
+fn has_child(parent: &Path) -> bool {
+    let parent_of = |process: &Path| {
+        let status = fs::read_to_string(process.join("status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+    };
+    processes::all().any(|process| parent_of(&process) == processes::id(parent))
 }

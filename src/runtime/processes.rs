@@ -1,0 +1,40 @@
+//! Finding root's processes by name.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// Each process's folder in `/proc`.
+pub fn all() -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit()).map(|entry| entry.path())
+}
+
+/// The kernel keeps 15 bytes of a name. Any user can give a process any name, so only root's count.
+pub fn named(name: &str) -> impl Iterator<Item = PathBuf> {
+    all().filter(move |process| {
+        fs::read(process.join("comm")).is_ok_and(|found| found.strip_suffix(b"\n") == Some(name.as_bytes()))
+            && fs::metadata(process).is_ok_and(|process| process.uid() == 0)
+    })
+}
+
+pub fn id(process: &Path) -> Option<i32> {
+    process.file_name()?.to_str()?.parse().ok()
+}
+
+/// The value of the last `FLAG VALUE` or `FLAG=VALUE` on a process's command line.
+pub fn flag(process: &Path, name: &str) -> Option<String> {
+    let command = fs::read_to_string(process.join("cmdline")).ok()?;
+    let words: Vec<&str> = command.split('\0').flat_map(|word| word.splitn(2, '=')).collect();
+    words.windows(2).rev().find(|pair| pair[0] == name).map(|pair| pair[1].to_owned())
+}
+
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    identity(one).is_some_and(|one| Some(one) == identity(other))
+}
+
+/// A path as that process's mount namespace and working folder make it.
+pub fn seen_by(process: &Path, path: &Path) -> PathBuf {
+    path.strip_prefix("/").map_or_else(|_| process.join("cwd").join(path), |path| process.join("root").join(path))
+}
