@@ -54,6 +54,7 @@ fn watching_shows_each_change_and_each_event_once() {
         table.wait_for_stdout("Running");
         pod.delete();
         table.wait_for_stdout("Terminating");
+        pod.wait_for("app signal");
         pod.exit("app", 0);
         table.wait_for_stdout("Deleted");
         events.wait_for_stdout("pod_removed");

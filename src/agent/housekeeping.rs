@@ -62,7 +62,7 @@ impl Node {
         blocking(move || {
             history::prune(&folder, &in_use);
             host.refresh_ip();
-            end_forgotten_shims(&socket);
+            end_forgotten_shims(&socket, None);
             crate::heap::trim();
         })
         .await;
@@ -148,7 +148,7 @@ impl Node {
         let stops = holdings.containers.iter().map(|(id, _)| self.runtime().stop(id, ORPHAN_GRACE));
         join_all(stops).await.into_iter().collect::<Result<(), _>>()?;
         for (id, _) in holdings.sandboxes {
-            self.runtime().remove_sandbox(&id).await?;
+            self.remove_broken_sandbox(id).await?;
         }
         self.give_up_records(|held| held.uid() == uid)?;
         let metadata =

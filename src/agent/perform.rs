@@ -96,12 +96,9 @@ impl Node {
                         |error| if pod.machine().state().has_ended() { Err(of_host(error)) } else { Ok(()) },
                     )?;
                 }
-                runtime.remove_sandbox(&id).await?;
-                if pod.stopped_whole.borrow().as_ref() != Some(&id) {
-                    let socket = runtime.socket().to_owned();
-                    blocking(move || end_forgotten_shims(&socket)).await;
-                }
-                Ok(Reply::Done)
+                let is_whole = pod.stopped_whole.borrow().as_ref() == Some(&id);
+                if is_whole { runtime.remove_sandbox(&id).await } else { self.remove_broken_sandbox(id).await }
+                    .map(done)
             }
             Call::FindImage { container } => {
                 runtime.find_image(spec.spec.container(container).image.qualified()).await.map(Reply::Image)
@@ -136,6 +133,14 @@ impl Node {
             }
             Call::Probe { .. } => unreachable!("probes take the short way"),
         }
+    }
+
+    /// For one that may have died, or been half made.
+    pub(super) async fn remove_broken_sandbox(&self, id: Id) -> Result<(), Failure> {
+        self.runtime().remove_sandbox(&id).await?;
+        let socket = self.runtime().socket().to_owned();
+        blocking(move || end_forgotten_shims(&socket, Some(&id))).await;
+        Ok(())
     }
 
     async fn survey(&self, pod: &PodHandle) -> Result<Listing, Failure> {

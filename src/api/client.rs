@@ -24,13 +24,14 @@ impl Client {
         })?;
         let mut line = serde_json::to_vec(request)?;
         line.push(b'\n');
-        stream.write_all(&line).map_err(|error| anyhow!("the agent did not take the request: {error}"))?;
+        // An agent that hangs up early has said why, or has gone. Reading tells which.
+        let _ = stream.write_all(&line);
         Ok(Self { answers: BufReader::new(stream), line: Vec::new() })
     }
 
     /// Waits for the next answer. `None` when the agent has said all.
     pub fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
-        self.answers.read_until(b'\n', &mut self.line)?;
+        let _ = self.answers.read_until(b'\n', &mut self.line);
         let line = std::mem::take(&mut self.line);
         if !line.ends_with(b"\n") {
             bail!("the agent has gone away; its pods are unharmed, so try again when it is back");

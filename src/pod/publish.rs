@@ -163,7 +163,12 @@ impl Machine {
             }
             (None, _) => (self.waiting(index, now), ended),
         };
-        let identity = state.live.as_ref().map(|live| &live.identity).or(ended.map(|ended| &ended.identity));
+        // The id and the restart count are those of the instance whose state is shown.
+        let live = state
+            .live
+            .as_ref()
+            .filter(|live| live.running.is_some() || matches!(phase, ContainerPhase::Waiting { .. }));
+        let identity = live.map(|live| &live.identity).or(ended.map(|ended| &ended.identity));
         let is_ready = match self.role(index) {
             Role::Init => self.fate(index) == Fate::Succeeded && matches!(phase, ContainerPhase::Terminated(_)),
             Role::Sidecar | Role::App => state.running().is_some_and(Running::is_ready),

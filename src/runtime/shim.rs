@@ -10,15 +10,17 @@ use nix::unistd::Pid;
 
 use super::client::NAMESPACE;
 use super::processes;
+use crate::pod::Id;
 
 /// A shim that is leaving by itself is gone well within this.
 const TIME_TO_LEAVE: Duration = Duration::from_millis(300);
 
-/// Such a shim has lost its labels with its sandbox. It is known by having no process, and by its working folder,
-/// which containerd deletes when it lets go of a sandbox. So it belongs to nobody's pod.
-pub fn end_forgotten_shims(socket: &Path) {
+/// Such a shim has lost its labels with its sandbox. It has no process, and is either that of the sandbox which we
+/// have just `removed`, or one whose working folder containerd has deleted. So it belongs to nobody's pod.
+pub fn end_forgotten_shims(socket: &Path, removed: Option<&Id>) {
     let is_forgotten = |shim: &Path| {
-        fs::metadata(shim.join("cwd")).is_ok_and(|folder| folder.nlink() == 0)
+        let was_ours = removed.is_some_and(|id| processes::flag(shim, "-id").as_deref() == Some(&id.0));
+        (was_ours || fs::metadata(shim.join("cwd")).is_ok_and(|folder| folder.nlink() == 0))
             && processes::flag(shim, "-namespace").is_some_and(|namespace| namespace == NAMESPACE)
             && processes::flag(shim, "-address")
                 .is_some_and(|address| processes::is_same_file(&processes::seen_by(shim, address.as_ref()), socket))

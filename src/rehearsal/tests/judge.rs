@@ -258,6 +258,22 @@ impl Judge {
                 self.passed.insert((container.seen.sandbox.clone(), container.index));
             }
         }
+        // The status, which is public, never calls an instance running that has not been started.
+        let status = run.machine.as_ref().filter(|_| run.weather.random.clone().u8(..8) == 0).map(|_| run.status());
+        for shown in status
+            .iter()
+            .flat_map(|status| status.all_containers())
+            .filter(|it| matches!(it.state, ContainerPhase::Running { .. }))
+        {
+            let id = shown.container_id.as_deref().and_then(|id| id.strip_prefix("containerd://"));
+            let is_only_created =
+                |it: &ModelContainer| Some(&*it.seen.id.0) == id && matches!(it.seen.state, Seen::Created);
+            assert!(
+                !run.model.containers.iter().any(is_only_created),
+                "{} is shown as running before its start",
+                shown.name
+            );
+        }
         for container in running(run) {
             assert!(
                 running(run).filter(|other| other.index == container.index).count() == 1,
