@@ -11,19 +11,27 @@ use std::time::Duration;
 use crate::answer::{self, Answer};
 use crate::journal;
 
-pub fn serve(port: u16) {
+pub fn serve(port: u16, is_quiet: bool) {
     let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).expect("the port is free");
     journal::record("listen");
     // A tcpSocket probe may reset its connection before it is accepted.
     while let Ok((stream, peer)) = listener.accept() {
+        if is_quiet {
+            read_head(&stream);
+            let _ = reply(&stream, "200", "", "ok");
+            continue;
+        }
         journal::record(&format!("tcp {}", peer.ip().to_canonical()));
         thread::spawn(move || respond(&stream));
     }
 }
 
+fn read_head(stream: &TcpStream) -> Vec<String> {
+    BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect()
+}
+
 fn respond(mut stream: &TcpStream) -> io::Result<()> {
-    let head: Vec<String> =
-        BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let head = read_head(stream);
     let Some(target) = head.first().and_then(|line| line.split(' ').nth(1)) else { return Ok(()) };
     let switch = target.split(['/', '?']).nth(1).filter(|name| !name.is_empty()).unwrap_or("root");
 

@@ -9,6 +9,7 @@
 //! | `--listen PORT`, `--listen-after SECONDS` | serves HTTP |
 //! | `--chatter LINES` | prints that many numbered lines every 10 ms |
 //! | `--allocate MIB` | holds that much memory |
+//! | `--quiet true` | uses no processor while idle: reads no switch, and passes HTTP requests without a record |
 
 use std::io::Write;
 use std::thread::{self, sleep};
@@ -19,8 +20,17 @@ use nix::sys::signal::{SigSet, Signal};
 use crate::options::Options;
 use crate::{http, journal};
 
-const OPTIONS: &[&str] =
-    &["--exits", "--exit-after", "--linger", "--signal-code", "--listen", "--listen-after", "--chatter", "--allocate"];
+const OPTIONS: &[&str] = &[
+    "--exits",
+    "--exit-after",
+    "--linger",
+    "--signal-code",
+    "--listen",
+    "--listen-after",
+    "--chatter",
+    "--allocate",
+    "--quiet",
+];
 
 pub fn run(args: &[&str]) -> ! {
     let options = Options::parse(args, OPTIONS);
@@ -31,17 +41,20 @@ pub fn run(args: &[&str]) -> ! {
     }
     signals.thread_block().expect("signals can be blocked");
     let earlier_runs = journal::record("start");
+    let is_quiet = options.get("--quiet").unwrap_or(false);
 
     if let Some(code) = planned_exit(&options, earlier_runs) {
         exit_after(options.duration("--exit-after"), code);
     }
     if let Some(port) = options.get("--listen") {
-        after(options.duration("--listen-after"), move || http::serve(port));
+        after(options.duration("--listen-after"), move || http::serve(port, is_quiet));
     }
     if let Some(lines) = options.get("--chatter") {
         thread::spawn(move || chatter(lines));
     }
-    thread::spawn(obey_exit_switch);
+    if !is_quiet {
+        thread::spawn(obey_exit_switch);
+    }
     let _held = std::hint::black_box(vec![1_u8; options.get("--allocate").unwrap_or(0_usize) << 20]);
 
     loop {
