@@ -41,6 +41,16 @@ target_dir() {
     sed 's/.*"target_directory":"\([^"]*\)".*/\1/'
 }
 
+# The copies are out of the way of an ordinary build of the examples, which links them dynamically.
+build_workloads() {
+  local name target
+  target=$(target_dir)
+  for name in workload gateway; do
+    cargo rustc --locked --example "$name" -- -C target-feature=+crt-static -C strip=symbols
+    install -CD "$target/debug/examples/$name" "$target/workloads/$name"
+  done
+}
+
 update_package_lists() {
   [[ -z ${package_lists_updated:-} ]] || return 0
   has apt-get || die "only Debian and Ubuntu are set up automatically. Install these yourself: $*"

@@ -100,6 +100,11 @@ fn remove(cgroup: &Path) -> bool {
     !cgroup.exists()
 }
 
+/// Removes `kubepods` from the node's hierarchies, and with it the limits that an agent has set there.
+pub fn remove_pod_cgroups() -> bool {
+    paths::entries(ROOT).into_iter().chain([ROOT.into()]).all(|hierarchy| remove(&hierarchy.join("kubepods")))
+}
+
 fn remove_those_of_killed_runs() {
     for cgroup in parents().iter().flat_map(paths::entries) {
         let owner = paths::file_name(&cgroup).strip_prefix(PREFIX).and_then(|rest| rest.split('-').next());

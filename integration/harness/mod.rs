@@ -32,6 +32,7 @@ mod wait;
 use std::time::Duration;
 
 pub use agent::{API_PORT, Agent};
+pub use cgroups::remove_pod_cgroups;
 pub use containerd::{Containerd, PodNetwork};
 pub use faults::{Outage, SmallDisk, bind};
 pub use http::http_get;
@@ -45,7 +46,7 @@ pub use manifest::*;
 pub use neighbour::{NEIGHBOUR_URL, start_neighbour};
 pub use node::Node;
 pub use objects::*;
-pub use pod::Pod;
+pub use pod::{Pod, list as listed_pods};
 pub use process::{Output, Process, assert_contains, output_of};
 pub use registry::{HangingRegistry, Registry};
 pub use residue::{live_workloads, pod_files, processes};

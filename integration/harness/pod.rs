@@ -13,7 +13,7 @@ pub struct Pod {
 }
 
 /// `None` if the agent does not answer.
-pub(super) fn list() -> Option<Vec<Status>> {
+pub fn list() -> Option<Vec<Status>> {
     let list: Value = serde_json::from_str(&agent::get("/pods")?).expect("/pods is JSON");
     Some(list["items"].as_array().into_iter().flatten().cloned().map(Status).collect())
 }

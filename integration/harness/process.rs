@@ -95,9 +95,14 @@ impl Process {
 
     /// The most memory that the process has ever had resident.
     pub fn peak_memory_kib(&self) -> u64 {
+        self.status_kib("VmHWM:")
+    }
+
+    /// A line of `/proc/<pid>/status`.
+    pub fn status_kib(&self, label: &str) -> u64 {
         let status = paths::read(format!("/proc/{}/status", self.pid()));
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-        peak.and_then(|kib| kib.parse().ok()).expect("the process runs")
+        let kib = status.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next());
+        kib.and_then(|kib| kib.parse().ok()).expect("the process runs")
     }
 
     pub fn open_descriptors(&self) -> usize {

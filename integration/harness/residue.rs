@@ -29,9 +29,7 @@ pub fn processes() -> Vec<(i32, String)> {
 impl Process {
     /// Resident memory without the program's own file, whose pages come and go with the machine's load.
     pub fn heap_kib(&self) -> u64 {
-        let status = paths::read(format!("/proc/{}/status", self.pid()));
-        let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next());
-        kib.and_then(|kib| kib.parse().ok()).expect("the process runs")
+        self.status_kib("RssAnon:")
     }
 }
 
