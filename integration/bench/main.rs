@@ -1,0 +1,77 @@
+//! Measures podward, the kubelet and bare CRI calls on one containerd. See `scripts/bench`.
+
+#[path = "../harness/mod.rs"]
+pub mod harness;
+
+mod agent;
+pub mod cri;
+mod crowd;
+mod figures;
+mod floor;
+mod options;
+mod report;
+mod single;
+mod stand_in;
+mod turn;
+
+use std::panic::{self, AssertUnwindSafe};
+use std::time::Duration;
+
+use clap::Parser;
+
+use figures::Results;
+use harness::*;
+use options::Contender::{Floor, Kubelet, Podward};
+use options::{Contender, Group, Options};
+
+/// Every wait has a limit of its own.
+const TIME_LIMIT: Duration = Duration::from_secs(4 * 3600);
+
+type Scenario = fn(Contender, &Options, &mut Results);
+
+/// The groups that a scenario serves, and who takes part. Each scenario's contenders follow each other closely, so
+/// that a change in the machine's speed touches them alike.
+const SCENARIOS: &[(&[Group], &[Contender], Scenario)] = &[
+    (&[Group::Start], &[Floor, Podward, Kubelet], single::start),
+    (&[Group::Five], &[Floor, Podward, Kubelet], single::five_containers),
+    (&[Group::Restart], &[Podward, Kubelet], single::restart),
+    (&[Group::Sidecar], &[Podward, Kubelet], single::sidecar),
+    (&[Group::Ready], &[Podward, Kubelet], single::ready),
+    (&[Group::Crowd], &[Floor], crowd::floor),
+    (&[Group::Crowd, Group::Idle, Group::Recovery], &[Podward], crowd::agent),
+    (&[Group::Crowd, Group::Idle], &[Kubelet], crowd::agent),
+    (&[Group::Probes], &[Podward, Kubelet], crowd::probes),
+    (&[Group::Queue], &[Podward], crowd::queue),
+    (&[Group::Scale], &[Podward], crowd::scale),
+    (&[Group::StandIn], &[Podward], crowd::scale_on_stand_in),
+];
+
+fn main() {
+    let options = Options::parse();
+    if options.list_contenders {
+        return options.contenders.iter().for_each(|contender| println!("{contender}"));
+    }
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    isolate(&args.iter().map(String::as_str).collect::<Vec<_>>(), TIME_LIMIT, |node| bench(node, &options));
+}
+
+fn bench(node: &mut Node, options: &Options) {
+    node.start_containerd(PodNetwork::Ipv4);
+    // The rest of the node is in memory, where an agent's records would cost nothing.
+    let disk = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("the target folder is writable");
+    std::fs::create_dir(paths::ROOT_DIR).expect("the scratch folder is writable");
+    bind(&disk, paths::ROOT_DIR);
+
+    let (setting, began, mut results) = (report::setting(options), now(), Results::default());
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+        for (groups, contenders, scenario) in SCENARIOS {
+            if groups.iter().any(|group| options.wants(*group)) {
+                let chosen = contenders.iter().filter(|contender| options.contenders.contains(contender));
+                chosen.for_each(|contender| scenario(*contender, options, &mut results));
+            }
+        }
+    }));
+    // A failure late in the run must not cost the figures before it.
+    println!("{setting}{}\nThe run took {:.0} s.\n", report::tables(&results, options), now() - began);
+    outcome.unwrap_or_else(|failure| panic::resume_unwind(failure));
+}

@@ -1,0 +1,96 @@
+//! The command line.
+
+use std::fmt;
+use std::num::NonZeroUsize;
+
+use clap::{Parser, ValueEnum};
+
+const VARIABLES: &str = "Environment:
+  PODWARD_TEST_CONTAINERD  1.6, 1.7 or 2 (the default)
+  PODWARD_TEST_BINARY      a podward to measure, instead of building the release
+  PODWARD_BENCH_KUBELET    a kubelet, instead of fetching conda-forge's with micromamba";
+
+#[derive(Parser)]
+#[command(bin_name = "scripts/bench", about = "Measures podward against the kubelet and bare CRI calls")]
+#[command(after_help = VARIABLES)]
+pub struct Options {
+    /// What to measure [default: everything]
+    groups: Vec<Group>,
+    #[arg(long, value_delimiter = ',', default_value = "floor,podward,kubelet")]
+    pub contenders: Vec<Contender>,
+    /// Samples of a short figure, after one that is discarded [default: 9, and 5 for the kubelet]
+    #[arg(long)]
+    repetitions: Option<NonZeroUsize>,
+    /// How often a crowd is started
+    #[arg(long, default_value = "2")]
+    pub rounds: NonZeroUsize,
+    /// The size of a crowd
+    #[arg(long, default_value = "110")]
+    pub pods: NonZeroUsize,
+    /// Seconds over which idle CPU is measured; less than 30 can miss podward's periodic listing
+    #[arg(long, default_value = "30")]
+    pub window: NonZeroUsize,
+    /// How many pods the floor starts at once; the fastest counts
+    #[arg(long, value_delimiter = ',', default_value = "4,16,110")]
+    pub floor_widths: Vec<NonZeroUsize>,
+    /// The sizes of `scale`; the pod network holds 252
+    #[arg(long, value_delimiter = ',', default_value = "50,250")]
+    pub scale_pods: Vec<NonZeroUsize>,
+    /// The sizes of `stand-in`
+    #[arg(long, value_delimiter = ',', default_value = "110,1100")]
+    pub stand_in_pods: Vec<NonZeroUsize>,
+    /// Tells the script whether to fetch a kubelet.
+    #[arg(long, hide = true)]
+    pub list_contenders: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Group {
+    /// The start of one container
+    Start,
+    /// The start and the stop of three sidecars and two apps
+    Five,
+    /// From a crash to the first restart
+    Restart,
+    /// From the last app's exit to the sidecar's signal
+    Sidecar,
+    /// From listening to Ready
+    Ready,
+    /// The start of a crowd of pods
+    Crowd,
+    /// CPU and memory with an idle crowd
+    Idle,
+    /// CPU with two HTTP probes a second for each pod of a crowd
+    Probes,
+    /// podward's recovery of a crowd after kill -9
+    Recovery,
+    /// One pod's restart and stop while a crowd starts
+    Queue,
+    /// podward's cost per pod on containerd
+    Scale,
+    /// podward's cost per pod on a stand-in CRI server
+    StandIn,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, ValueEnum)]
+pub enum Contender {
+    Floor,
+    Podward,
+    Kubelet,
+}
+
+impl Options {
+    pub fn wants(&self, group: Group) -> bool {
+        self.groups.is_empty() || self.groups.contains(&group)
+    }
+
+    pub fn repetitions(&self, contender: Contender) -> usize {
+        self.repetitions.map_or(if contender == Contender::Kubelet { 5 } else { 9 }, NonZeroUsize::get)
+    }
+}
+
+impl fmt::Display for Contender {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

@@ -1,0 +1,137 @@
+//! The results as Markdown.
+
+use std::thread;
+
+use crate::agent;
+use crate::figures::{Cost, Figure, Fleet, Load, Results, Summary};
+use crate::harness::{output_of, paths};
+use crate::options::Contender::{Floor, Kubelet, Podward};
+use crate::options::Options;
+
+/// A name, and how many of it make the unit of the samples.
+type Unit = (&'static str, f64);
+
+const MS: Unit = ("ms", 1e3);
+const SECONDS: Unit = ("s", 1.0);
+const CPU: Unit = ("ms/s", 1e3);
+const MIB: Unit = ("MiB", 1.0 / 1024.0 / 1024.0);
+
+const LEGEND: &str = "A cell is the median (least to most, number of samples). For CPU it is the mean of a window's \
+    slices, since a median would hide periodic work.";
+
+/// Taken before the run, which raises the load itself.
+pub fn setting(options: &Options) -> String {
+    let version = |program: &str| output_of(program, &["--version"]).lines().next().unwrap_or_default().to_owned();
+    let mut versions = vec![version(&paths::podward().to_string_lossy()), version("containerd"), version("runc")];
+    versions.extend(options.contenders.contains(&Kubelet).then(|| version(&agent::kubelet_program())));
+    let processors = paths::read("/proc/cpuinfo");
+    let model = processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let disk = output_of("findmnt", &["--noheadings", "--output", "FSTYPE", paths::ROOT_DIR]);
+    format!(
+        "- Machine: {}, {} cores, Linux {}; load average {} before the run\n- Versions: {}\n\
+         - The agents' root dir is on the disk of the build folder ({}). containerd's state, the manifests and the \
+         logs are in memory.\n- {LEGEND}\n",
+        model.map_or("unknown processor", |(_, model)| model),
+        thread::available_parallelism().map_or(0, usize::from),
+        paths::read("/proc/sys/kernel/osrelease").trim(),
+        paths::read("/proc/loadavg").split(' ').next().unwrap_or_default(),
+        versions.join("; "),
+        disk.trim(),
+    )
+}
+
+pub fn tables(results: &Results, options: &Options) -> String {
+    let notes = results.notes.iter().map(|note| format!("\n{note}\n")).collect();
+    let pods = options.pods.get();
+    [comparison(results, pods), notes, costs(results, options), delays(results, pods), recovery(results, pods)].concat()
+}
+
+fn comparison(results: &Results, pods: usize) -> String {
+    let rows = [
+        (Figure::StartOne, "manifest written to process running, one container", MS, 1.25, Floor),
+        (Figure::StartFive, "the same, three sidecars and two apps", MS, 1.2, Floor),
+        (Figure::Restart, "crash to first restart running", MS, 0.25, Kubelet),
+        (Figure::SidecarSignal, "last app's exit to the sidecar's signal", MS, 0.1, Kubelet),
+        (Figure::Ready, "server listens (1-2 s after start) to Ready, default probe timings", MS, 0.02, Kubelet),
+        (Figure::StopFive, "first signal to last exit, five containers", MS, 0.8, Kubelet),
+        (Figure::StartCrowd, &format!("{pods} pods at once, all running"), SECONDS, 1.15, Floor),
+        (Figure::IdleCpu, &format!("agent's CPU, {pods} idle pods"), CPU, 0.01, Kubelet),
+        (Figure::ProbingCpu, &format!("agent's CPU, {} HTTP probes a second", 2 * pods), CPU, 0.25, Kubelet),
+        (Figure::Memory, &format!("agent's resident memory, {pods} pods"), MIB, 0.15, Kubelet),
+    ];
+    let lines = rows.map(|(figure, title, unit, target, yardstick)| {
+        let cells = [Kubelet, Floor, Podward].map(|contender| cell(results.summary(figure, contender), unit));
+        let both = results.summary(figure, Podward).zip(results.summary(figure, yardstick));
+        let ratio = both.map(|(podward, yardstick)| podward.middle / yardstick.middle);
+        let (ratio, holds) = ratio.map(|ratio| (rounded(ratio), verdict(ratio <= target))).unwrap_or_default();
+        line(title, &cells, &format!(" {ratio} | {target} x {yardstick} | {holds} |"))
+    });
+    let rates = [Kubelet, Podward].into_iter().filter_map(|contender| {
+        let rate = results.summary(Figure::ProbeRate, contender)?.middle;
+        Some(format!("\nWhile probing, {contender} opened {rate:.0} connections a second.\n"))
+    });
+    table(&["figure", "kubelet", "floor", "podward", "ratio", "target", "holds"], lines) + &rates.collect::<String>()
+}
+
+fn costs(results: &Results, options: &Options) -> String {
+    let real = options.scale_pods.iter().map(|pods| (Fleet::Real(pods.get()), format!("{pods} on containerd")));
+    let unreal = options.stand_in_pods.iter().map(|pods| (Fleet::StandIn(pods.get()), format!("{pods} on a stand-in")));
+    let columns = [
+        (Cost::StartTime, MS),
+        (Cost::StartCpu, MS),
+        (Cost::Memory, ("KiB", 1.0 / 1024.0)),
+        (Cost::IdleCpu, ("µs/s", 1e6)),
+    ];
+    let lines = real.chain(unreal).map(|(fleet, title)| {
+        line(&title, &columns.map(|(cost, unit)| cell(results.summary(Figure::PerPod(cost, fleet), Podward), unit)), "")
+    });
+    table(&["podward, per pod", "start time", "CPU to start", "memory above an empty agent's", "idle CPU"], lines)
+}
+
+fn delays(results: &Results, pods: usize) -> String {
+    let row = |title, figure: fn(Load) -> Figure| {
+        line(title, &[Load::Idle, Load::Burst].map(|load| cell(results.summary(figure(load), Podward), MS)), "")
+    };
+    let lines = [
+        row("crash to restart running", Figure::RestartAmid),
+        row("manifest removed to signal, with the wait for an editor's rewrite", Figure::StopAmid),
+    ];
+    table(&["podward, one pod", "idle node", &format!("while {pods} pods start")], lines)
+}
+
+fn recovery(results: &Results, pods: usize) -> String {
+    let summary = results.summary(Figure::Recovery, Podward);
+    let judgement = format!(" under 1 s | {} |", verdict(summary.as_ref().is_some_and(|it| it.middle < 1.0)));
+    let line = line(&format!("new process to /healthz, {pods} pods"), &[cell(summary, MS)], &judgement);
+    table(&["podward after kill -9", "time", "target", "holds"], [line])
+}
+
+fn verdict(holds: bool) -> &'static str {
+    if holds { "yes" } else { "**no**" }
+}
+
+/// What was not measured is left out: a line without figures, and a table without lines.
+fn table(heads: &[&str], lines: impl IntoIterator<Item = Option<String>>) -> String {
+    let lines: String = lines.into_iter().flatten().collect();
+    if lines.is_empty() {
+        lines
+    } else {
+        format!("\n| {} |\n|{}\n{lines}", heads.join(" | "), "---|".repeat(heads.len()))
+    }
+}
+
+fn line(title: &str, cells: &[String], rest: &str) -> Option<String> {
+    cells.iter().any(|cell| !cell.is_empty()).then(|| format!("| {title} | {} |{rest}\n", cells.join(" | ")))
+}
+
+fn cell(summary: Option<Summary>, (unit, factor): Unit) -> String {
+    let Some(Summary { middle, least, most, count }) = summary else { return String::new() };
+    let [middle, least, most] = [middle, least, most].map(|value| rounded(value * factor));
+    if count == 1 { format!("{middle} {unit}") } else { format!("{middle} {unit} ({least} to {most}, {count})") }
+}
+
+/// Three significant digits, or all before the point.
+fn rounded(value: f64) -> String {
+    let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 5.0) as usize;
+    format!("{value:.decimals$}")
+}

@@ -1,0 +1,114 @@
+//! One contender's turn on the node. It begins warmed up, and leaves nothing for the next.
+
+use std::fs;
+
+use crate::agent;
+use crate::cri::PodSandboxState;
+use crate::floor::{Floor, Running};
+use crate::harness::*;
+use crate::options::Contender;
+
+pub struct Turn {
+    /// The floor has none.
+    agent: Option<Process>,
+    cri: Floor,
+    /// What the floor started last.
+    running: Vec<Running>,
+}
+
+/// A workload that neither polls nor writes while it idles.
+pub fn quiet(name: &str) -> Container {
+    workload(name).option("--quiet", true)
+}
+
+pub fn quiet_pod(name: &str) -> Manifest {
+    manifest(name).app(quiet("app"))
+}
+
+/// Puts the manifests in the agent's folder, and returns a time just before the first.
+pub fn write_manifests(manifests: &[Manifest]) -> f64 {
+    let file = |manifest: &Manifest| (Pod::named(manifest.name()).manifest_path(), manifest.to_string());
+    let files: Vec<_> = manifests.iter().map(file).collect();
+    let began = now();
+    for (path, text) in files {
+        paths::write(path, text);
+    }
+    began
+}
+
+impl Turn {
+    pub fn begin(contender: Contender) -> Self {
+        Self::of(match contender {
+            Contender::Floor => None,
+            Contender::Podward => Some(agent::podward(paths::CONTAINERD_ENDPOINT)),
+            Contender::Kubelet => Some(agent::kubelet()),
+        })
+    }
+
+    pub fn of(agent: Option<Process>) -> Self {
+        let mut turn = Self { agent, cri: Floor::connect(), running: Vec::new() };
+        if let Some(agent) = &mut turn.agent {
+            wait_until("/healthz", || agent::is_healthy() || !agent.is_running());
+            assert!(agent.is_running(), "the agent has ended");
+        }
+        let pod = Pod::named("warm-up");
+        turn.start(&[quiet_pod(&pod.name)], 1);
+        pod.wait_for("app start");
+        turn.stop_only_pod(&pod);
+        pod.wait_for("app exit");
+        let_pass(0.5);
+        turn
+    }
+
+    pub fn agent(&mut self) -> &mut Process {
+        self.agent.as_mut().expect("this contender is an agent")
+    }
+
+    /// Returns when it began. Only the floor needs to be told how many pods to start at once.
+    pub fn start(&mut self, manifests: &[Manifest], width: usize) -> f64 {
+        if self.agent.is_some() {
+            return write_manifests(manifests);
+        }
+        let began;
+        (began, self.running) = self.cri.start(manifests, width);
+        began
+    }
+
+    /// Stops the one pod of the node, and waits until its sandbox is down.
+    pub fn stop_only_pod(&mut self, pod: &Pod) {
+        if self.agent.is_none() {
+            self.running.drain(..).for_each(|running| self.cri.stop(&running));
+            return self.cri.clear();
+        }
+        // The kubelet would otherwise still be starting it.
+        wait_until("Ready", || agent::ready_pods().contains(&pod.name));
+        pod.delete();
+        // Listing would compete with the stop that is being timed.
+        pod.wait_for("app exit");
+        let_pass(0.4);
+        wait_until("a stopped sandbox", || {
+            self.cri.sandboxes().iter().all(|sandbox| sandbox.state() == PodSandboxState::SandboxNotready)
+        });
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        // The report of a failure needs the node as it is.
+        if std::thread::panicking() {
+            return;
+        }
+        // The last process runs a moment before the call that started it returns.
+        let_pass(0.3);
+        self.agent.iter_mut().for_each(Process::kill);
+        self.cri.clear();
+        wait_until("the removal of the pods' cgroups", remove_pod_cgroups);
+        let folders = [paths::MANIFESTS, paths::ROOT_DIR, paths::POD_LOGS, "/var/log/containers"];
+        for path in folders.into_iter().flat_map(paths::descendants) {
+            fs::remove_file(&path).or_else(|_| fs::remove_dir(&path)).expect("nothing is mounted there");
+        }
+        fs::write(paths::JOURNAL, "").expect("the journal is writable");
+        // Or else the next agent's first flush would pay for these removals.
+        output_of("sync", &["--file-system", paths::ROOT_DIR]);
+    }
+}
