@@ -26,20 +26,22 @@ impl Node {
     pub(super) async fn relist_regularly(self: &Rc<Self>) -> ! {
         let mut pauses = [].iter();
         loop {
+            let pause = pauses.next().copied();
             tokio::select! {
                 () = self.runtime_returned.notified() => pauses = RELISTS_AFTER_RETURN.iter(),
-                () = sleep(pauses.next().copied().unwrap_or(RELIST_INTERVAL)) => self.relist().await,
+                () = sleep(pause.unwrap_or(RELIST_INTERVAL)) => self.relist(pause.is_some()).await,
             }
         }
     }
 
     /// Removes, and waits for the removal of, whatever has no record now.
     pub(super) async fn collect_given_up(self: &Rc<Self>) {
-        self.relist().await;
+        self.relist(true).await;
         self.until(|| self.collecting.borrow().is_empty().then_some(())).await;
     }
 
-    async fn relist(self: &Rc<Self>) {
+    /// Only a crash, ours or containerd's, can leave a shim of a sandbox that was never listed.
+    async fn relist(self: &Rc<Self>, looks_for_shims: bool) {
         let before = self.pods();
         // The monitor reports a runtime that does not answer.
         let Ok(mut inventory) = self.runtime().inventory(&self.owner).await else { return };
@@ -62,7 +64,9 @@ impl Node {
         blocking(move || {
             history::prune(&folder, &in_use);
             host.refresh_ip();
-            end_forgotten_shims(&socket, None);
+            if looks_for_shims {
+                end_forgotten_shims(&socket, None);
+            }
             crate::heap::trim();
         })
         .await;

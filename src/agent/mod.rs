@@ -7,6 +7,8 @@ mod catalog;
 mod disk;
 mod driver;
 mod folder;
+#[cfg(test)]
+mod format_tests;
 mod history;
 mod housekeeping;
 mod node;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, Notify, Semaphore, watch};
 
 use super::catalog::Catalog;
 use super::disk::Disk;
@@ -95,6 +95,8 @@ pub struct Node {
     pub(super) collecting: RefCell<BTreeSet<String>>,
     /// One `apply` or `delete` at a time.
     pub(super) editing: Mutex<()>,
+    /// Places for sandboxes that are being made.
+    pub(super) building: Semaphore,
     /// Asks the supervisor for another pass.
     pub(super) review: Notify,
     pub(super) runtime_returned: Notify,
@@ -120,6 +122,7 @@ impl Node {
             conflict: RefCell::default(),
             collecting: RefCell::default(),
             editing: Mutex::new(()),
+            building: Semaphore::new(2 * std::thread::available_parallelism().map_or(1, usize::from)),
             review: Notify::new(),
             runtime_returned: Notify::new(),
             changes: watch::Sender::new(()),

@@ -12,13 +12,16 @@ use super::{Node, PodHandle, blocking};
 use crate::handler::Target;
 use crate::host::PodHost;
 use crate::metrics;
-use crate::pod::{Answer, Call, Failure, FailureKind, Id, Image, Listing, Reply, Sandbox, Seen, Verdict};
+use crate::pod::{Answer, Call, Failure, FailureKind, Id, Image, Listing, Reply, Sandbox, Seen, SeenSandbox, Verdict};
 use crate::runtime::{ContainerPlan, Credentials, PodPlan, end_forgotten_shims, kubelet_using};
 use crate::spec::{Kind, Object, ObjectKey, Pod, ProbeKind};
 use crate::text::excerpt;
 
 /// A probe that has not answered by now makes us check on containerd, which must answer within as long again.
 const SUSPICION: Duration = Duration::from_millis(400);
+
+/// A sandbox that takes longer is waiting for something, and must not hold up the others.
+const LONGEST_TURN: Duration = Duration::from_secs(2);
 
 fn of_host(error: anyhow::Error) -> Failure {
     Failure::new(FailureKind::Config, format!("{error:#}"))
@@ -75,7 +78,7 @@ impl Node {
                 {
                     return Err(Failure::new(FailureKind::Config, conflict));
                 }
-                runtime.run_sandbox(&self.plan(pod).await?, attempt).await.map(Reply::Sandbox)
+                self.run_sandbox(pod, attempt).await.map(Reply::Sandbox)
             }
             Call::StopSandbox(id) => {
                 let has_died = !pod.machine().has_sandbox();
@@ -133,6 +136,22 @@ impl Node {
             }
             Call::Probe { .. } => unreachable!("probes take the short way"),
         }
+    }
+
+    /// Sandboxes are made a few at a time. More would finish no sooner, and would leave no processor for another
+    /// pod's restart or stop.
+    async fn run_sandbox(&self, pod: &PodHandle, attempt: u32) -> Result<SeenSandbox, Failure> {
+        let place = self.building.acquire().await;
+        if pod.is_leaving() {
+            return Err(Failure::new(FailureKind::Interrupted, "the pod was deleted while it waited"));
+        }
+        let plan = self.plan(pod).await?;
+        let give_way = async {
+            tokio::time::sleep(LONGEST_TURN).await;
+            drop(place);
+            std::future::pending().await
+        };
+        tokio::select! { made = self.runtime().run_sandbox(&plan, attempt) => made, never = give_way => never }
     }
 
     /// For one that may have died, or been half made.

@@ -98,7 +98,7 @@ fn describe(page: &mut Page, report: &PodReport, history: &[PodEvent]) {
 fn describe_container(page: &mut Page, report: &PodReport, index: usize, history: &[PodEvent]) {
     let (spec, details) = (report.view.spec.container(index), &report.containers[index]);
     let Some(status) = report.view.status.container(&spec.name) else { return };
-    page.heading(&format!("{:?} {}", report.view.spec.role(index), spec.name));
+    page.heading(&format!("Container {} ({})", spec.name, report.view.spec.role(index)));
     page.field("  Image:", &status.image);
     let state = match &status.state {
         ContainerPhase::Waiting { reason, message } => {

@@ -127,9 +127,7 @@ impl Stage {
         let mut signals: Vec<&Entry> = journal.iter().filter(|entry| matches!(entry.deed, Deed::Signal(_))).collect();
         let mut rows: Vec<_> = hooks
             .first()
-            .map(|_| {
-                format!("the preStop hooks of {} begin at once; each signal waits for its own hook", self.names(&hooks))
-            })
+            .map(|_| format!("preStop begins at once for {}; each signal waits for its own hook", self.names(&hooks)))
             .into_iter()
             .collect();
         let mut before: Option<String> = None;
