@@ -179,3 +179,29 @@ fn the_next_run_or_agent_collects_the_pods_of_a_killed_run() {
         node.assert_nothing_left();
     });
 }
+
+#[test]
+fn namesakes_in_two_namespaces_both_get_their_output_printed() {
+    on_node(|node| {
+        let pods = ["east", "west"].map(|namespace| {
+            let script = format!("touch /shared/{namespace}; until [ -e /shared/east -a -e /shared/west ]; do sleep 0.1; done; sleep 0.5; echo {namespace}");
+            job("twin").metadata(serde_json::json!({"namespace": namespace})).app(shell("app", &script)).object()
+        });
+        let output = node.run_all(&pods).finish().assert_code(0);
+        assert_contains(output.stdout, &["[east/twin/app] east\n", "[west/twin/app] west\n"]);
+    });
+}
+
+#[test]
+fn output_that_cannot_be_written_fails_the_run() {
+    on_node(|node| {
+        let full = std::fs::File::create("/dev/full").unwrap();
+        let output = node
+            .podward_command(&["run", &job("lost").app(shell("app", "echo hello")).save()])
+            .stdout(full)
+            .output()
+            .unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert_contains(String::from_utf8_lossy(&output.stderr), &["output is lost", "No space left"]);
+    });
+}

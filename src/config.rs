@@ -160,8 +160,12 @@ struct Fields {
 }
 
 impl Fields {
+    /// An empty string counts as unset, except for `resolvConf`, where it means no file.
     fn take<T: DeserializeOwned>(&mut self, name: &str) -> Option<T> {
         let value = self.rest.remove(name)?;
+        if value == "" && name != "resolvConf" {
+            return None;
+        }
         serde_json::from_value(value).unwrap_or_else(|error| {
             self.faults.push(format!("{name}: {error}"));
             None
@@ -196,7 +200,7 @@ mod tests {
         let config = load(
             "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\ncgroupDriver: systemd\n\
              containerRuntimeEndpoint: \"\"\ncrashLoopBackOff: {}\nfileCheckFrequency: 0s\nhealthzPort: 10248\n\
-             rotateCertificates: true\nstaticPodPath: manifests\nreadOnlyPort: 10255\nclusterDNS: [10.96.0.10]\n\
+             rotateCertificates: true\naddress: \"\"\nstaticPodPath: manifests\nreadOnlyPort: 10255\nclusterDNS: [10.96.0.10]\n\
              systemReserved: {cpu: 100m, pid: \"100\"}\nkubeReserved: {cpu: 50m}\n",
         )
         .unwrap();

@@ -122,7 +122,7 @@ impl Node {
             conflict: RefCell::default(),
             collecting: RefCell::default(),
             editing: Mutex::new(()),
-            building: Semaphore::new(2 * std::thread::available_parallelism().map_or(1, usize::from)),
+            building: Semaphore::new(std::thread::available_parallelism().map_or(2, usize::from).max(2)),
             review: Notify::new(),
             runtime_returned: Notify::new(),
             changes: watch::Sender::new(()),

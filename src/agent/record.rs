@@ -149,7 +149,6 @@ impl Record {
         (fs::copy(folder.join(LATEST), &draft).and_then(|_| fs::File::open(&draft)?.sync_all()))
             .and_then(|()| fs::rename(&draft, folder.join(FLUSHED)))
             .with_context(|| format!("cannot flush the record in {}", folder.display()))?;
-        sync_with_folder(&folder.join(LATEST))?;
         sync_with_folder(folder)
     }
 

@@ -10,6 +10,8 @@ use serde::de::DeserializeOwned;
 use super::{Request, with_socket_path};
 use crate::host::Layout;
 
+const FIRST_ANSWER: Duration = Duration::from_secs(30);
+
 pub struct Client {
     answers: BufReader<UnixStream>,
     line: Vec<u8>,
@@ -22,6 +24,12 @@ impl Client {
             ErrorKind::PermissionDenied => anyhow!("only root may use {}; run this with sudo", socket.display()),
             _ => anyhow!("no agent answers at {}; start `podward agent`, or give its --root-dir", socket.display()),
         })?;
+        // A frozen agent still accepts connections. A change may take as long as a pod takes to stop.
+        stream.set_read_timeout(match request {
+            Request::Get { .. } | Request::Objects | Request::Events { .. } => Some(FIRST_ANSWER),
+            Request::Wait { timeout, .. } => timeout.checked_add(FIRST_ANSWER),
+            Request::Apply(_) | Request::Delete { .. } | Request::Restart { .. } => None,
+        })?;
         let mut line = serde_json::to_vec(request)?;
         line.push(b'\n');
         // An agent that hangs up early has said why, or has gone. Reading tells which.
@@ -31,7 +39,10 @@ impl Client {
 
     /// Waits for the next answer. `None` when the agent has said all.
     pub fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
-        let _ = self.answers.read_until(b'\n', &mut self.line);
+        if self.answers.read_until(b'\n', &mut self.line).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+            bail!("the agent does not answer; it is frozen, or has too many clients that follow or wait");
+        }
+        self.answers.get_ref().set_read_timeout(None)?;
         let line = std::mem::take(&mut self.line);
         if !line.ends_with(b"\n") {
             bail!("the agent has gone away; its pods are unharmed, so try again when it is back");

@@ -10,10 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, UnixListener};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_local;
 
-use super::Globals;
+use super::{Globals, StopSignals};
 use crate::agent::{Node, collect_dead_runs};
 use crate::api;
 use crate::host::{Host, Layout, require_root};
@@ -43,7 +42,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut signals = StopSignals::listen()?;
     let mut config = globals.config()?;
     config.manifest_path = args.pod_manifest_path.map(std::path::absolute).transpose()?.or(config.manifest_path);
     (config.node_name, config.node_ip) = (args.hostname_override, args.node_ip);
@@ -65,7 +64,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         ),
         None => None,
     };
-    let connection = Rc::new(Connection::open(&config, &layout).await?);
+    // Each probe in flight holds a descriptor.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    let host = Host::new(layout.clone(), config)?;
+    let connection = tokio::select! {
+        connection = Connection::open(&host.config, &layout) => Rc::new(connection?),
+        () = signals.next() => return Ok(ExitCode::SUCCESS),
+    };
     if let Some(conflict) = kubelet_using(connection.runtime.socket()) {
         bail!(conflict);
     }
@@ -76,13 +81,10 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             "cannot note which containerd is in use"
         );
     }
-    // Each probe in flight holds a descriptor. Raised only now, so that containerd does not inherit it.
-    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-
     let message =
         format!("podward {} is starting, with its state in {}", env!("CARGO_PKG_VERSION"), layout.root().display());
     tracing::info!(event = "agent_started", message);
-    let node = Node::open(Host::new(layout, config)?, connection.clone());
+    let node = Node::open(host, connection.clone());
     node.follow_folder().await;
     // Without it the pods are still looked after, which matters most on a disk that has failed.
     let socket = api::listen(&node.host.layout)
@@ -93,8 +95,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     tokio::select! {
         never = node.run() => never,
         never = serve(&node, socket, read_only) => never,
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = signals.next() => {}
     }
     tracing::info!(event = "agent_stopped", "exiting; pods are left running");
     let _ = tokio::time::timeout(EXIT_PATIENCE, node.disk_caught_up()).await;

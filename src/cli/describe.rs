@@ -9,7 +9,7 @@ use super::get::age;
 use super::select::{self, OnePod};
 use super::{Globals, events};
 use crate::agent::PodEvent;
-use crate::api::{PodReport, Scope};
+use crate::api::{PodReport, Request, Scope, Snapshot};
 use crate::host::{LogReader, log_file_name};
 use crate::pod::{ContainerPhase, EventKind, ProbeReport, Truth, Verdict};
 use crate::spec::HookKind;
@@ -52,7 +52,9 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let history = events::history(globals, Scope::of(&key))?;
     let history = PodEvent::latest_life(&history);
     let mut page = Page { lines: Vec::new(), width: width_of(&stdout()), palette: Palette::of(&stdout()) };
-    let is_gone = history.last().filter(|last| last.event.event == EventKind::PodRemoved);
+    let is_listed =
+        !globals.ask(&Request::Get { scope: Scope::of(&key), watch: false })?.one::<Snapshot>()?.pods.is_empty();
+    let is_gone = history.last().filter(|last| !is_listed && last.event.event == EventKind::PodRemoved);
     match is_gone {
         Some(last) => page.heading(&format!(
             "Pod {key} is gone: it was removed {} ago; `podward timeline {}` shows its life.",

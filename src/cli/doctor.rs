@@ -1,6 +1,7 @@
 //! `podward doctor`: whether this machine can run pods, and the fix for whatever is in the way. It changes nothing.
 
 use std::io::{Write, stdout};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -68,8 +69,11 @@ async fn runtime(config: &Config, layout: &Layout, findings: &mut Vec<(&str, Fin
     let socket = runtime.socket().display();
     let facts = match (first_answer(&runtime).await, &choice) {
         (Ok(facts), _) => facts,
-        (Err(failure), Choice::Socket(_)) => return findings.push(("socket", Fault(runtime.explain(&failure)))),
-        (Err(_), Choice::Private) => {
+        // A private one that is not running will be started. One that listens must answer.
+        (Err(failure), _) if choice != Choice::Private || UnixStream::connect(runtime.socket()).is_ok() => {
+            return findings.push(("socket", Fault(runtime.explain(&failure))));
+        }
+        (Err(_), _) => {
             findings
                 .push(("socket", Fine(format!("a private containerd will be started at {socket}, since {because}"))));
             let programs = Connection::private_lacks(layout)

@@ -1,6 +1,6 @@
 //! `podward exec`: a command in a running container. The streams go straight to containerd, past the agent.
 
-use std::io::{IsTerminal, stdin};
+use std::io::{self, IsTerminal, stdin};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -20,6 +20,7 @@ use crate::pod::{ContainerPhase, Id};
 use crate::runtime::{ExecProcess, ExecRequest, Runtime};
 use crate::spec::Signal;
 
+const AS_IF_BY_SIGPIPE: u32 = 141;
 const CALL_LIMIT: Duration = Duration::from_secs(30);
 /// After the exit, a child that holds the pipes open is not waited for beyond this much silence.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
@@ -130,6 +131,10 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     process.signal(Signal::KILL).await;
     let _ = tokio::time::timeout(LAST_OUTPUT, process.wait()).await;
     process.remove().await;
+    let is_unread = |error: &anyhow::Error| {
+        error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    };
+    let code = code.or_else(|error| if is_unread(&error) { Ok(AS_IF_BY_SIGPIPE) } else { Err(error) });
     Ok(ExitCode::from(u8::try_from(code?).unwrap_or(1)))
 }
 

@@ -11,11 +11,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::Globals;
+use super::{Globals, StopSignals};
 use crate::agent::Node;
 use crate::host::{Layout, require_root};
 use crate::log::progress_bars;
-use crate::runtime::Connection;
+use crate::runtime::{Connection, Download};
 use crate::spec::ImageRef;
 
 const GZIP: &[u8] = &[0x1f, 0x8b];
@@ -45,7 +45,8 @@ pub async fn run(Command::Import { tar, name }: Command, globals: &Globals) -> R
     let layout = Layout::create(&globals.root_dir)?;
     let failed = || format!("cannot import {}", tar.display());
     let archive = open(&tar, layout.root()).with_context(failed)?;
-    let connection = Connection::open(&config, &layout).await?;
+    let mut signals = StopSignals::listen()?;
+    let connection = signals.unless_stopped(Connection::open(&config, &layout)).await?;
     let imported = async {
         connection.require().await?;
         let bar = bar("importing".into());
@@ -53,7 +54,7 @@ pub async fn run(Command::Import { tar, name }: Command, globals: &Globals) -> R
         bar.finish_and_clear();
         names
     };
-    let names = imported.await;
+    let names = signals.unless_stopped(imported).await;
     connection.close().await;
     names?.iter().try_for_each(|name| writeln!(io::stdout(), "{name}"))?;
     Ok(ExitCode::SUCCESS)
@@ -83,24 +84,32 @@ fn bar(label: String) -> ProgressBar {
     progress_bars().add(ProgressBar::no_length().with_style(style).with_message(label))
 }
 
-/// Keeps a bar for each layer that is being downloaded.
+/// Keeps a bar for each layer that is being downloaded. A thread draws them, since a terminal can block.
 pub async fn show_pulls(node: &Node) -> ! {
-    let mut bars: BTreeMap<String, ProgressBar> = BTreeMap::new();
+    if !io::stderr().is_terminal() {
+        std::future::pending::<()>().await;
+    }
+    let (sender, updates) = std::sync::mpsc::sync_channel(1);
+    std::thread::spawn(move || {
+        let mut bars = BTreeMap::new();
+        updates.into_iter().for_each(|downloads| draw(&mut bars, downloads));
+    });
     loop {
-        if !io::stderr().is_terminal() {
-            std::future::pending::<()>().await;
-        }
         tokio::time::sleep(PULL_POLL).await;
         let downloads =
             if node.runtime().is_pulling() { node.runtime().downloads().await.unwrap_or_default() } else { Vec::new() };
-        for (_, finished) in bars.extract_if(.., |name, _| downloads.iter().all(|download| download.name != *name)) {
-            finished.finish_and_clear();
-            progress_bars().remove(&finished);
-        }
-        for download in downloads {
-            let bar = bars.entry(download.name).or_insert_with_key(|name| bar(format!("pulling {name}")));
-            bar.set_length(download.total);
-            bar.set_position(download.done);
-        }
+        let _ = sender.try_send(downloads);
+    }
+}
+
+fn draw(bars: &mut BTreeMap<String, ProgressBar>, downloads: Vec<Download>) {
+    for (_, finished) in bars.extract_if(.., |name, _| downloads.iter().all(|download| download.name != *name)) {
+        finished.finish_and_clear();
+        progress_bars().remove(&finished);
+    }
+    for download in downloads {
+        let bar = bars.entry(download.name).or_insert_with_key(|name| bar(format!("pulling {name}")));
+        bar.set_length(download.total);
+        bar.set_position(download.done);
     }
 }

@@ -81,10 +81,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             break;
         }
         tail = None;
-        merger.print()?;
-        while !client.has_answer_within(POLL)? {
-            merger.print()?;
-        }
+        while !client.has_answer_within(if merger.print()? { Duration::from_micros(1) } else { POLL })? {}
         let mut snapshot: Snapshot = client.one()?;
         report = snapshot.pods.pop().unwrap_or(report);
         if !snapshot.gone.is_empty() || report.view.metadata.uid != uid {

@@ -195,12 +195,16 @@ fn read_manifests(files: &[PathBuf], namespace: Option<&str>) -> Option<Vec<Obje
     (!loaded.has_errors()).then_some(loaded.objects)
 }
 
-/// The ways in which a user asks a foreground command to stop.
+/// The ways in which a user asks a command to stop.
 struct StopSignals([Signal; 3]);
 
 impl StopSignals {
     fn listen() -> Result<Self> {
         Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]))
+    }
+
+    async fn unless_stopped<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! { outcome = work => outcome, () = self.next() => anyhow::bail!("interrupted") }
     }
 
     async fn next(&mut self) {

@@ -1,12 +1,14 @@
 //! Containers' output on stdout, merged by time.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
+use anyhow::Context;
 use tokio::sync::oneshot;
 
-use crate::agent::Node;
+use crate::agent::{Node, PodEvent};
 use crate::host::{LogLine, LogReader};
 use crate::log::progress_bars;
 use crate::pod::EventKind;
@@ -38,7 +40,7 @@ impl Merger {
     pub fn add(&mut self, label: String, reader: LogReader) -> io::Result<()> {
         let prefix = match self.streams.iter().position(|stream| stream.label == label) {
             Some(earlier) => {
-                self.print()?;
+                while self.print()? && self.streams[earlier].next.is_some() {}
                 self.print_unfinished(earlier)?;
                 self.streams.remove(earlier).prefix
             }
@@ -54,28 +56,28 @@ impl Merger {
         Ok(())
     }
 
-    /// Prints what has been written so far, oldest first.
-    pub fn print(&mut self) -> io::Result<()> {
-        self.streams.iter_mut().for_each(|stream| stream.next = stream.reader.next());
-        if self.streams.iter().all(|stream| stream.next.is_none()) {
-            return Ok(());
-        }
+    /// Prints a batch of what has been written so far, oldest first. Returns whether there may be more.
+    pub fn print(&mut self) -> io::Result<bool> {
+        // After this many, the quiet logs are looked at again.
+        const BATCH: usize = 1000;
+        self.streams.iter_mut().for_each(|stream| stream.next = stream.next.take().or_else(|| stream.reader.next()));
         let mut out = BufWriter::new(io::stdout().lock());
-        let oldest = |streams: &[Stream]| {
-            (0..streams.len()).filter_map(|index| Some((streams[index].next.as_ref()?.time, index))).min()
-        };
-        while let Some((_, index)) = oldest(&self.streams) {
+        for _ in 0..BATCH {
+            let waiting =
+                self.streams.iter().enumerate().filter_map(|(index, stream)| Some((stream.next.as_ref()?.time, index)));
+            let Some((_, index)) = waiting.min() else { return out.flush().map(|()| false) };
             let stream = &mut self.streams[index];
             if let Some(line) = std::mem::replace(&mut stream.next, stream.reader.next()) {
                 self.write(&mut out, index, &line)?;
             }
         }
-        out.flush()
+        out.flush().map(|()| true)
     }
 
     /// Prints the rest, with the last lines that had no newline.
     pub fn finish(mut self) -> io::Result<()> {
-        self.print()?;
+        self.streams.iter_mut().for_each(|stream| stream.reader.end_here());
+        while self.print()? {}
         (0..self.streams.len()).try_for_each(|index| self.print_unfinished(index))
     }
 
@@ -110,47 +112,71 @@ impl Merger {
 
 /// Prints every container's output from a thread, so that a slow reader holds up nothing else.
 pub struct LiveOutput {
-    logs: Sender<Option<(String, LogReader)>>,
-    printed: oneshot::Receiver<()>,
+    news: Sender<News>,
+    printed: oneshot::Receiver<io::Result<()>>,
+}
+
+/// A reader is opened at once, so its files stay readable however soon the pod is removed.
+enum News {
+    Started(String, LogReader),
+    Exited(String, LogReader),
+    Finished,
 }
 
 impl LiveOutput {
     pub fn follow(node: &Node, with_pod_names: bool) -> Self {
-        let ((logs, added), (done, printed)) = (mpsc::channel(), oneshot::channel());
-        std::thread::spawn(move || {
-            // If stdout is gone, the pods still run to their end.
-            let _ = print_until_told(&added);
-            let _ = done.send(());
-        });
-        let sender = logs.clone();
-        node.listen(move |pod, event| {
-            let event = &event.event;
-            let (EventKind::ContainerStarted, Some(container), Some(attempt)) =
-                (event.event, &event.container, event.restart_count)
-            else {
-                return true;
+        let ((news, heard), (done, printed)) = (mpsc::channel(), oneshot::channel());
+        // If stdout is gone, the pods still run to their end.
+        std::thread::spawn(move || done.send(print_until_told(&heard)));
+        let (sender, mut logs) = (news.clone(), BTreeMap::new());
+        node.listen(move |pod, PodEvent { event, namespace, .. }| {
+            let Some(container) = &event.container else { return true };
+            let label = match (with_pod_names, namespace.as_str()) {
+                (false, _) => container.clone(),
+                (true, "default") => format!("{}/{container}", pod.key.name),
+                (true, _) => format!("{}/{container}", pod.key),
             };
-            let label = if with_pod_names { format!("{}/{container}", pod.key.name) } else { container.clone() };
-            // Opened here and now, the file stays readable however soon the pod is removed.
-            sender.send(Some((label, LogReader::open(pod.host.log_file(container, attempt), None)))).is_ok()
+            let news = match (event.event, event.restart_count) {
+                (EventKind::ContainerStarted, Some(attempt)) => {
+                    let log = pod.host.log_file(container, attempt);
+                    logs.insert(label.clone(), log.clone());
+                    News::Started(label, LogReader::open(log, None))
+                }
+                (EventKind::ContainerExited, _) if let Some(log) = logs.remove(&label) => {
+                    News::Exited(label, LogReader::open(log, None))
+                }
+                _ => return true,
+            };
+            sender.send(news).is_ok()
         });
-        Self { logs, printed }
+        Self { news, printed }
     }
 
-    pub async fn finish(self) {
-        let _ = self.logs.send(None);
-        let _ = self.printed.await;
+    /// A reader who has left has lost nothing that they wanted.
+    pub async fn finish(self) -> anyhow::Result<()> {
+        let _ = self.news.send(News::Finished);
+        match self.printed.await {
+            Ok(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(error).context("some of the containers' output is lost")
+            }
+            _ => Ok(()),
+        }
     }
 }
 
-fn print_until_told(added: &Receiver<Option<(String, LogReader)>>) -> io::Result<()> {
+fn print_until_told(heard: &Receiver<News>) -> io::Result<()> {
     let mut merger = Merger::default();
     loop {
-        match added.recv_timeout(POLL) {
-            Ok(Some((label, reader))) => merger.add(label, reader)?,
-            Ok(None) | Err(RecvTimeoutError::Disconnected) => return merger.finish(),
+        let has_more = merger.print()?;
+        match heard.recv_timeout(if has_more { Duration::ZERO } else { POLL }) {
+            Ok(News::Started(label, reader)) => merger.add(label, reader)?,
+            Ok(News::Exited(label, later)) => {
+                if let Some(stream) = merger.streams.iter_mut().find(|stream| stream.label == label) {
+                    stream.reader.catch_up_with(later);
+                }
+            }
+            Ok(News::Finished) | Err(RecvTimeoutError::Disconnected) => return merger.finish(),
             Err(RecvTimeoutError::Timeout) => {}
         }
-        merger.print()?;
     }
 }

@@ -54,7 +54,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let mut signals = StopSignals::listen()?;
     let run = Run::begin(&Layout::create(&globals.root_dir)?)?;
     let outcome = async {
-        let connection = Rc::new(Connection::open(&config, &run.layout).await?);
+        let connection = Rc::new(signals.unless_stopped(Connection::open(&config, &run.layout)).await?);
         let outcome = run_on(&connection, &run.layout, config, objects, args.stop_after, &mut signals).await;
         connection.close().await;
         outcome
@@ -71,7 +71,7 @@ async fn run_on(
     stop_after: Option<Duration>,
     signals: &mut StopSignals,
 ) -> Result<ExitCode> {
-    connection.require().await?;
+    signals.unless_stopped(connection.require()).await?;
     if let Some(conflict) = kubelet_using(connection.runtime.socket()) {
         bail!(conflict);
     }
@@ -91,12 +91,12 @@ async fn run_on(
         never = image::show_pulls(&node) => never,
     };
     let history = node.history(None).await;
-    tokio::select! {
-        () = output.finish() => {}
-        () = signals.next() => {}
-    }
+    let printed = tokio::select! {
+        printed = output.finish() => printed,
+        () = signals.next() => Ok(()),
+    };
     timeline::show_after_run(&history);
-    code.map(ExitCode::from)
+    printed.and(code).map(ExitCode::from)
 }
 
 /// Waits for the pods to end or for a request to stop, and then clears them away.

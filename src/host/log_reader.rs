@@ -28,6 +28,8 @@ pub struct LogReader {
     entry: Vec<u8>,
     /// The beginnings of a long line, on stdout and on stderr.
     begun: [Option<LogLine>; 2],
+    /// How many more bytes may be read.
+    allowance: u64,
 }
 
 /// Splits `<time> <stream> <F or P> <text>`.
@@ -45,7 +47,8 @@ fn inode(file: &File) -> Option<u64> {
 impl LogReader {
     /// With `tail`, starts that many lines before the end. The file need not exist yet.
     pub fn open(path: PathBuf, tail: Option<usize>) -> Self {
-        let mut reader = Self { path, files: VecDeque::new(), entry: Vec::new(), begun: [None, None] };
+        let mut reader =
+            Self { path, files: VecDeque::new(), entry: Vec::new(), begun: [None, None], allowance: u64::MAX };
         reader.open_newer_files();
         if let Some(mut lines) = tail {
             let start = reader
@@ -60,6 +63,23 @@ impl LogReader {
             }
         }
         reader
+    }
+
+    /// Ignores what is written from now on, so that reading ends however fast the container writes.
+    pub fn end_here(&mut self) {
+        self.open_newer_files();
+        let unread = |file: &mut BufReader<File>| {
+            Some(file.get_ref().metadata().ok()?.len().saturating_sub(file.stream_position().ok()?))
+        };
+        self.allowance = self.files.iter_mut().filter_map(unread).sum();
+    }
+
+    /// Takes over the files that a reader of the same log, opened later, has and this one has not come to.
+    pub fn catch_up_with(&mut self, later: Self) {
+        let newest = self.files.back().and_then(|file| inode(file.get_ref()));
+        let known =
+            later.files.iter().position(|file| inode(file.get_ref()) == newest).map_or(0, |position| position + 1);
+        self.files.extend(later.files.into_iter().skip(known));
     }
 
     fn open_newer_files(&mut self) {
@@ -83,7 +103,8 @@ impl LogReader {
             if is_at_end && self.files.len() <= 1 {
                 self.open_newer_files();
             }
-            let _ = self.files.front_mut()?.read_until(b'\n', &mut self.entry);
+            let file = self.files.front_mut().filter(|_| self.allowance > 0)?;
+            self.allowance = self.allowance.saturating_sub(file.read_until(b'\n', &mut self.entry).unwrap_or(0) as u64);
             if self.entry.pop_if(|last| *last == b'\n').is_some() {
                 return Some(std::mem::take(&mut self.entry));
             }
@@ -180,6 +201,24 @@ mod tests {
         assert_eq!(texts(&mut LogReader::open(log.clone(), Some(3))), ["", "three", "four"]);
         assert_eq!(texts(&mut LogReader::open(log.clone(), Some(99))).len(), 6);
         assert_eq!(texts(&mut LogReader::open(log, Some(0))).len(), 0);
+    }
+
+    #[test]
+    fn a_slow_reader_gets_rotated_files_that_were_deleted_and_can_stop_at_the_present() {
+        let folder = tempfile::tempdir().unwrap();
+        let log = folder.path().join("0.log");
+        append(&log, &["stdout F one"]);
+        let mut slow = LogReader::open(log.clone(), None);
+        rotate_log(&log, 5).unwrap();
+        append(&log, &["stdout F two"]);
+        let mut bounded = LogReader::open(log.clone(), None);
+        bounded.end_here();
+        append(&log, &["stdout F three"]);
+        let later = LogReader::open(log, None);
+        drop(folder);
+        slow.catch_up_with(later);
+        assert_eq!(texts(&mut slow), ["one", "two", "three"]);
+        assert_eq!(texts(&mut bounded), ["one", "two"]);
     }
 
     #[test]

@@ -17,7 +17,7 @@ const CLOCK_DRIFT_MILLIS: u64 = 250;
 pub(super) const SURVEY_TROUBLE: &str = "cannot list the pod in containerd";
 const SIGKILL_CODE: i32 = 137;
 const OOM_KILLED: &str = "OOMKilled";
-pub(super) const START_ERROR: &str = "StartError";
+const START_ERROR: &str = "StartError";
 pub(super) const STATUS_UNKNOWN: (i32, &str) = (SIGKILL_CODE, "ContainerStatusUnknown");
 
 fn is_lost_code(code: i32, reason: &str) -> bool {
@@ -310,9 +310,9 @@ impl Machine {
             killed: stopping.is_some_and(|stopping| stopping.killed) && exit.code == SIGKILL_CODE,
             exit,
         };
-        let (message, code) = (format!("{} after {}", ended.describe(), human(ran)), ended.exit.code);
-        let reason = ended.exit.reason.clone();
-        let message = if reason == START_ERROR { ended.describe() } else { message };
+        let (code, reason) = (ended.exit.code, ended.exit.reason.clone());
+        let message =
+            if running.is_some() { format!("{} after {}", ended.describe(), human(ran)) } else { ended.describe() };
         let event = self.emit_for(index, EventKind::ContainerExited, message).cause(reason).elapsed(ran);
         event.warn_if(code != 0 && (stopping.is_none() || ended.killed)).exit_code = Some(code);
         if let Some(stopping) = stopping {

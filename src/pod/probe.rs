@@ -14,6 +14,8 @@ use crate::spec::{Probe, ProbeHandler, ProbeKind};
 /// The gap between early tries is this, or a hundredth of the time spent trying if that is longer.
 const EARLY_GAP: Duration = Duration::from_millis(100);
 
+const STEP_MILLIS: i64 = 50;
+
 #[derive(Debug, Default)]
 pub(super) struct Probers([Prober; 3]);
 
@@ -179,6 +181,10 @@ impl Machine {
                 (prober.successes, prober.failures) = (0, prober.failures.saturating_add(1))
             }
             Verdict::Failed | Verdict::Error => {}
+        }
+        // Probes that pass fall into step, so that the node wakes once for many. Moving one earlier keeps every bound.
+        if let Some(schedule) = prober.schedule.as_mut().filter(|schedule| answer.passed() && schedule.tries > 1) {
+            schedule.next.0 -= schedule.next.0.rem_euclid(STEP_MILLIS);
         }
         let (successes, failures) = (prober.successes, prober.failures);
         let same_as = |verdict: Verdict, summary: &str| verdict == answer.verdict && summary == answer.summary;

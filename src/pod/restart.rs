@@ -69,11 +69,13 @@ impl Machine {
     /// Works out the back-off for the exit that was just recorded.
     pub(super) fn schedule_restart(&mut self, index: usize, ran: Duration, exited: Moment) {
         // A sidecar that dies before its turn in a stop was not stopped by us.
-        let died_in_service = self.still_serves(index);
+        let (died_in_service, has_sandbox) = (self.still_serves(index), self.has_sandbox());
         let (role, state) = (self.role(index), &mut self.state.containers[index]);
         let Some(ended) = &state.ended else { return };
         let did_its_job = role == Role::Init && ended.exit.code == 0 && !ended.was_cut_short();
-        if did_its_job || (ended.stopped_because == Some(StopCause::Restart) && !died_in_service) {
+        // After a power cut an old record learns of earlier exits too, and those are no reason to wait now.
+        let is_history = ended.started.is_none() && !has_sandbox;
+        if did_its_job || is_history || (ended.stopped_because == Some(StopCause::Restart) && !died_in_service) {
             state.backoff = Delay::default();
             return;
         }

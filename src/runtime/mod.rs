@@ -23,6 +23,7 @@ pub use client::{Facts, Runtime};
 pub use containers::Executed;
 pub use credentials::Credentials;
 pub use exec::{ExecProcess, ExecRequest};
+pub use images::Download;
 pub use kubelet::kubelet_using;
 pub use listing::{Holdings, Inventory};
 pub use monitor::News;

@@ -14,9 +14,9 @@ use super::client::{NAMESPACE, failure};
 use super::{Connection, Facts, Runtime};
 use crate::pod::{Failure, FailureKind, Id, Wall};
 
-const PING_INTERVAL: Duration = Duration::from_secs(1);
-/// With the interval, this makes five seconds of silence.
-const PING_LIMIT: Duration = Duration::from_secs(4);
+/// Only a freeze needs a ping to be noticed, and pings are most of what an idle agent does.
+const PING_INTERVAL: Duration = Duration::from_secs(4);
+const PING_LIMIT: Duration = Duration::from_secs(5);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
 
 pub enum News {
@@ -49,8 +49,9 @@ impl Connection {
         };
         // The subscription outlasts a freeze, so that the exits during one still arrive with their codes.
         let heartbeat = || async {
-            let (mut heard, mut is_known) = (Instant::now(), false);
+            let mut is_known = false;
             loop {
+                let asked = Instant::now();
                 let answer = match is_known {
                     true => runtime.ping(PING_LIMIT).await.map(|()| None),
                     false => runtime.facts(PING_LIMIT).await.map(Some),
@@ -58,13 +59,12 @@ impl Connection {
                 is_known = answer.is_ok();
                 match answer {
                     Ok(facts) => {
-                        heard = Instant::now();
                         reported.set(false);
                         facts.into_iter().for_each(|facts| tell(News::Back(facts)));
                         sleep(PING_INTERVAL).await;
                     }
                     Err(failure) => {
-                        report(heard.elapsed(), runtime.explain(&failure));
+                        report(asked.elapsed(), runtime.explain(&failure));
                         sleep(RECONNECT_INTERVAL).await;
                     }
                 }

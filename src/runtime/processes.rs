@@ -10,12 +10,14 @@ pub fn all() -> impl Iterator<Item = PathBuf> {
     entries.filter(|entry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit()).map(|entry| entry.path())
 }
 
-/// The kernel keeps 15 bytes of a name. Any user can give a process any name, so only root's count.
 pub fn named(name: &str) -> impl Iterator<Item = PathBuf> {
-    all().filter(move |process| {
-        fs::read(process.join("comm")).is_ok_and(|found| found.strip_suffix(b"\n") == Some(name.as_bytes()))
-            && fs::metadata(process).is_ok_and(|process| process.uid() == 0)
-    })
+    all().filter(move |process| has_name(process, name))
+}
+
+/// The kernel keeps 15 bytes of a name. Any user can give a process any name, so only root's count.
+pub fn has_name(process: &Path, name: &str) -> bool {
+    fs::read(process.join("comm")).is_ok_and(|found| found.strip_suffix(b"\n") == Some(name.as_bytes()))
+        && fs::metadata(process).is_ok_and(|process| process.uid() == 0)
 }
 
 pub fn id(process: &Path) -> Option<i32> {

@@ -78,6 +78,9 @@ struct Mark {
 
 #[derive(Debug, Serialize)]
 struct Stop {
+    /// Set if one container was stopped alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<String>,
     cause: String,
     start_ms: u64,
     deadline_ms: u64,
@@ -117,6 +120,11 @@ impl Row {
     fn take(&mut self, event: &Event, at: u64) {
         use EventKind::*;
         let hook = if event.hook == Some(HookKind::PostStart) { SpanKind::PostStart } else { SpanKind::PreStop };
+        // The start of a long run may have dropped out of the history.
+        let shows_a_run = matches!(event.event, HookStarted | SignalSent | ContainerKilled | ProbeVerdict);
+        if shows_a_run && self.spans.iter().all(|span| span.kind != SpanKind::Running) {
+            self.open(SpanKind::Running, 0);
+        }
         match event.event {
             SandboxCreated => self.spans.push(Span {
                 kind: SpanKind::Sandbox,
@@ -208,14 +216,24 @@ impl Timeline {
     fn take(&mut self, event: &Event) {
         let at = self.end_ms;
         let deadline_ms = at + event.grace_left_ms.unwrap_or(0);
-        match (event.event, self.stops.last_mut()) {
-            (EventKind::PodStopping, _) => {
-                self.rows.iter_mut().for_each(|row| row.close(SpanKind::Pull, at));
-                let cause = event.cause.clone().unwrap_or_default();
-                self.stops.push(Stop { cause, start_ms: at, deadline_ms, end_ms: None, spent_by: Vec::new() });
+        let open = self.stops.iter_mut().rfind(|stop| stop.end_ms.is_none() && stop.container == event.container);
+        match (event.event, open) {
+            (EventKind::PodStopping | EventKind::ContainerStopping, _) => {
+                if event.container.is_none() {
+                    self.rows.iter_mut().for_each(|row| row.close(SpanKind::Pull, at));
+                }
+                let (container, cause) = (event.container.clone(), event.cause.clone().unwrap_or_default());
+                self.stops.push(Stop {
+                    container,
+                    cause,
+                    start_ms: at,
+                    deadline_ms,
+                    end_ms: None,
+                    spent_by: Vec::new(),
+                });
             }
             (EventKind::GraceShortened, Some(stop)) => stop.deadline_ms = deadline_ms,
-            (EventKind::PodStopped, Some(stop)) => stop.end_ms = Some(at),
+            (EventKind::PodStopped | EventKind::ContainerExited, Some(stop)) => stop.end_ms = Some(at),
             _ => {}
         }
         let index = self.rows.iter().position(|row| row.container == event.container).unwrap_or_else(|| {
@@ -229,20 +247,28 @@ impl Timeline {
     fn expenses(&self, stop: &Stop) -> Vec<Expense> {
         let end = stop.end_ms.unwrap_or(self.end_ms);
         let until = |row: &Row, kind| {
-            let during = row.spans.iter().filter(|span| span.kind == kind && span.start_ms <= end);
+            let during = row.spans.iter().filter(|span| span.kind == kind && span.start_ms < end);
             during.map(|span| span.end_ms.unwrap_or(end).min(end)).max().unwrap_or(0)
         };
-        let (sidecars, others): (Vec<&Row>, _) = self.rows.iter().partition(|row| row.role == Some(Role::Sidecar));
+        let (sidecars, others): (Vec<&Row>, _) = self
+            .rows
+            .iter()
+            .filter(|row| stop.container.is_none() || row.container == stop.container)
+            .partition(|row| row.role == Some(Role::Sidecar));
         let slowest = others.into_iter().max_by_key(|row| until(row, SpanKind::Running));
         let (mut reached, mut expenses) = (stop.start_ms, Vec::new());
         for row in slowest.into_iter().chain(sidecars.into_iter().rev()) {
-            let last = |kind| row.marks.iter().rfind(|mark| mark.kind == kind && mark.at_ms <= end);
-            let signal = last(MarkKind::Signal).map_or("its signal", |mark| &mark.label);
-            let was_killed = last(MarkKind::Kill).is_some_and(|mark| mark.at_ms >= stop.start_ms);
-            let ending = if was_killed {
-                format!("ignoring {signal} until it was killed")
-            } else {
-                format!("exiting after {signal}")
+            let began = row
+                .spans
+                .iter()
+                .rfind(|span| span.kind == SpanKind::Running && span.start_ms < end)
+                .map_or(0, |span| span.start_ms);
+            let last = |kind| row.marks.iter().rfind(|mark| mark.kind == kind && (began..=end).contains(&mark.at_ms));
+            let ending = match (last(MarkKind::Signal), last(MarkKind::Kill)) {
+                (Some(signal), Some(_)) => format!("ignoring {} until it was killed", signal.label),
+                (Some(signal), None) => format!("exiting after {}", signal.label),
+                (None, Some(_)) => "being killed by force".to_owned(),
+                (None, None) => "running on".to_owned(),
             };
             for (kind, on) in [(SpanKind::PreStop, "its preStop hook".to_owned()), (SpanKind::Running, ending)] {
                 if let Some(ms) = until(row, kind).checked_sub(reached).filter(|&ms| ms > 0) {

@@ -58,7 +58,10 @@ impl Scene<'_> {
     pub fn title(&self) -> String {
         let (start, time) = (*self.range.start(), |at: u64| Wall(self.timeline.start.0 + at as i64).timestamp());
         match self.stop {
-            Some(stop) => format!("Stop at {} UTC, because {}", time(start).strftime("%H:%M:%S"), stop.cause),
+            Some(stop) => {
+                let whose = stop.container.as_ref().map(|name| format!(" of {name}")).unwrap_or_default();
+                format!("Stop{whose} at {} UTC, because {}", time(start).strftime("%H:%M:%S"), stop.cause)
+            }
             None if start == 0 => format!("Start at {} UTC", time(start).strftime("%Y-%m-%d %H:%M:%S")),
             None => format!("{} later, at {} UTC", length(start), time(start).strftime("%H:%M:%S")),
         }

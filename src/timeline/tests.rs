@@ -59,3 +59,23 @@ fn a_containers_words_stay_text_in_the_picture_and_on_the_terminal() {
     assert!(timeline.to_svg().contains("&lt;/text&gt;&lt;script&gt;&amp;\\u{1b}[2J"));
     assert!(!timeline.to_text(80, Palette::PLAIN).contains('\x1b'));
 }
+
+#[test]
+fn a_probes_kill_has_its_own_deadline_and_account() {
+    let spec =
+        "restartPolicy: Never, containers: [{@b}, {@a, livenessProbe: {HTTP, terminationGracePeriodSeconds: 4}}]";
+    let sick = Script { probe: std::rc::Rc::new(|_, _| crate::rehearsal::Response::FAIL), ..deaf() };
+    let text = timeline(rehearse(spec, &[("a", sick)]).until(60.0)).to_text(120, Palette::PLAIN);
+    assert!(text.contains("Stop of a at 08:00:30 UTC, because its liveness probe failed"), "{text}");
+    assert!(
+        text.contains("The 4s grace period ran out: a spent 4s on ignoring SIGTERM until it was killed."),
+        "{text}"
+    );
+}
+
+#[test]
+fn the_account_is_right_when_the_start_has_dropped_out_of_the_history() {
+    let mut run = rehearse(SPEC, &[("web", lingers(3.0))]);
+    run.until(50.0).events.clear();
+    assert!(timeline(run.delete().until(200.0)).account().unwrap().contains("web spent 3s on exiting after SIGTERM"));
+}

@@ -75,7 +75,8 @@ impl Weather for Faults {
         if faults.latest.as_ref().is_none_or(|saved| saved.state != *state || saved.boot != faults.boot) {
             run.weather.latest = Some(Saved { state: state.clone(), written: run.now(), boot: faults.boot });
         }
-        if run.weather.flushed.is_none()
+        let has_ended = |saved: &Saved| saved.state.has_ended();
+        if run.weather.flushed.as_ref().map(has_ended) != run.weather.latest.as_ref().map(has_ended)
             || actions.iter().any(|action| matches!(action, Action::Call(_, Call::RemoveSandbox(_))))
         {
             run.weather.flushed = run.weather.latest.clone();

@@ -62,8 +62,6 @@ impl Judge {
         (self.stop, self.disturbed) = (None, run.elapsed);
         self.facts.clear();
         self.back_off_until.clear();
-        // Only a result that was flushed is promised to last.
-        self.has_ended &= run.model.sandboxes.is_empty();
         self.done.clear();
     }
 
@@ -137,6 +135,8 @@ impl Judge {
                     (Role::App, RestartPolicy::Never) => true,
                     _ => event.exit_code == Some(0) && !was_stopped,
                 };
+                // An old record learns of several exits in a row, and only the last one stands.
+                self.done.retain(|(done, _)| *done != index);
                 let ran_in = run
                     .model
                     .containers

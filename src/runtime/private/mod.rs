@@ -48,10 +48,15 @@ impl Private {
         make_private_dir(&dir)?;
         let driver = config.cgroup_driver.unwrap_or(CgroupDriver::Cgroupfs);
         let private = Self { membership: File::open(&dir)?, dir, driver, revival_failed: Cell::new(false) };
-        let _turn = private.take_turn().await?;
+        let turn = private.take_turn().await?;
         private.membership.lock_shared()?;
-        private.ensure_running(runtime).await?;
-        Ok(private)
+        let running = private.ensure_running(runtime).await;
+        drop(turn);
+        if running.is_err() {
+            // The first error is the one to tell.
+            let _ = private.leave(runtime).await;
+        }
+        running.map(|()| private)
     }
 
     async fn take_turn(&self) -> Result<File> {
