@@ -2,6 +2,8 @@
 
 use crate::harness::*;
 
+const FORGOTTEN_NAMESPACE: &str = "mount /run/netns/cni-";
+
 /// The pauses grow, so the faults fall on ever different steps, and the pod gets through on a machine of any speed.
 fn start_under(outage: Outage) {
     on_node(|node| {
@@ -25,10 +27,15 @@ fn start_under(outage: Outage) {
         wait_until("one of each", || live_workloads() == 2 && node.containerd().sandboxes("harried").len() == 1);
 
         pod.delete_and_wait();
-        // containerd 1.7 never gives back the address of a sandbox that it was killed in the middle of making.
-        let leaks_addresses =
-            matches!(outage, Outage::ContainerdKilled) && output_of("containerd", &["--version"]).contains(" 1.7.");
-        node.assert_nothing_left_but(if leaks_addresses { &["address"] } else { &[] });
+        // Killed while it makes a sandbox, containerd can forget the network namespace, and 1.7 the address.
+        let forgotten: &[&str] = match outage {
+            Outage::ContainerdKilled if output_of("containerd", &["--version"]).contains(" 1.7.") => {
+                &[FORGOTTEN_NAMESPACE, "address"]
+            }
+            Outage::ContainerdKilled => &[FORGOTTEN_NAMESPACE],
+            _ => &[],
+        };
+        node.assert_nothing_left_but(forgotten);
     });
 }
 
