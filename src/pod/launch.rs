@@ -9,6 +9,8 @@ use super::state::{Delay, FailedPull, Identity, Running};
 use super::{Call, EventKind, Failure, FailureKind, Id, Image, Machine, human};
 use crate::spec::{PullPolicy, Role};
 
+const CUT_OFF_START_WAIT: Duration = Duration::from_secs(1);
+
 /// How far a container without an instance has come.
 #[derive(Debug, Default, Clone, PartialEq)]
 pub(super) enum Stage {
@@ -223,8 +225,12 @@ impl Machine {
 
     /// Gives up on a container that has not started. A create or start in flight is waited for, never cancelled.
     pub(super) fn call_off_launch(&mut self, index: usize) {
+        // A start that a crash cut off may still go through, and a removal would then kill without a signal.
+        let may_yet_start = self.state.containers[index].live.is_some() && !self.scratch[index].is_untouched;
+        let is_too_soon = may_yet_start && !self.due(self.resumed + CUT_OFF_START_WAIT);
         match self.calls.call(Slot::Launch(index)) {
             Some(Call::Create { .. } | Call::Start { .. }) => {}
+            _ if is_too_soon => self.scratch[index].in_doubt = true,
             _ if self.scratch[index].in_doubt => {}
             _ => {
                 self.cancel(Slot::Launch(index));

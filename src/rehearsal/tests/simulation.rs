@@ -129,6 +129,12 @@ impl Life {
     }
 }
 
+/// Here the start of an agent that has crashed goes through after its successor has listed the pod.
+#[test]
+fn a_start_that_outlives_its_agent_still_gets_its_signal() {
+    Life::new(371_668).0.live();
+}
+
 #[test]
 fn every_promise_holds_under_random_faults() {
     let seeds = std::env::var("PODWARD_SEEDS").unwrap_or("0..10000".into());
