@@ -82,6 +82,9 @@ fn exit_after(delay: Duration, code: i32) {
 }
 
 fn exit(code: i32) -> ! {
+    // A timer and a signal can fall due together, and only one of them may write the exit down.
+    static EXITING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _first = EXITING.lock();
     journal::record(&format!("exit {code}"));
     std::process::exit(code)
 }
