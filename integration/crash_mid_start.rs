@@ -27,12 +27,12 @@ fn start_under(outage: Outage) {
         wait_until("one of each", || live_workloads() == 2 && node.containerd().sandboxes("harried").len() == 1);
 
         pod.delete_and_wait();
-        // Killed while it makes a sandbox, containerd can forget the shim, the network namespace, and 1.7 the address.
+        // Killed while it makes a sandbox, containerd can forget the network namespace, and 1.7 the address.
         let forgotten: &[&str] = match outage {
             Outage::ContainerdKilled if output_of("containerd", &["--version"]).contains(" 1.7.") => {
-                &["shim", FORGOTTEN_NAMESPACE, "address"]
+                &[FORGOTTEN_NAMESPACE, "address"]
             }
-            Outage::ContainerdKilled => &["shim", FORGOTTEN_NAMESPACE],
+            Outage::ContainerdKilled => &[FORGOTTEN_NAMESPACE],
             _ => &[],
         };
         node.assert_nothing_left_but(forgotten);

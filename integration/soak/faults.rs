@@ -32,6 +32,11 @@ impl Faults {
         self.next = now() + self.rng.f64() * if spares_agent { 24.0 } else { 12.0 };
     }
 
+    /// Each with its time.
+    pub fn latest(&self) -> &[(Outage, f64)] {
+        &self.struck[self.struck.len().saturating_sub(8)..]
+    }
+
     /// Whether a kill may have cut off the call behind a journal entry. A freeze loses nothing, so it excuses nothing.
     pub fn killed_around(&self, time: f64) -> bool {
         // On a busy machine a call, its effect and its record lie this far apart.

@@ -72,6 +72,7 @@ fn soak(node: &mut Node, options: &Options) {
             excused += verdict.excused;
             if !verdict.violations.is_empty() {
                 tell_story(life, &agent, &verdict.violations);
+                println!("the last faults: {:?}", faults.latest());
             }
             violations.extend(verdict.violations);
         }

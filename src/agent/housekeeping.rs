@@ -12,13 +12,15 @@ use super::record::Record;
 use super::{Node, PodHandle, PodKey, Problem, blocking, history};
 use crate::host::{PodHost, rotate_log};
 use crate::pod::{Id, Input};
-use crate::runtime::{Holdings, Inventory, end_forgotten_shims, kubelet_using};
+use crate::runtime::{Holdings, Inventory, kubelet_using};
 use crate::spec::Pod;
 
 /// CRI lags behind an exit, so one from just before the subscription shows only in a later listing.
 const RELISTS_AFTER_RETURN: [Duration; 3] =
     [Duration::from_millis(300), Duration::from_millis(700), Duration::from_secs(3)];
 const RELIST_INTERVAL: Duration = Duration::from_secs(30);
+/// A search reads every process, so a run of removals shares one.
+const SHIM_SEARCH_GAP: Duration = Duration::from_secs(3);
 /// Nothing is known of a pod without a record, so it gets Kubernetes' default.
 const ORPHAN_GRACE: Duration = Duration::from_secs(30);
 
@@ -29,19 +31,31 @@ impl Node {
             let pause = pauses.next().copied();
             tokio::select! {
                 () = self.runtime_returned.notified() => pauses = RELISTS_AFTER_RETURN.iter(),
-                () = sleep(pause.unwrap_or(RELIST_INTERVAL)) => self.relist(pause.is_some()).await,
+                () = sleep(pause.unwrap_or(RELIST_INTERVAL)) => {
+                    self.relist().await;
+                    if pause.is_some() {
+                        self.shims_in_doubt.notify_one();
+                    }
+                }
             }
         }
     }
 
     /// Removes, and waits for the removal of, whatever has no record now.
     pub(super) async fn collect_given_up(self: &Rc<Self>) {
-        self.relist(true).await;
+        self.relist().await;
         self.until(|| self.collecting.borrow().is_empty().then_some(())).await;
     }
 
-    /// Only a crash, ours or containerd's, can leave a shim of a sandbox that was never listed.
-    async fn relist(self: &Rc<Self>, looks_for_shims: bool) {
+    pub(super) async fn end_shims_when_in_doubt(&self) -> ! {
+        loop {
+            self.shims_in_doubt.notified().await;
+            sleep(SHIM_SEARCH_GAP).await;
+            self.runtime().end_forgotten_shims().await;
+        }
+    }
+
+    async fn relist(self: &Rc<Self>) {
         let before = self.pods();
         // The monitor reports a runtime that does not answer.
         let Ok(mut inventory) = self.runtime().inventory(&self.owner).await else { return };
@@ -60,13 +74,9 @@ impl Node {
 
         let (host, folder) = (self.host.clone(), self.host.layout.history());
         let in_use: HashSet<_> = self.pods.borrow().keys().map(|key| history::file_of(&folder, key)).collect();
-        let socket = self.runtime().socket().to_owned();
         blocking(move || {
             history::prune(&folder, &in_use);
             host.refresh_ip();
-            if looks_for_shims {
-                end_forgotten_shims(&socket, None);
-            }
             crate::heap::trim();
         })
         .await;

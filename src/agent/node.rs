@@ -100,6 +100,7 @@ pub struct Node {
     /// Asks the supervisor for another pass.
     pub(super) review: Notify,
     pub(super) runtime_returned: Notify,
+    pub(super) shims_in_doubt: Notify,
     changes: watch::Sender<()>,
     link: Cell<Link>,
     driver: Cell<CgroupDriver>,
@@ -125,6 +126,7 @@ impl Node {
             building: Semaphore::new(std::thread::available_parallelism().map_or(2, usize::from).max(2)),
             review: Notify::new(),
             runtime_returned: Notify::new(),
+            shims_in_doubt: Notify::new(),
             changes: watch::Sender::new(()),
             link: Cell::new(Link::Untried),
             driver: Cell::new(CgroupDriver::Cgroupfs),
@@ -141,6 +143,7 @@ impl Node {
             never = self.connection.monitor(|news| self.hear(news)) => never,
             never = self.supervise() => never,
             never = self.relist_regularly() => never,
+            never = self.end_shims_when_in_doubt() => never,
             never = self.rotate_logs_regularly() => never,
         }
     }

@@ -13,7 +13,7 @@ use crate::handler::Target;
 use crate::host::PodHost;
 use crate::metrics;
 use crate::pod::{Answer, Call, Failure, FailureKind, Id, Image, Listing, Reply, Sandbox, Seen, SeenSandbox, Verdict};
-use crate::runtime::{ContainerPlan, Credentials, PodPlan, end_forgotten_shims, kubelet_using};
+use crate::runtime::{ContainerPlan, Credentials, PodPlan, kubelet_using};
 use crate::spec::{Kind, Object, ObjectKey, Pod, ProbeKind};
 use crate::text::excerpt;
 
@@ -127,7 +127,12 @@ impl Node {
             Call::Signal { id, signal, .. } => runtime.signal(&id, signal).await.map(done),
             Call::Kill { id, .. } => runtime.stop(&id, Duration::ZERO).await.map(done),
             Call::RemoveContainer(id) => runtime.remove(&id).await.map(done),
-            Call::Release => on_host(pod, move |host| host.release(driver)).await.map(done),
+            Call::Release => {
+                on_host(pod, move |host| host.release(driver)).await?;
+                // With its cgroup went the last process that a forgotten shim could have had.
+                self.shims_in_doubt.notify_one();
+                Ok(Reply::Done)
+            }
             Call::Purge => {
                 let _turn = pod.flushing.lock().await;
                 // A write that is still in the queue would bring the folder back.
@@ -157,8 +162,7 @@ impl Node {
     /// For one that may have died, or been half made.
     pub(super) async fn remove_broken_sandbox(&self, id: Id) -> Result<(), Failure> {
         self.runtime().remove_sandbox(&id).await?;
-        let socket = self.runtime().socket().to_owned();
-        blocking(move || end_forgotten_shims(&socket, Some(&id))).await;
+        self.runtime().end_forgotten_shims().await;
         Ok(())
     }
 

@@ -27,7 +27,6 @@ pub use images::Download;
 pub use kubelet::kubelet_using;
 pub use listing::{Holdings, Inventory};
 pub use monitor::News;
-pub use shim::end_forgotten_shims;
 pub use translate::{ContainerPlan, PodPlan};
 
 #[allow(clippy::enum_variant_names, reason = "the names are the wire format's")]

@@ -1,44 +1,62 @@
-//! Ending the shims that containerd forgets when a sandbox dies, or when its creation is cut off.
+//! Ending the shims that containerd forgets when a sandbox dies, or when it is killed while it makes one.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+use containerd_client::services::v1::GetContainerRequest;
+use containerd_client::services::v1::containers_client::ContainersClient;
 use nix::sys::signal::{SIGKILL, kill};
 use nix::unistd::Pid;
 
-use super::client::NAMESPACE;
-use super::processes;
-use crate::pod::Id;
+use super::client::{NAMESPACE, native};
+use super::{Runtime, processes};
+use crate::pod::FailureKind;
 
 /// A shim that is leaving by itself is gone well within this.
 const TIME_TO_LEAVE: Duration = Duration::from_millis(300);
 
-/// Such a shim has lost its labels with its sandbox. It has no process, and is either that of the sandbox which we
-/// have just `removed`, or one whose working folder containerd has deleted. So it belongs to nobody's pod.
-pub fn end_forgotten_shims(socket: &Path, removed: Option<&Id>) {
-    let is_forgotten = |shim: &Path| {
-        let was_ours = removed.is_some_and(|id| processes::flag(shim, "-id").as_deref() == Some(&id.0));
-        (was_ours || fs::metadata(shim.join("cwd")).is_ok_and(|folder| folder.nlink() == 0))
-            && processes::flag(shim, "-namespace").is_some_and(|namespace| namespace == NAMESPACE)
-            && processes::flag(shim, "-address")
-                .is_some_and(|address| processes::is_same_file(&processes::seen_by(shim, address.as_ref()), socket))
-            && !has_child(shim)
-    };
-    let shims: Vec<_> = processes::named("containerd-shim").filter(|shim| is_forgotten(shim)).collect();
-    if !shims.is_empty() {
-        std::thread::sleep(TIME_TO_LEAVE);
-    }
-    for pid in shims.iter().filter(|shim| is_forgotten(shim)).filter_map(|shim| processes::id(shim)) {
-        let _ = kill(Pid::from_raw(pid), SIGKILL);
+impl Runtime {
+    /// Such a shim has lost its labels with its sandbox. containerd registers a sandbox before it starts the shim, so
+    /// one that has no process and whose sandbox containerd does not know belongs to nobody's pod.
+    pub async fn end_forgotten_shims(&self) {
+        let look = async || {
+            let socket = self.socket().to_owned();
+            tokio::task::spawn_blocking(move || idle_shims(&socket)).await.unwrap_or_default()
+        };
+        let mut forgotten = BTreeSet::new();
+        for (process, id) in look().await {
+            let request = native(GetContainerRequest { id: id.clone() });
+            let found = self.call("GetContainer", ContainersClient::new(self.channel.clone()).get(request)).await;
+            if found.is_err_and(|failure| failure.kind == FailureKind::NotFound) {
+                forgotten.insert((process, id));
+            }
+        }
+        if !forgotten.is_empty() {
+            tokio::time::sleep(TIME_TO_LEAVE).await;
+            for (process, _) in forgotten.intersection(&look().await) {
+                let _ = kill(Pid::from_raw(*process), SIGKILL);
+            }
+        }
     }
 }
 
-fn has_child(parent: &Path) -> bool {
-    let parent_of = |process: &Path| {
-        let status = fs::read_to_string(process.join("status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+/// The process id and sandbox id of each shim of this containerd that has no child.
+fn idle_shims(socket: &Path) -> BTreeSet<(i32, String)> {
+    let parent_of = |process: std::path::PathBuf| {
+        let stat = fs::read_to_string(process.join("stat")).ok()?;
+        stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
     };
-    processes::all().any(|process| parent_of(&process) == processes::id(parent))
+    let parents: BTreeSet<i32> = processes::all().filter_map(parent_of).collect();
+    let is_of_our_containerd = |shim: &Path| {
+        processes::flag(shim, "-namespace").is_some_and(|namespace| namespace == NAMESPACE)
+            && processes::flag(shim, "-address")
+                .is_some_and(|address| processes::is_same_file(&processes::seen_by(shim, address.as_ref()), socket))
+    };
+    let describe = |shim: std::path::PathBuf| {
+        let process = processes::id(&shim).filter(|id| !parents.contains(id) && is_of_our_containerd(&shim))?;
+        Some((process, processes::flag(&shim, "-id")?))
+    };
+    processes::named("containerd-shim").filter_map(describe).collect()
 }
