@@ -4,6 +4,7 @@ mod agent;
 mod api;
 mod cli;
 mod clock;
+mod cluster;
 mod config;
 mod handler;
 mod heap;

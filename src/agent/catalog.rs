@@ -22,6 +22,8 @@ pub enum Source {
     Applied(ObjectKey),
     /// The files given to `run`.
     Run,
+    /// The API server. What it lists is in `assignments.rs`, and never in the catalog.
+    Cluster,
 }
 
 impl fmt::Display for Source {
@@ -30,6 +32,7 @@ impl fmt::Display for Source {
             Self::File(path) => path.display().fmt(f),
             Self::Applied(_) => f.write_str("`podward apply`"),
             Self::Run => f.write_str("`podward run`"),
+            Self::Cluster => f.write_str("the cluster"),
         }
     }
 }
@@ -100,6 +103,7 @@ impl Catalog {
             Source::File(path) => format!("file-{}", fingerprint(path.as_os_str().as_encoded_bytes(), 32)),
             Source::Applied(key) => format!("applied-{}", fingerprint(key.to_string(), 32)),
             Source::Run => "run".to_owned(),
+            Source::Cluster => "cluster".to_owned(),
         };
         self.folder.join(name + ".json")
     }
@@ -156,6 +160,7 @@ impl Catalog {
                 self.listing == Some(Ok(())) && !self.refused.contains_key(path) && !self.vanishing.contains(path)
             }
             Source::Applied(_) | Source::Run => !self.unreadable.contains_key(&self.file_of(source)),
+            Source::Cluster => false,
         }
     }
 

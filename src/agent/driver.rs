@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::task::{AbortHandle, spawn_local};
 
 use super::record::{FORMAT, Origin, Record};
-use super::{Node, PodKey, blocking};
+use super::{Node, PodKey, Source, blocking};
 use crate::clock;
 use crate::host::PodHost;
 use crate::pod::{Action, Call, CallId, Id, Input, Machine, Reply, State};
@@ -27,6 +27,8 @@ pub struct PodHandle {
     pub host: Arc<PodHost>,
     /// False for a pod that the node has no room for. Such a pod has no record.
     pub is_admitted: bool,
+    /// For the one task that reports the pod's status to a cluster.
+    pub changed: Notify,
     origin: RefCell<Origin>,
     machine: RefCell<Machine>,
     inbox: mpsc::UnboundedSender<Input>,
@@ -59,6 +61,7 @@ impl PodHandle {
             key: PodKey::of(machine.pod()),
             host: Arc::new(host),
             is_admitted,
+            changed: Notify::new(),
             origin: RefCell::new(origin),
             is_leaving: Cell::new(machine.is_deleted()),
             machine: RefCell::new(machine),
@@ -83,6 +86,10 @@ impl PodHandle {
         self.origin.borrow()
     }
 
+    pub fn is_of_cluster(&self) -> bool {
+        self.origin().source == Source::Cluster
+    }
+
     pub fn is_leaving(&self) -> bool {
         self.is_leaving.get()
     }
@@ -97,18 +104,27 @@ impl PodHandle {
         let _ = self.inbox.send(input);
     }
 
-    /// Takes new labels, annotations or a new origin, in place.
+    /// Takes an edit that needs no new pod, or a new origin.
     pub(super) fn update(&self, pod: Arc<Pod>, origin: Origin) {
-        self.machine.borrow_mut().relabel(pod.clone());
-        self.host.relabel(pod);
+        self.machine.borrow_mut().edit(pod.clone());
+        self.host.edit(pod);
         self.origin.replace(origin);
         self.recorded.replace(None);
         self.send(Input::Tick);
         self.refresh_volumes();
     }
 
-    pub(super) fn refresh_volumes(&self) {
-        if self.host.pod().spec.volumes.iter().any(|volume| volume.source.is_projection()) {
+    /// For when a ConfigMap, Secret or token has changed.
+    pub(super) fn take_new_data(&self) {
+        // Noted now, a Secret is still known after its next edit.
+        self.host.secrets();
+        self.refresh_volumes();
+        self.send(Input::Nudge);
+    }
+
+    fn refresh_volumes(&self) {
+        let spec = &self.host.pod().spec;
+        if spec.is_of_cluster() || spec.volumes.iter().any(|volume| volume.source.is_projection()) {
             let (host, key) = (self.host.clone(), self.key.clone());
             tokio::task::spawn_blocking(move || {
                 if let Err(error) = host.refresh() {

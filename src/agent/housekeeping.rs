@@ -111,7 +111,7 @@ impl Node {
         // With nothing running, a damaged record protects nothing. If it cannot be moved, it stays a problem.
         let _ = self.give_up_records(|held| !held.is_doomed && !is_up(held.uid()));
         // A source that cannot be read may be the one that asks for a pod that runs.
-        let are_sources_whole = self.catalog.borrow().problems().is_empty();
+        let are_sources_whole = self.catalog.borrow().problems().is_empty() && (!self.is_joined() || self.is_listed());
         let spared: Vec<String> =
             inventory.pods.keys().filter(|uid| !are_sources_whole && is_up(uid)).cloned().collect();
         let is_kept = |uid: &String| match self.unreadable.borrow().iter().find(|held| held.uid() == uid) {

@@ -3,6 +3,7 @@
 //! Everything runs on one thread. Each pod has one task, which alone changes its machine; file work goes to others.
 
 mod admission;
+mod assignments;
 mod catalog;
 mod disk;
 mod driver;
@@ -20,6 +21,7 @@ mod store;
 mod supervisor;
 mod unreadable;
 
+pub use assignments::Assignment;
 pub use catalog::Source;
 pub use driver::PodHandle;
 pub use history::PodEvent;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify, Semaphore, watch};
 
+use super::assignments::Assignments;
 use super::catalog::Catalog;
 use super::disk::Disk;
 use super::history::{self, PodEvent};
@@ -65,7 +66,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub(super) fn new(event: &str, message: String, cause: impl ToString) -> Self {
+    pub fn new(event: &str, message: String, cause: impl ToString) -> Self {
         Self { event: event.to_owned(), message, cause: cause.to_string() }
     }
 }
@@ -87,6 +88,7 @@ pub struct Node {
     pub(super) disk: Disk,
     pub(super) pods: RefCell<BTreeMap<PodKey, Rc<PodHandle>>>,
     pub(super) catalog: RefCell<Catalog>,
+    pub(super) assignments: RefCell<Assignments>,
     pub(super) unreadable: RefCell<Vec<Unreadable>>,
     pub(super) conclusions: RefCell<Conclusions>,
     /// A kubelet, or its leftovers, on our containerd.
@@ -118,6 +120,7 @@ impl Node {
             connection,
             disk: Disk::start(),
             pods: RefCell::default(),
+            assignments: RefCell::default(),
             unreadable: RefCell::default(),
             conclusions: RefCell::default(),
             conflict: RefCell::default(),
@@ -154,6 +157,11 @@ impl Node {
 
     pub fn is_runtime_up(&self) -> bool {
         self.link.get() == Link::Up
+    }
+
+    /// How long containerd has not answered.
+    pub fn runtime_silence(&self) -> Option<Duration> {
+        if let Link::Down { since } = self.link.get() { Some(clock::now().boot.since(since)) } else { None }
     }
 
     /// Whether the pods' states have been checked against the runtime, or cannot be.
@@ -243,6 +251,7 @@ impl Node {
         if pod.origin().owner.kind != Kind::Pod || pod.machine().state().has_ended() {
             self.review.notify_one();
         }
+        pod.changed.notify_one();
         self.note_change();
     }
 

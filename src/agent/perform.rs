@@ -23,6 +23,8 @@ const SUSPICION: Duration = Duration::from_millis(400);
 /// A sandbox that takes longer is waiting for something, and must not hold up the others.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
 
+const SUPPLY_PATIENCE: Duration = Duration::from_secs(2);
+
 fn of_host(error: anyhow::Error) -> Failure {
     Failure::new(FailureKind::Config, format!("{error:#}"))
 }
@@ -68,6 +70,9 @@ impl Node {
                 if let Some(trouble) = pod.record_trouble().filter(|_| !Record::exists(&pod.host.dir)) {
                     return Err(Failure::new(FailureKind::Config, format!("{trouble}; free or repair the disk")));
                 }
+                // A cluster usually answers at once, and that wait is nothing to warn of.
+                let is_settled = || (pod.host.supplies().is_ok() || pod.is_leaving()).then_some(());
+                let _ = tokio::time::timeout(SUPPLY_PATIENCE, self.until(is_settled)).await;
                 on_host(pod, move |host| host.prepare(driver)).await.map(done)
             }
             Call::RunSandbox { attempt } => {
@@ -134,6 +139,8 @@ impl Node {
                 Ok(Reply::Done)
             }
             Call::Purge => {
+                // With the record goes the only knowledge of how the pod ended.
+                self.until(|| (!self.owes_status(pod)).then_some(())).await;
                 let _turn = pod.flushing.lock().await;
                 // A write that is still in the queue would bring the folder back.
                 self.disk_caught_up().await;
@@ -184,6 +191,7 @@ impl Node {
                 pod: pod.pod(),
                 uid: pod.uid.clone(),
                 owner,
+                runtime_handler: pod.supplies()?.runtime_handler.clone().or(pod.pod().spec.runtime_class_name.clone()),
                 hostname: pod.hostname()?,
                 dns: pod.dns()?,
                 log_dir: pod.log_dir.clone(),
@@ -206,10 +214,11 @@ impl Node {
         sandbox: Sandbox,
         image: Image,
     ) -> Result<Id, Failure> {
-        let ips = sandbox.ips.clone();
+        let (ips, target) = (sandbox.ips.clone(), target_of(pod, index)?);
         let (plan, furnishings) =
             tokio::try_join!(self.plan(pod), on_host(pod, move |host| host.furnish(index, attempt, &ips)))?;
-        let id = self.runtime().create(&plan, ContainerPlan { index, attempt, sandbox, image, furnishings }).await?;
+        let id =
+            self.runtime().create(&plan, ContainerPlan { index, attempt, sandbox, image, target, furnishings }).await?;
         let (host, linked) = (pod.host.clone(), id.clone());
         tokio::task::spawn_blocking(move || host.link_log(&host.pod().spec.container(index).name, attempt, &linked));
         Ok(id)
@@ -259,8 +268,15 @@ impl Node {
     }
 }
 
+fn target_of(pod: &PodHandle, index: usize) -> Result<Option<Id>, Failure> {
+    let spec = &pod.host.pod().spec;
+    let Some(name) = &spec.container(index).target_container_name else { return Ok(None) };
+    let target = spec.index_of(name).and_then(|index| pod.machine().running_id(index).cloned());
+    target.map(Some).ok_or_else(|| Failure::new(FailureKind::Config, format!("its target {name} is not running")))
+}
+
 fn credentials(pod: &PodHost) -> Credentials {
-    let (spec, objects, mut credentials) = (pod.pod(), pod.host.objects(), Credentials::default());
+    let (spec, objects, mut credentials) = (pod.pod(), pod.objects(), Credentials::default());
     for wanted in &spec.spec.image_pull_secrets {
         let secret = match objects
             .get(&ObjectKey::new(Kind::Secret, &spec.metadata.namespace, &wanted.name))

@@ -21,6 +21,10 @@ pub fn redact(pod: &PodHost, mut text: String) -> String {
             text = without(without(text, line), &line.replace('\\', "\\\\").replace('"', "\\\""));
         }
     }
+    // An earlier token begins like the present one.
+    for token in &pod.supplies().unwrap_or_default().tokens {
+        text = without(text, &String::from_utf8_lossy(&token.value.0));
+    }
     text
 }
 

@@ -25,7 +25,9 @@ pub struct Deletion {
 
 fn uses_claim(pod: &Pod, claim: &ObjectKey) -> bool {
     let is_it = |source: &VolumeSource| matches!(source, VolumeSource::PersistentVolumeClaim(used) if used.claim_name == claim.name);
-    pod.metadata.namespace == claim.namespace && pod.spec.volumes.iter().any(|volume| is_it(&volume.source))
+    !pod.spec.is_of_cluster()
+        && pod.metadata.namespace == claim.namespace
+        && pod.spec.volumes.iter().any(|volume| is_it(&volume.source))
 }
 
 impl Node {
@@ -118,7 +120,7 @@ impl Node {
                 self.catalog.borrow_mut().remove(&source);
             }
             // A Job or Deployment may have made more of them meanwhile.
-            let owned = self.pods().into_iter().filter(|pod| pod.origin().owner == *key);
+            let owned = self.pods().into_iter().filter(|pod| pod.origin().owner == *key && !pod.is_of_cluster());
             for pod in pods.into_iter().chain(owned) {
                 pod.send(Input::Delete(grace));
                 deletion.pods.push(pod);
@@ -154,7 +156,13 @@ impl Node {
         if key.kind == Kind::Pod && self.unreadable.borrow().iter().any(is_damaged) {
             return Ok(Some(Vec::new()));
         }
+        let is_of_cluster = pod.as_ref().is_some_and(|pod| pod.is_of_cluster());
         match holders.get(&owner) {
+            // A local pod that was applied under this name has the node's name at its end.
+            Some(Source::Applied(_)) if is_of_cluster => return Ok(Some(Vec::new())),
+            _ if is_of_cluster && self.is_joined() && !is_leaving => {
+                bail!("{key} belongs to the cluster; delete it with kubectl");
+            }
             Some(Source::File(file)) if !is_leaving => {
                 bail!("{key} comes from {}, which podward never edits; remove it there", file.display());
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::admission::Usage;
 use super::record::Origin;
-use super::{Node, PodHandle, PodKey, Problem};
+use super::{Node, PodHandle, PodKey, Problem, Source};
 use crate::clock;
 use crate::host::Objects;
 use crate::pod::{Grace, Input, Machine};
@@ -26,6 +26,8 @@ pub struct Conclusions {
 struct Wanted {
     pod: Arc<Pod>,
     origin: Origin,
+    /// A cluster chooses its pods' UIDs.
+    uid: Option<String>,
     /// Pods that were asked for earlier get room first.
     rank: usize,
 }
@@ -37,6 +39,13 @@ struct Survey {
     problems: Vec<Problem>,
     jobs: BTreeMap<ObjectKey, Option<JobVerdict>>,
     review_in: Option<Duration>,
+}
+
+fn renamed(mut pod: Arc<Pod>, name: &str) -> Arc<Pod> {
+    if pod.metadata.name != name {
+        Arc::make_mut(&mut pod).metadata.name = name.to_owned();
+    }
+    pod
 }
 
 impl Node {
@@ -69,12 +78,14 @@ impl Node {
         let (mut staying, mut present) = (Usage::default(), Usage::default());
         let mut refused = Vec::new();
         for pod in self.pods() {
-            self.steer(&pod, wanted.remove(&pod.key), &jobs);
-            if objects_changed {
-                // Noted now, a Secret is still known after its next edit.
-                pod.host.secrets();
-                pod.refresh_volumes();
-                pod.send(Input::Nudge);
+            let wish = wanted.remove(&pod.key);
+            if pod.is_of_cluster() {
+                self.follow_assignment(&pod);
+            } else {
+                self.steer(&pod, wish.filter(|wish| wish.uid.is_none()), &jobs);
+                if objects_changed {
+                    pod.take_new_data();
+                }
             }
             let machine = pod.machine();
             if !pod.is_admitted {
@@ -86,7 +97,7 @@ impl Node {
                 }
             }
         }
-        for pod in refused.iter().filter(|pod| !pod.is_leaving()) {
+        for pod in refused.iter().filter(|pod| !pod.is_leaving() && !pod.is_of_cluster()) {
             let spec = pod.host.pod();
             if present.refusal(&spec, &self.host).is_none() {
                 // It comes back as a new pod, and its room is kept until then.
@@ -100,22 +111,22 @@ impl Node {
 
         problems.extend(self.unreadable.borrow().iter().map(|held| held.problem(self)));
         problems.extend(self.conflict.borrow().clone());
+        problems.extend(self.cluster_problems());
         self.conclude(problems.into_iter().collect(), jobs);
         review_in
     }
 
     fn survey_catalog(&self) -> Survey {
-        let now = clock::now();
+        let (now, suffix) = (clock::now(), self.local_suffix());
         let mut members: BTreeMap<ObjectKey, Members> = BTreeMap::new();
         for pod in self.pods.borrow().values().filter(|pod| pod.origin().owner.kind != Kind::Pod) {
             let mut progress = pod.machine().progress(now);
             progress.is_deleted = pod.is_leaving();
             // A pod that waits for room has not failed at its work.
             progress.end.take_if(|_| !pod.is_admitted);
-            members
-                .entry(pod.origin().owner.clone())
-                .or_default()
-                .insert(pod.key.name.clone(), (pod.host.pod(), progress));
+            let name = pod.key.name.strip_suffix(&suffix).unwrap_or(&pod.key.name);
+            let member = (renamed(pod.host.pod(), name), progress);
+            members.entry(pod.origin().owner.clone()).or_default().insert(name.to_owned(), member);
         }
         let catalog = self.catalog.borrow();
         let (in_use, problems) = catalog.resolve();
@@ -136,9 +147,12 @@ impl Node {
                 survey.objects.insert(claim.key(), Arc::new(claim));
             }
             for pod in plan.pods {
+                let name = format!("{}{suffix}", pod.metadata.name);
+                let pod = renamed(pod, &name);
                 let (key, rank) = (PodKey::of(&pod), survey.pods.len());
                 let origin = Origin { source: source.clone(), owner: owner.clone() };
-                let holder = &survey.pods.entry(key.clone()).or_insert(Wanted { pod, origin, rank }).origin.owner;
+                let holder =
+                    &survey.pods.entry(key.clone()).or_insert(Wanted { pod, origin, uid: None, rank }).origin.owner;
                 if *holder != owner {
                     let cause = format!("{holder} has a pod of that name already; rename one of them");
                     survey.problems.push(Problem::new(
@@ -152,7 +166,45 @@ impl Node {
                 survey.jobs.insert(owner, plan.verdict);
             }
         }
+        self.survey_assignments(&mut survey);
         survey
+    }
+
+    fn survey_assignments(&self, survey: &mut Survey) {
+        let assignments = self.assignments.borrow();
+        let mut oldest_first: Vec<_> = assignments.pods.iter().filter(|(_, bound)| bound.may_start()).collect();
+        oldest_first.sort_by_key(|(_, bound)| bound.created);
+        for (key, bound) in oldest_first {
+            let Some(pod) = bound.pod.clone() else { continue };
+            let origin =
+                Origin { source: Source::Cluster, owner: ObjectKey::new(Kind::Pod, &key.namespace, &key.name) };
+            let wanted = Wanted { pod, origin, uid: Some(bound.uid.clone()), rank: survey.pods.len() };
+            let holder = &survey.pods.entry(key.clone()).or_insert(wanted).origin;
+            if holder.source != Source::Cluster {
+                let cause = format!("{holder} has a pod of that name too; rename one of them");
+                survey.problems.push(Problem::new("manifest_clash", format!("the cluster has a pod {key}"), cause));
+            }
+        }
+    }
+
+    fn follow_assignment(&self, pod: &PodHandle) {
+        let assignments = self.assignments.borrow();
+        let Some(bound) = assignments.pods.get(&pod.key).filter(|bound| bound.uid == pod.host.uid) else {
+            if assignments.is_listed && !pod.is_leaving() {
+                pod.send(Input::Delete(Grace::FromSpec));
+            }
+            return;
+        };
+        let is_edit = |edited: &Arc<Pod>| *edited != pod.host.pod() && pod.machine().can_become(edited);
+        if let Some(edited) = bound.pod.clone().filter(is_edit) {
+            let origin = pod.origin().clone();
+            pod.update(edited, origin);
+        }
+        if pod.machine().closed_gates() != bound.closed_gates {
+            pod.send(Input::Gates { closed: bound.closed_gates.clone() });
+        }
+        // A second delete can only shorten the first.
+        bound.delete_for(pod).into_iter().for_each(|grace| pod.send(Input::Delete(grace)));
     }
 
     fn steer(&self, pod: &PodHandle, wanted: Option<Wanted>, jobs: &BTreeMap<ObjectKey, Option<JobVerdict>>) {
@@ -180,8 +232,8 @@ impl Node {
         }
     }
 
-    fn admit(self: &Rc<Self>, Wanted { pod, origin, .. }: Wanted, staying: &mut Usage, present: &mut Usage) {
-        let (key, uid, now) = (PodKey::of(&pod), self.uid_for(&pod), clock::now());
+    fn admit(self: &Rc<Self>, Wanted { pod, origin, uid, .. }: Wanted, staying: &mut Usage, present: &mut Usage) {
+        let (key, uid, now) = (PodKey::of(&pod), uid.unwrap_or_else(|| self.uid_for(&pod)), clock::now());
         if self.collecting.borrow().contains(&uid) {
             return;
         }

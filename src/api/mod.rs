@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use client::Client;
 pub use protocol::*;
-pub use read_only::serve_read_only;
+pub use read_only::{answer_read_only, listen_on, respond, serve_healthz, serve_read_only};
 pub use server::{listen, serve_socket};
 use tokio::sync::Semaphore;
 pub use view::{PodList, PodView};
@@ -27,7 +27,7 @@ fn with_socket_path<T>(layout: &Layout, act: impl FnOnce(PathBuf) -> std::io::Re
 }
 
 /// Serves each client in a task of its own. Their number is bounded, so they cannot take the pods' descriptors.
-async fn serve_clients<C, F: Future<Output = ()> + 'static>(
+pub async fn serve_clients<C, F: Future<Output = ()> + 'static>(
     mut accept: impl AsyncFnMut() -> std::io::Result<C>,
     serve: impl Fn(C) -> F,
 ) {

@@ -1,9 +1,11 @@
 //! `/healthz`, `/metrics` and `/pods` over plain HTTP, for whoever sets `readOnlyPort`.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Response, StatusCode};
@@ -15,26 +17,51 @@ use super::view::{PodList, PodView};
 use crate::agent::Node;
 use crate::metrics;
 
+const TEXT: &str = "text/plain; charset=utf-8";
 const CLIENT_LIMIT: Duration = Duration::from_secs(10);
 
-pub async fn serve_read_only(listener: TcpListener, node: Rc<Node>) {
-    super::serve_clients(async || listener.accept().await, |(stream, _)| serve(stream, node.clone())).await;
+/// `field` is the config field that names the port.
+pub fn listen_on(address: SocketAddr, field: &str) -> Result<TcpListener> {
+    let listen = || {
+        let listener = std::net::TcpListener::bind(address)?;
+        listener.set_nonblocking(true)?;
+        TcpListener::from_std(listener)
+    };
+    listen().with_context(|| format!("cannot listen on {address}; change {field} or address"))
 }
 
-async fn serve(stream: TcpStream, node: Rc<Node>) {
+pub async fn serve_read_only(listener: TcpListener, node: Rc<Node>) {
+    serve_all(listener, Rc::new(move |method, path| answer_read_only(&node, method, path))).await;
+}
+
+/// kubeadm waits for this port.
+pub async fn serve_healthz(listener: TcpListener, node: Rc<Node>) {
+    let answer = move |method: &Method, path: &str| match path {
+        "/healthz" => answer_read_only(&node, method, path),
+        _ => respond(StatusCode::NOT_FOUND, TEXT, "this port serves /healthz\n".into()),
+    };
+    serve_all(listener, Rc::new(answer)).await;
+}
+
+type Answer = Rc<dyn Fn(&Method, &str) -> Response<Full<Bytes>>>;
+
+async fn serve_all(listener: TcpListener, answer: Answer) {
+    super::serve_clients(async || listener.accept().await, |(stream, _)| serve(stream, answer.clone())).await;
+}
+
+async fn serve(stream: TcpStream, answer: Answer) {
     let service = hyper::service::service_fn(|request| {
-        std::future::ready(Ok::<_, Infallible>(answer(&node, request.method(), request.uri().path())))
+        std::future::ready(Ok::<_, Infallible>(answer(request.method(), request.uri().path())))
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
     let connection = builder.keep_alive(false).max_buf_size(16 << 10).serve_connection(TokioIo::new(stream), service);
     let _ = tokio::time::timeout(CLIENT_LIMIT, connection).await;
 }
 
-fn answer(node: &Node, method: &Method, path: &str) -> Response<Full<Bytes>> {
-    const TEXT: &str = "text/plain; charset=utf-8";
+pub fn answer_read_only(node: &Node, method: &Method, path: &str) -> Response<Full<Bytes>> {
     let (status, content_type, body) = match path {
         _ if !matches!(*method, Method::GET | Method::HEAD) => {
-            (StatusCode::METHOD_NOT_ALLOWED, TEXT, "this port is read-only\n".into())
+            (StatusCode::METHOD_NOT_ALLOWED, TEXT, "this route is read-only\n".into())
         }
         "/healthz" => (StatusCode::OK, TEXT, "ok".into()),
         "/pods" | "/pods/" => {
@@ -48,6 +75,10 @@ fn answer(node: &Node, method: &Method, path: &str) -> Response<Full<Bytes>> {
         }
         _ => (StatusCode::NOT_FOUND, TEXT, "this port serves /healthz, /metrics and /pods\n".into()),
     };
+    respond(status, content_type, body)
+}
+
+pub fn respond(status: StatusCode, content_type: &'static str, body: String) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));

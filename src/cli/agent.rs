@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::task::spawn_local;
@@ -15,6 +15,8 @@ use tokio::task::spawn_local;
 use super::{Globals, StopSignals};
 use crate::agent::{Node, collect_dead_runs};
 use crate::api;
+use crate::cluster::Membership;
+use crate::config::{Config, Taint};
 use crate::host::{Host, Layout, require_root};
 use crate::runtime::{Connection, kubelet_using};
 
@@ -24,11 +26,12 @@ const COLLECTION_INTERVAL: Duration = Duration::from_secs(30);
 /// For the last writes, which a crash would lose without harm.
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Keep the pods of a manifest folder running. SIGTERM leaves them running
+/// Keep the pods of a manifest folder, or of a cluster, running. SIGTERM leaves them running
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   podward agent --pod-manifest-path /etc/podward/manifests
-  podward agent --config /var/lib/kubelet/config.yaml")]
+  podward agent --config /var/lib/kubelet/config.yaml
+  podward agent --config /var/lib/kubelet/config.yaml --kubeconfig /etc/kubernetes/kubelet.conf")]
 pub struct Args {
     /// The folder, or file, of manifests to follow
     #[arg(long, value_name = "PATH")]
@@ -39,13 +42,52 @@ pub struct Args {
     /// The node's address [default: that of the default route's interface]
     #[arg(long, value_name = "IP")]
     node_ip: Option<IpAddr>,
+    /// Be a Node of the cluster that this file names
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Without a usable --kubeconfig, get a certificate with this one's token, and write --kubeconfig
+    #[arg(long, value_name = "FILE", requires = "kubeconfig")]
+    bootstrap_kubeconfig: Option<PathBuf>,
+    /// Where the Node's certificates are kept [default: pki in the root dir]
+    #[arg(long, value_name = "DIR")]
+    cert_dir: Option<PathBuf>,
+    /// Labels for the Node
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse_label)]
+    node_labels: Vec<Option<(String, String)>>,
+    /// Taints that the Node is created with
+    #[arg(long, value_name = "KEY=VALUE:EFFECT", value_delimiter = ',')]
+    register_with_taints: Vec<Taint>,
+}
+
+/// kubeadm passes the flag with nothing in it.
+fn parse_label(text: &str) -> Result<Option<(String, String)>, &'static str> {
+    match text.split_once('=') {
+        Some((key, value)) => Ok(Some((key.to_owned(), value.to_owned()))),
+        None if text.is_empty() => Ok(None),
+        None => Err("write KEY=VALUE"),
+    }
+}
+
+impl Args {
+    fn apply(self, config: &mut Config) -> Result<()> {
+        let absolute = |path: Option<PathBuf>| path.map(std::path::absolute).transpose();
+        config.manifest_path = absolute(self.pod_manifest_path)?.or(config.manifest_path.take());
+        (config.node_name, config.node_ip) = (self.hostname_override, self.node_ip);
+        let cluster = &mut config.cluster;
+        cluster.kubeconfig = absolute(self.kubeconfig)?;
+        cluster.bootstrap_kubeconfig = absolute(self.bootstrap_kubeconfig)?;
+        cluster.cert_dir = absolute(self.cert_dir)?;
+        cluster.labels = self.node_labels.into_iter().flatten().collect();
+        if !self.register_with_taints.is_empty() {
+            cluster.taints = self.register_with_taints;
+        }
+        Ok(())
+    }
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let mut signals = StopSignals::listen()?;
-    let mut config = globals.config()?;
-    config.manifest_path = args.pod_manifest_path.map(std::path::absolute).transpose()?.or(config.manifest_path);
-    (config.node_name, config.node_ip) = (args.hostname_override, args.node_ip);
+    let config = globals.config_with(|config| args.apply(config))?;
     require_root()?;
     let layout = Layout::create(&globals.root_dir)?;
     // The folder itself is locked, which works on a full or read-only disk too.
@@ -56,17 +98,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             layout.root().display()
         );
     }
-    let read_only = match config.read_only_address {
-        Some(address) => Some(
-            TcpListener::bind(address)
-                .await
-                .with_context(|| format!("cannot listen on {address}; change readOnlyPort or address"))?,
-        ),
-        None => None,
-    };
+    let read_only = config.read_only_address.map(|address| api::listen_on(address, "readOnlyPort")).transpose()?;
     // Each probe in flight holds a descriptor.
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
     let host = Host::new(layout.clone(), config)?;
+    let membership = Membership::prepare(&host)?;
     let connection = tokio::select! {
         connection = Connection::open(&host.config, &layout) => Rc::new(connection?),
         () = signals.next() => return Ok(ExitCode::SUCCESS),
@@ -94,7 +130,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         .ok();
     tokio::select! {
         never = node.run() => never,
-        never = serve(&node, socket, read_only) => never,
+        never = serve(&node, socket, read_only, membership) => never,
         () = signals.next() => {}
     }
     tracing::info!(event = "agent_stopped", "exiting; pods are left running");
@@ -105,13 +141,21 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn serve(node: &Rc<Node>, socket: Option<UnixListener>, read_only: Option<TcpListener>) -> ! {
+async fn serve(
+    node: &Rc<Node>,
+    socket: Option<UnixListener>,
+    read_only: Option<TcpListener>,
+    membership: Option<Membership>,
+) -> ! {
     let _ = tokio::time::timeout(RECOVERY_PATIENCE, node.until(|| node.has_recovered().then_some(()))).await;
     if let Some(listener) = socket {
         spawn_local(api::serve_socket(listener, node.clone()));
     }
     if let Some(listener) = read_only {
         spawn_local(api::serve_read_only(listener, node.clone()));
+    }
+    if let Some(membership) = membership {
+        membership.join(node.clone());
     }
     loop {
         node.until(|| node.is_runtime_up().then_some(())).await;

@@ -145,7 +145,7 @@ pub fn show_problems(problems: &[Problem]) {
 
 fn row(PodReport { view, source, .. }: &PodReport) -> Vec<String> {
     let (spec, meta) = (&view.spec, &view.metadata.meta);
-    let lasting = spec.all_containers().enumerate().filter(|&(index, _)| spec.role(index) != Role::Init);
+    let lasting = spec.all_containers().enumerate().filter(|&(index, _)| spec.role(index).is_lasting());
     let lasting: Vec<_> = lasting.filter_map(|(_, container)| view.status.container(&container.name)).collect();
     let restarts: u64 = view.status.all_containers().map(|container| u64::from(container.restart_count)).sum();
     let last_exit = view

@@ -98,13 +98,7 @@ fn logs_of(report: &PodReport, chosen: Option<usize>, previous: bool) -> Vec<(us
     let log = |index: usize| {
         let status = report.view.status.container(&report.view.spec.container(index).name)?;
         let ended = report.containers[index].last_exit.as_ref().map(|&(attempt, _)| attempt);
-        // As with kubectl, a container that waits to restart has its last run under both names.
-        let attempt = match (&status.state, previous) {
-            (ContainerPhase::Waiting { .. }, _) => ended,
-            (_, false) => status.container_id.as_ref().map(|_| status.restart_count),
-            (_, true) => status.restart_count.checked_sub(1),
-        };
-        Some((index, status, attempt?))
+        Some((index, status, status.logged_attempt(ended, previous)?))
     };
     indexes.filter_map(log).collect()
 }

@@ -170,12 +170,17 @@ impl Globals {
         Client::ask(&Layout::at(&self.root_dir), request)
     }
 
-    /// Flags beat the file.
     fn config(&self) -> Result<Config> {
+        self.config_with(|_| Ok(()))
+    }
+
+    /// Flags beat the file.
+    fn config_with(&self, own_flags: impl FnOnce(&mut Config) -> Result<()>) -> Result<Config> {
         let mut config = Config::load(self.config.as_deref())?;
         config.runtime_socket = self.container_runtime_endpoint.clone().or(config.runtime_socket);
-        if !config.ignored.is_empty() {
-            let message = format!("these fields of the config file have no effect: {}", config.ignored.join(", "));
+        own_flags(&mut config)?;
+        if let ignored @ [_, ..] = &config.ignored()[..] {
+            let message = format!("these fields of the config file have no effect: {}", ignored.join(", "));
             tracing::warn!(event = "config_ignored", message);
         }
         Ok(config)

@@ -7,6 +7,8 @@ mod net;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+pub use net::crypto_provider;
+
 use crate::pod::{Answer, Failure, FailureKind, Id, Verdict, human};
 use crate::runtime::{Executed, Runtime};
 use crate::spec::{Container, EnvValue, Hook, PortRef, Probe, ProbeHandler, expand};

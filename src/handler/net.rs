@@ -110,11 +110,15 @@ impl AsyncWrite for Connection {
     }
 }
 
+pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
+    #[expect(deprecated, reason = "ring lacks post-quantum keys, but its successor needs a far larger C build")]
+    rustls::crypto::ring::default_provider().into()
+}
+
 static TLS: LazyLock<Result<TlsConnector, rustls::Error>> = LazyLock::new(|| {
-    #[expect(deprecated, reason = "a probe that trusts any certificate gains nothing from post-quantum keys")]
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = crypto_provider();
     let verifier = AnyCertificate(provider.signature_verification_algorithms.supported_schemes());
-    let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let mut config = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
     config.resumption = rustls::client::Resumption::disabled();
     Ok(Arc::new(config).into())

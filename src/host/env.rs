@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Objects, PodHost};
+use super::{Objects, PodHost, Space};
 use crate::spec::*;
 
 /// Variables in the order in which they were first set.
@@ -17,6 +17,7 @@ pub struct Environment {
 
 /// The keys and values of a ConfigMap or Secret. `None` if it does not exist but is optional.
 pub fn data_of<'a>(
+    pod: &Pod,
     objects: &'a Objects,
     key: &ObjectKey,
     optional: bool,
@@ -28,13 +29,14 @@ pub fn data_of<'a>(
             map.data.iter().map(|(key, text)| (key.as_str(), text.as_bytes())).chain(blobs(&map.binary_data)).collect(),
         ),
         _ if optional => None,
+        _ if pod.spec.is_of_cluster() => bail!("{key} does not exist; create it in the cluster"),
         _ => bail!("{key} does not exist; add it to the manifests or with `podward apply`"),
     })
 }
 
 impl Environment {
     pub fn of(pod_host: &PodHost, container: &Container, ips: &[IpAddr]) -> Result<Self> {
-        let (pod, objects) = (pod_host.pod(), pod_host.host.objects());
+        let (pod, objects) = (pod_host.pod(), pod_host.objects());
         let key = |kind, name: &str| ObjectKey::new(kind, &pod.metadata.namespace, name);
         // A ConfigMap's binaryData is for volumes only.
         let is_text = |object: &ObjectKey, name: &str| match objects.get(object).map(|object| &**object) {
@@ -42,12 +44,15 @@ impl Environment {
             _ => true,
         };
         let mut env = Self::default();
+        for (name, value) in &pod_host.supplies()?.service_variables {
+            env.set(name.clone(), value.clone())?;
+        }
         for EnvFrom { prefix, source } in &container.env_from {
             let (object, optional) = match source {
                 EnvFromSource::ConfigMapRef(map) => (key(Kind::ConfigMap, &map.name), map.optional),
                 EnvFromSource::SecretRef(secret) => (key(Kind::Secret, &secret.name), secret.optional),
             };
-            for (name, value) in data_of(&objects, &object, optional)?.into_iter().flatten() {
+            for (name, value) in data_of(&pod, &objects, &object, optional)?.into_iter().flatten() {
                 if is_text(&object, name) {
                     env.set(format!("{prefix}{name}"), as_variable(value, &object, name)?)?;
                 }
@@ -55,7 +60,8 @@ impl Environment {
         }
         let from_key = |kind, wanted: &KeyRef| {
             let object = key(kind, &wanted.name);
-            let value = data_of(&objects, &object, wanted.optional)?.and_then(|data| data.get(&*wanted.key).copied());
+            let value =
+                data_of(&pod, &objects, &object, wanted.optional)?.and_then(|data| data.get(&*wanted.key).copied());
             match value.filter(|_| is_text(&object, &wanted.key)) {
                 Some(value) => as_variable(value, &object, &wanted.key).map(Some),
                 None if wanted.optional => Ok(None),
@@ -148,11 +154,7 @@ impl PodHost {
         let Resources { requests, limits } =
             &named.or(own).context("resourceFieldRef names no container of this pod")?.resources;
         let limit = |resource| limits.amount(resource).unwrap_or_else(|| self.host.allocatable(resource));
-        #[allow(clippy::unnecessary_cast, reason = "these types are narrower on 32-bit machines")]
-        let disk = || {
-            nix::sys::statvfs::statvfs(self.host.layout.root())
-                .map_or(0, |disk| disk.blocks() as u64 * disk.fragment_size() as u64)
-        };
+        let disk = || Space::of_disk(self.host.layout.root()).unwrap_or_default().all;
         let (amount, unit) = match field.resource {
             ResourceField::CpuLimit => (limit(Resource::Cpu), field.divisor.milli()),
             ResourceField::CpuRequest => (requests.amount(Resource::Cpu).unwrap_or(0), field.divisor.milli()),

@@ -155,6 +155,10 @@ impl Layout {
         self.root.join("exec").join(process.to_string())
     }
 
+    pub fn certificates(&self) -> PathBuf {
+        self.root.join("pki")
+    }
+
     pub fn seccomp(&self) -> PathBuf {
         self.root.join("seccomp")
     }

@@ -3,6 +3,7 @@
 mod cgroup;
 mod env;
 mod files;
+mod gauges;
 mod layout;
 mod log_reader;
 mod logs;
@@ -13,10 +14,12 @@ mod ownership;
 mod pod;
 mod projection;
 mod subpath;
+mod supplies;
 mod volumes;
 
 pub use cgroup::CgroupLimits;
 pub use files::{make_private_dir, replace, replace_durably, sync_with_folder};
+pub use gauges::{Space, cpu_nanoseconds};
 pub use layout::{Layout, pod_folder_name};
 pub use log_reader::{LogLine, LogReader};
 pub use logs::{log_file_name, rotate_log};
@@ -24,4 +27,5 @@ pub use mounts::remove_tree;
 pub use network::Dns;
 pub use node::{Host, Objects, has_capability, require_root};
 pub use pod::{Furnishings, PodHost};
+pub use supplies::{BoundVolume, Supplies, Token};
 pub use volumes::Mount;

@@ -61,14 +61,12 @@ impl Dns {
     }
 
     fn of_pod(Pod { metadata, spec }: &Pod, settings: &DnsSettings) -> Result<Self> {
-        let wants_cluster = spec.dns_policy == DnsPolicy::ClusterFirstWithHostNet
-            || (spec.dns_policy == DnsPolicy::ClusterFirst && !spec.host_network);
         let mut dns = if spec.dns_policy == DnsPolicy::None {
             Self::default()
         } else {
             Self::of_node(settings, spec.host_network)?
         };
-        if wants_cluster && !settings.cluster_servers.is_empty() {
+        if spec.wants_cluster_dns() && !settings.cluster_servers.is_empty() {
             let domain = &settings.cluster_domain;
             let own = [format!("{}.svc.{domain}", metadata.namespace), format!("svc.{domain}"), domain.clone()];
             dns.searches = own.into_iter().filter(|_| !domain.is_empty()).chain(dns.searches).collect();

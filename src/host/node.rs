@@ -24,7 +24,7 @@ pub struct Host {
     pub name: String,
     pub boot_id: String,
     pub memory: u64,
-    millicores: u64,
+    pub millicores: u64,
     ip: Mutex<IpAddr>,
     objects: Mutex<Arc<Objects>>,
 }

@@ -12,6 +12,7 @@ use super::cgroup::PodCgroup;
 use super::env::Environment;
 use super::files::{if_there, make_private_dir};
 use super::node::locked;
+use super::supplies::Delivery;
 use super::{CgroupLimits, Host, Mount, pod_folder_name, remove_tree};
 use crate::config::CgroupDriver;
 use crate::spec::{Kind, Object, ObjectKey, Pod, QosClass, expand};
@@ -32,6 +33,7 @@ pub struct PodHost {
     pod: Mutex<Arc<Pod>>,
     /// The versions of Secrets that containers may have been given, oldest first.
     secrets: Mutex<Vec<Arc<Object>>>,
+    pub(super) supplies: Mutex<Delivery>,
     /// Held by whatever changes the pod's folder, since those run on several threads.
     busy: Mutex<()>,
 }
@@ -40,22 +42,34 @@ impl PodHost {
     pub fn new(host: Arc<Host>, pod: Arc<Pod>, uid: String) -> Self {
         let folder = pod_folder_name(&pod.metadata.namespace, &pod.metadata.name, &uid);
         let (dir, log_dir) = (host.layout.pods().join(&folder), host.config.logs.dir.join(&folder));
-        Self { host, uid, dir, log_dir, pod: Mutex::new(pod), secrets: Mutex::default(), busy: Mutex::new(()) }
+        let (is_of_cluster, pod, supplies) =
+            (pod.spec.is_of_cluster(), Mutex::new(pod), Mutex::new(Ok(Arc::default())));
+        let mut new = Self { host, uid, dir, log_dir, pod, secrets: Mutex::default(), supplies, busy: Mutex::new(()) };
+        if is_of_cluster {
+            new.supplies = Mutex::new(new.recall_supplies());
+        }
+        new
     }
 
     pub fn pod(&self) -> Arc<Pod> {
         locked(&self.pod).clone()
     }
 
-    pub fn relabel(&self, pod: Arc<Pod>) {
+    pub fn edit(&self, pod: Arc<Pod>) {
         *locked(&self.pod) = pod;
     }
 
     /// The pod's Secrets, with their earlier versions, which a running container still has in its variables.
     pub fn secrets(&self) -> Vec<Arc<Object>> {
         const MOST_EARLIER: usize = 32;
-        let (pod, objects, mut known) = (self.pod(), self.host.objects(), locked(&self.secrets));
-        let names = pod.spec.secret_names();
+        let (pod, objects, mut known) = (self.pod(), self.objects(), locked(&self.secrets));
+        let names: Vec<&str> = pod
+            .spec
+            .data_sources()
+            .into_iter()
+            .filter(|(kind, _)| *kind == Kind::Secret)
+            .map(|(_, name)| name)
+            .collect();
         for secret in
             names.iter().filter_map(|name| objects.get(&ObjectKey::new(Kind::Secret, &pod.metadata.namespace, name)))
         {
@@ -80,6 +94,9 @@ impl PodHost {
     pub fn prepare(&self, driver: CgroupDriver) -> Result<()> {
         let _busy = locked(&self.busy);
         let pod = self.pod();
+        if pod.spec.is_of_cluster() {
+            self.store_supplies()?;
+        }
         for volume in pod.spec.mounted_volumes() {
             self.prepare_volume(volume).with_context(|| format!("volume {}", volume.name))?;
         }
@@ -95,7 +112,7 @@ impl PodHost {
             .spec
             .mounted_volumes()
             .map(|volume| self.refresh_volume(volume).with_context(|| format!("volume {}", volume.name)));
-        results.fold(Ok(()), Result::and)
+        results.fold(self.refresh_supplies(), Result::and)
     }
 
     pub fn furnish(&self, index: usize, attempt: u32, ips: &[IpAddr]) -> Result<Furnishings> {

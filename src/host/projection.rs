@@ -16,8 +16,20 @@ use crate::spec::*;
 
 const DATA: &str = "..data";
 
-/// Contents and modes, by relative path.
-pub type Files = BTreeMap<PathBuf, (Vec<u8>, u32)>;
+/// By relative path.
+pub type Files = BTreeMap<PathBuf, File>;
+
+pub struct File {
+    bytes: Vec<u8>,
+    mode: u32,
+    owner: Option<u32>,
+}
+
+impl File {
+    pub fn new(bytes: impl Into<Vec<u8>>, mode: u32) -> Self {
+        Self { bytes: bytes.into(), mode, owner: None }
+    }
+}
 
 fn plain(path: &str) -> PathBuf {
     Path::new(path).components().filter(|part| matches!(part, Component::Normal(_))).collect()
@@ -26,16 +38,16 @@ fn plain(path: &str) -> PathBuf {
 impl PodHost {
     pub(super) fn projected_files(&self, source: &VolumeSource) -> Result<Files> {
         let mut files = Files::new();
-        let (pod, objects) = (self.pod(), self.host.objects());
+        let (pod, objects) = (self.pod(), self.objects());
         let keys = |kind, name: &str, items: &[KeyToPath], optional, mode: u32, files: &mut Files| {
             let object = ObjectKey::new(kind, &pod.metadata.namespace, name);
-            let data = data_of(&objects, &object, optional)?.unwrap_or_default();
+            let data = data_of(&pod, &objects, &object, optional)?.unwrap_or_default();
             if items.is_empty() {
-                files.extend(data.iter().map(|(key, value)| (plain(key), (value.to_vec(), mode))));
+                files.extend(data.iter().map(|(key, value)| (plain(key), File::new(*value, mode))));
             }
             for item in items {
                 match data.get(&*item.key) {
-                    Some(value) => drop(files.insert(plain(&item.path), (value.to_vec(), item.mode.unwrap_or(mode)))),
+                    Some(value) => drop(files.insert(plain(&item.path), File::new(*value, item.mode.unwrap_or(mode)))),
                     None if optional => {}
                     None => bail!("{object} has no key {:?}; add the key, or mark the volume optional", item.key),
                 }
@@ -48,7 +60,7 @@ impl PodHost {
                     DownwardSource::FieldRef(field) => self.field(&field.field_path, &[]),
                     DownwardSource::ResourceFieldRef(field) => self.resource(field, None)?,
                 };
-                files.insert(plain(&item.path), (value.into(), item.mode.unwrap_or(mode)));
+                files.insert(plain(&item.path), File::new(value, item.mode.unwrap_or(mode)));
                 anyhow::Ok(())
             })
         };
@@ -77,12 +89,27 @@ impl PodHost {
                             keys(Kind::Secret, &secret.name, &secret.items, secret.optional, *mode, &mut files)?
                         }
                         Projection::DownwardApi { items } => fields(items, *mode, &mut files)?,
+                        Projection::ServiceAccountToken { path, kind } => {
+                            drop(files.insert(plain(path), self.token_file(kind, *mode)?))
+                        }
                     }
                 }
             }
             VolumeSource::EmptyDir(_) | VolumeSource::HostPath(_) | VolumeSource::PersistentVolumeClaim(_) => {}
         }
         Ok(files)
+    }
+
+    /// As with the kubelet, a token is its user's alone if all containers have the same one, or there is an `fsGroup`.
+    fn token_file(&self, kind: &TokenKind, mode: u32) -> Result<File> {
+        let (supplies, pod) = (self.supplies()?, self.pod());
+        let token = supplies.tokens.iter().find(|token| token.kind == *kind).context("its token has not come yet")?;
+        let security = &pod.spec.security_context;
+        let mut users =
+            pod.spec.own_containers().map(|own| own.security_context.shared.over(&security.shared).run_as_user);
+        let owner = users.next().flatten().filter(|&first| users.all(|user| user == Some(first)));
+        let mode = if owner.or(security.fs_group).is_some() { 0o600 } else { mode };
+        Ok(File { bytes: token.value.0.clone(), mode, owner })
     }
 }
 
@@ -129,7 +156,7 @@ fn holds(folder: &Path, files: &Files) -> bool {
     }
     count(folder) == files.len()
         && folder.is_dir()
-        && files.iter().all(|(path, (bytes, _))| fs::read(folder.join(path)).is_ok_and(|found| found == *bytes))
+        && files.iter().all(|(path, File { bytes, .. })| fs::read(folder.join(path)).is_ok_and(|found| found == *bytes))
 }
 
 fn fill(folder: &Path, files: &Files, group: Option<u32>) -> std::io::Result<()> {
@@ -139,10 +166,11 @@ fn fill(folder: &Path, files: &Files, group: Option<u32>) -> std::io::Result<()>
     };
     fs::create_dir(folder)?;
     grant(folder, 0o755)?;
-    for (path, (bytes, mode)) in files {
+    for (path, File { bytes, mode, owner }) in files {
         fs::create_dir_all(folder.join(path.parent().unwrap_or(path)))?;
         path.ancestors().skip(1).try_for_each(|parent| grant(&folder.join(parent), 0o755))?;
         fs::write(folder.join(path), bytes)?;
+        chown(folder.join(path), *owner, None)?;
         grant(&folder.join(path), *mode)?;
     }
     Ok(())
@@ -156,9 +184,8 @@ mod tests {
     fn an_edit_swaps_the_whole_set_and_no_edit_touches_nothing() {
         let scratch = tempfile::tempdir().unwrap();
         let volume = scratch.path();
-        let files = |pairs: &[(&str, &str)]| {
-            pairs.iter().map(|(path, text)| (plain(path), (text.as_bytes().to_vec(), 0o640))).collect()
-        };
+        let files =
+            |pairs: &[(&str, &str)]| pairs.iter().map(|(path, text)| (plain(path), File::new(*text, 0o640))).collect();
         write(volume, &files(&[("a", "1"), ("./dir/b", "2")]), None).unwrap();
         let first = fs::read_link(volume.join(DATA)).unwrap();
         write(volume, &files(&[("a", "1"), ("dir/b", "2")]), None).unwrap();

@@ -10,7 +10,7 @@ use super::env::Environment;
 use super::files::make_private_dir;
 use super::mounts::{mount_tmpfs, remove_tree};
 use super::ownership::give_to_group;
-use super::{PodHost, projection, subpath};
+use super::{BoundVolume, PodHost, projection, subpath};
 use crate::spec::*;
 
 pub struct Mount {
@@ -29,8 +29,15 @@ impl Mount {
 }
 
 impl PodHost {
+    /// The PersistentVolume behind a claim of a cluster.
+    fn bound_volume(&self, volume: &Volume) -> Option<BoundVolume> {
+        let VolumeSource::PersistentVolumeClaim(claim) = &volume.source else { return None };
+        self.supplies().ok()?.volumes.get(&claim.claim_name).cloned()
+    }
+
     fn volume_path(&self, volume: &Volume) -> PathBuf {
         match &volume.source {
+            _ if let Some(bound) = self.bound_volume(volume) => bound.source.path.into(),
             VolumeSource::HostPath(host_path) => host_path.path.clone().into(),
             VolumeSource::PersistentVolumeClaim(claim) => {
                 self.host.layout.claim(&self.pod().metadata.namespace, &claim.claim_name)
@@ -53,13 +60,21 @@ impl PodHost {
                     .map_or(Ok(()), |group| give_to_group(&path, group, FsGroupChangePolicy::OnRootMismatch))
             }
             VolumeSource::PersistentVolumeClaim(claim) => {
-                let key = ObjectKey::new(Kind::PersistentVolumeClaim, &pod.metadata.namespace, &claim.claim_name);
-                ensure!(
-                    path.exists() || self.host.objects().contains_key(&key),
-                    "{key} does not exist; add it to the manifests or with `podward apply`"
+                let (key, bound) = (
+                    ObjectKey::new(Kind::PersistentVolumeClaim, &pod.metadata.namespace, &claim.claim_name),
+                    self.bound_volume(volume),
                 );
-                open_to_all(&path, None)?;
-                let group = security.fs_group.filter(|_| !claim.read_only);
+                if let Some(bound) = &bound {
+                    check_host_path(&bound.source)?;
+                } else {
+                    ensure!(!pod.spec.is_of_cluster(), "the volume of {key} is not known yet");
+                    ensure!(
+                        path.exists() || self.objects().contains_key(&key),
+                        "{key} does not exist; add it to the manifests or with `podward apply`"
+                    );
+                    open_to_all(&path, None)?;
+                }
+                let group = security.fs_group.filter(|_| !claim.read_only && bound.is_none_or(|bound| bound.is_local));
                 group.map_or(Ok(()), |group| give_to_group(&path, group, security.fs_group_change_policy))
             }
             // What was mounted once stays usable if its source has gone since.
@@ -95,7 +110,10 @@ impl PodHost {
             let (read_only, is_ours) = match &volume.source {
                 // containerd would make a folder in place of whatever has gone missing.
                 VolumeSource::HostPath(host_path) => check_host_path(host_path).map(|()| (false, false))?,
-                VolumeSource::PersistentVolumeClaim(claim) => (claim.read_only, false),
+                VolumeSource::PersistentVolumeClaim(claim) => {
+                    self.bound_volume(volume).map_or(Ok(()), |bound| check_host_path(&bound.source))?;
+                    (claim.read_only, false)
+                }
                 source => (source.is_projection(), true),
             };
             let inner = match &wanted.sub_path {
@@ -219,8 +237,9 @@ mod tests {
     #[test]
     fn a_mount_point_is_made_only_where_it_outlasts_an_edit() {
         let volume = tempfile::tempdir().unwrap();
-        let write =
-            |text: &str| projection::write(volume.path(), &[("dir/a".into(), (text.into(), 0o644))].into(), None);
+        let write = |text: &str| {
+            projection::write(volume.path(), &[("dir/a".into(), projection::File::new(text, 0o644))].into(), None)
+        };
         let outer = Mount::of_ours(volume.path().into(), "/app");
         let make = |inside| make_mount_point(&outer, &Mount::of_ours("/".into(), inside));
         write("1").unwrap();

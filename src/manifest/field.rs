@@ -92,6 +92,16 @@ impl<'a> Field<'a> {
         self.report.add(Severity::Warning, self.finding(cause, fix));
     }
 
+    /// For what podward cannot supply. A local pod goes without it. A cluster's was promised it, and is held back.
+    pub fn lack(&self, what: &str, local_fix: &str) {
+        match self.report.is_of_cluster {
+            true => {
+                self.error(format!("podward does not supply {what}"), "schedule the pod onto a node with a kubelet")
+            }
+            false => self.warn(format!("podward does not supply {what}, so this is dropped"), local_fix),
+        }
+    }
+
     /// Names this field in the object's one notice for `reason`.
     pub fn skip(&self, reason: &str) {
         let name = self.path.rsplit('.').next().unwrap_or_default();

@@ -103,6 +103,10 @@ impl<'a> Fields<'a> {
         }
     }
 
+    pub fn is_of_cluster(&self) -> bool {
+        self.owner.report.is_of_cluster
+    }
+
     pub fn refuse(&self, name: &'static str, cause: &str, fix: &str) {
         if let Some(field) = self.given(name) {
             field.error(cause, fix);
@@ -126,7 +130,8 @@ impl<'a> Fields<'a> {
 impl Drop for Fields<'_> {
     fn drop(&mut self) {
         let (known, mut missing) = (self.known.take(), self.missing.take());
-        for entry in self.entries.iter().take_while(|_| !self.owner.report.is_full()) {
+        // An API server has checked its own fields, and may be newer than podward.
+        for entry in self.entries.iter().take_while(|_| !self.owner.report.is_full() && !self.is_of_cluster()) {
             if !known.contains(&&*entry.key) {
                 let meant = self.report_unknown(entry, &known);
                 missing.retain(|names| meant.is_none_or(|meant| !names.contains(&meant)));

@@ -27,7 +27,7 @@ use diagnostic::{Finding, quote};
 pub use files::is_manifest_name;
 use loader::{Advice, Loader};
 
-use crate::spec::Object;
+use crate::spec::{Object, Pod};
 
 const DEFAULT_NAMESPACE: &str = "default";
 
@@ -96,6 +96,20 @@ pub fn read_all(paths: &[PathBuf], default_namespace: Option<&str>) -> Loaded {
     loaded
 }
 
+/// Reads a `v1.Pod` that an API server has bound to this node. It gives the pod, or why podward cannot run it, and
+/// what podward runs it without.
+pub fn read_bound_pod(json: &serde_json::Value) -> (Result<Pod, String>, Vec<String>) {
+    let (document, report, mut pod) = (yaml::Node::from_json(json), report::Report::of_cluster(), None);
+    decode::document(&field::Field::root(&document, &report), DEFAULT_NAMESPACE, &mut |found| pod = found.object);
+    let diagnostics = report.finish();
+    let of = |severity| {
+        let matching = diagnostics.iter().filter(move |found| found.severity == severity);
+        matching.map(|found| format!("{}: {}; {}", found.path, found.cause, found.fix)).collect::<Vec<_>>()
+    };
+    let pod = if let Some(Object::Pod(pod)) = pod { Ok(pod) } else { Err(of(Severity::Error).join(" | ")) };
+    (pod, of(Severity::Warning))
+}
+
 /// Reads one YAML or JSON document of any shape. An empty file gives null.
 pub fn parse_json_value(file_name: &str, bytes: &[u8]) -> Result<serde_json::Value, Diagnostic> {
     let (mut first, mut second_position) = (None, None);
@@ -110,6 +124,10 @@ pub fn parse_json_value(file_name: &str, bytes: &[u8]) -> Result<serde_json::Val
         Some(finding) => Err(finding.in_file(file_name, Severity::Error)),
         None => Ok(first.unwrap_or_default()),
     }
+}
+
+pub fn is_object_name(name: &str) -> bool {
+    (names::DNS_SUBDOMAIN.allows)(name)
 }
 
 /// Logs a warning or a notice.

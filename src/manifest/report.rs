@@ -11,6 +11,8 @@ use super::references::Reference;
 pub struct Report {
     file: String,
     wants_traps: bool,
+    /// The pod is one that an API server has bound to this node.
+    pub is_of_cluster: bool,
     diagnostics: RefCell<Vec<Diagnostic>>,
     /// By severity; those past the limit count too.
     counts: [Cell<usize>; 3],
@@ -28,6 +30,10 @@ struct Skipped {
 impl Report {
     pub fn new(file: &str, wants_traps: bool) -> Self {
         Self { file: file.to_owned(), wants_traps, ..Self::default() }
+    }
+
+    pub fn of_cluster() -> Self {
+        Self { is_of_cluster: true, ..Self::default() }
     }
 
     pub fn add(&self, severity: Severity, finding: Finding) {

@@ -33,7 +33,7 @@ impl Machine {
             return;
         }
         if self.state.stop.is_none() {
-            while self.indexes().contains(&self.state.progress) && self.has_had_its_turn(self.state.progress) {
+            while self.state.progress < self.apps().end && self.has_had_its_turn(self.state.progress) {
                 self.state.progress += 1;
             }
         }
@@ -51,7 +51,7 @@ impl Machine {
             Role::Init => self.fate(index) == Fate::Succeeded,
             Role::Sidecar => state.running().is_some_and(Running::is_started),
             // An app's failure holds back no other app. Its pull and its postStart do.
-            Role::App => match state.running() {
+            Role::App | Role::Ephemeral => match state.running() {
                 Some(running) => !running.post_start.is_open(),
                 None => {
                     self.scratch[index].obstacle.is_some()
@@ -68,6 +68,7 @@ impl Machine {
         let in_sequence = match self.role(index) {
             Role::Init => index == self.state.progress,
             Role::Sidecar | Role::App => index <= self.state.progress,
+            Role::Ephemeral => true,
         };
         in_sequence
             && self.state.containers[index].running().is_none()

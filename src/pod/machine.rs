@@ -170,12 +170,6 @@ impl Machine {
         &self.pod
     }
 
-    /// Takes a version of the pod that differs in labels and annotations only.
-    pub fn relabel(&mut self, pod: Arc<Pod>) {
-        debug_assert_eq!(pod.spec, self.pod.spec);
-        self.pod = pod;
-    }
-
     pub fn is_deleted(&self) -> bool {
         self.state.deletion.is_some()
     }
@@ -196,6 +190,15 @@ impl Machine {
 
     pub fn ips(&self) -> &[IpAddr] {
         self.state.sandbox.as_ref().map_or(&[], |sandbox| &sandbox.sandbox.ips)
+    }
+
+    /// The sandbox that containers can run in.
+    pub fn live_sandbox(&self) -> Option<&Id> {
+        self.sandbox_id().filter(|_| self.has_sandbox())
+    }
+
+    pub fn running_id(&self, index: usize) -> Option<&Id> {
+        self.state.containers[index].running_id()
     }
 
     /// The index, id and attempt of each container that runs.
@@ -235,6 +238,7 @@ impl Machine {
                 }
             }
             Input::Restart(container) => self.request_restart(container),
+            Input::Gates { closed } => self.state.closed_gates = closed,
         }
     }
 
@@ -303,6 +307,7 @@ impl Machine {
         if self.link == Link::Known {
             self.settle_exits();
             self.begin_due_stop();
+            self.replace_outdated();
             self.run_post_starts();
             self.stop_containers();
             self.finish_stop();
@@ -373,6 +378,10 @@ impl Machine {
     }
 
     pub(super) fn apps(&self) -> Range<usize> {
-        self.inits().end..self.indexes().end
+        self.inits().end..self.inits().end + self.pod.spec.containers.len()
+    }
+
+    pub(super) fn ephemerals(&self) -> Range<usize> {
+        self.apps().end..self.indexes().end
     }
 }

@@ -20,6 +20,7 @@
 
 mod backoff;
 mod calls;
+mod edit;
 mod event;
 mod hook;
 mod launch;
@@ -45,6 +46,7 @@ pub use probe::ProbeReport;
 pub use progress::End;
 pub use progress::Progress;
 pub use protocol::*;
+pub use publish::SILENCE_LIMIT;
 pub use state::State;
 pub use status::*;
 pub use time::{Moment, Now, Wall, human};

@@ -96,7 +96,7 @@ impl Machine {
             return self.leave_over(removal);
         }
         // It was made after the record was last written.
-        if self.sandbox_id() == Some(&seen.sandbox) {
+        if self.sandbox_id() == Some(&seen.sandbox) && self.role(index) != Role::Ephemeral {
             self.state.progress = self.state.progress.max(index);
         }
         let identity = Identity { id: seen.id, sandbox: seen.sandbox, attempt: seen.attempt, image: seen.image };
@@ -400,7 +400,11 @@ impl Ended {
 
     /// Whether podward cut it short, so that even a clean exit is not a job done.
     pub fn was_cut_short(&self) -> bool {
-        use StopCause::{LivenessFailed, Restart, SandboxLost, StartupFailed};
-        matches!(self.stopped_because, Some(LivenessFailed | StartupFailed | SandboxLost | Restart))
+        use StopCause::{LivenessFailed, SandboxLost, StartupFailed};
+        self.awaits_restart() || matches!(self.stopped_because, Some(LivenessFailed | StartupFailed | SandboxLost))
+    }
+
+    pub fn awaits_restart(&self) -> bool {
+        self.stopped_because.is_some_and(StopCause::asks_for_restart)
     }
 }

@@ -57,6 +57,10 @@ pub enum Input {
     },
     /// Restart one container, by index, or all that run.
     Restart(Option<usize>),
+    /// The readiness gates whose conditions do not hold now.
+    Gates {
+        closed: Vec<String>,
+    },
 }
 
 /// How long a delete leaves the containers.

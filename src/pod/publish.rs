@@ -12,7 +12,7 @@ use super::{EventKind, Id, Machine, Moment, Wall, human};
 use crate::spec::Role;
 
 /// The phase turns `Unknown` once containerd has been silent for this long.
-const SILENCE_LIMIT: Duration = Duration::from_secs(5);
+pub const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 /// A failed pull reads `ErrImagePull` for this long, and then `ImagePullBackOff`.
 const PULL_ERROR_SHOWN: Duration = Duration::from_secs(2);
 
@@ -38,8 +38,12 @@ impl Machine {
         let now = self.now.wall;
         let has_sandbox = self.has_sandbox();
         let initialized = self.state.progress >= self.inits().end || self.has_any_app_run();
-        let ready = has_sandbox && !phase.is_terminal() && self.unready().next().is_none();
+        let containers_ready = has_sandbox && !phase.is_terminal() && self.unready().next().is_none();
+        let ready = containers_ready && self.state.closed_gates.is_empty();
         let published = &mut self.state.published;
+        if let Some(flag) = &mut published.containers_ready {
+            flag.set(containers_ready, now);
+        }
         published.sandbox_ready.set(has_sandbox, now);
         published.initialized.set(initialized, now);
         if !published.ready.set(ready, now) {
@@ -59,6 +63,18 @@ impl Machine {
 
     pub fn phase(&self) -> Phase {
         self.state.published.phase
+    }
+
+    /// Whether that run of the container goes on, or the runtime is still draining its output.
+    pub fn may_write_output(&self, index: usize, attempt: u32) -> bool {
+        let state = &self.state.containers[index];
+        let is_draining = |ended: &Ended| matches!(ended.exit.certainty, Certainty::AwaitsReason(_));
+        (state.running().is_some() && state.next_attempt() == attempt)
+            || state.ended.as_ref().is_some_and(|ended| ended.identity.attempt == attempt && is_draining(ended))
+    }
+
+    pub fn closed_gates(&self) -> &[String] {
+        &self.state.closed_gates
     }
 
     pub fn accepted(&self) -> Wall {
@@ -81,13 +97,13 @@ impl Machine {
                 || state.ended.as_ref().is_some_and(|ended| Some(&ended.identity.sandbox) == self.sandbox_id())
         });
         (self.state.progress < self.inits().end && !holds_an_app)
-            || self.indexes().any(|index| self.role(index) != Role::Init && !self.state.containers[index].has_run())
+            || self.indexes().any(|index| self.role(index).is_lasting() && !self.state.containers[index].has_run())
     }
 
     /// The apps and sidecars that are not ready.
     pub(super) fn unready(&self) -> impl Iterator<Item = usize> {
         let is_ready = |index: usize| self.state.containers[index].running().is_some_and(Running::is_ready);
-        self.indexes().filter(move |&index| self.role(index) != Role::Init && !is_ready(index))
+        self.indexes().filter(move |&index| self.role(index).is_lasting() && !is_ready(index))
     }
 
     /// `host_ip` is also the address of a pod on the host network.
@@ -107,6 +123,7 @@ impl Machine {
             start_time: self.accepted().whole_seconds(),
             init_container_statuses: self.inits().map(|index| self.container_status(index, now)).collect(),
             container_statuses,
+            ephemeral_container_statuses: self.ephemerals().map(|index| self.container_status(index, now)).collect(),
             qos_class: self.pod.spec.qos_class(),
         }
     }
@@ -129,17 +146,24 @@ impl Machine {
             _ if published.initialized.holds => (None, None),
             _ => (Some("ContainersNotInitialized"), list("incomplete", &mut (self.state.progress..self.inits().end))),
         };
-        let why_ready = match published.phase {
+        let containers_ready = published.containers_ready.unwrap_or(published.ready);
+        let why_containers = match published.phase {
             Phase::Succeeded => (Some("PodCompleted"), None),
             Phase::Failed => (Some("PodFailed"), None),
-            _ if published.ready.holds => (None, None),
+            _ if containers_ready.holds => (None, None),
             _ => (Some("ContainersNotReady"), list("unready", &mut self.unready())),
+        };
+        let why_ready = match self.state.closed_gates.join(" ") {
+            gates if containers_ready.holds && !published.ready.holds => {
+                (Some("ReadinessGatesNotReady"), Some(format!("readiness gates that are not True: [{gates}]")))
+            }
+            _ => why_containers.clone(),
         };
         vec![
             condition(ConditionKind::PodReadyToStartContainers, published.sandbox_ready, (None, None)),
             condition(ConditionKind::Initialized, published.initialized, why_initialized),
-            condition(ConditionKind::Ready, published.ready, why_ready.clone()),
-            condition(ConditionKind::ContainersReady, published.ready, why_ready),
+            condition(ConditionKind::Ready, published.ready, why_ready),
+            condition(ConditionKind::ContainersReady, containers_ready, why_containers),
             condition(ConditionKind::PodScheduled, Flag { holds: true, since: self.accepted() }, (None, None)),
         ]
     }
@@ -172,6 +196,7 @@ impl Machine {
         let is_ready = match self.role(index) {
             Role::Init => self.fate(index) == Fate::Succeeded && matches!(phase, ContainerPhase::Terminated(_)),
             Role::Sidecar | Role::App => state.running().is_some_and(Running::is_ready),
+            Role::Ephemeral => false,
         };
         ContainerStatus {
             name: spec.name.clone(),
@@ -180,10 +205,14 @@ impl Machine {
             ready: is_ready,
             started: state.running().is_some_and(Running::is_started),
             restart_count: identity.map_or(0, |identity| identity.attempt),
-            image: spec.image.to_string(),
+            image: state.outdated_image().unwrap_or(spec.image.as_str()).to_owned(),
             image_id: identity.map(|identity| identity.image.clone()).unwrap_or_default(),
             container_id: identity.map(|identity| status_id(&identity.id)),
         }
+    }
+
+    fn is_in_sequence(&self, index: usize) -> bool {
+        index <= self.state.progress || self.role(index) == Role::Ephemeral
     }
 
     fn waiting(&self, index: usize, now: Moment) -> ContainerPhase {
@@ -193,7 +222,7 @@ impl Machine {
             let (delay, name, uid) = (human(backoff.until.since(backoff.from)), &spec.name, &self.uid);
             let pod = format!("{}_{}({uid})", meta.name, meta.namespace);
             ("CrashLoopBackOff", Some(format!("back-off {delay} restarting failed container={name} pod={pod}")))
-        } else if let Some(failed) = self.failed_pull(index).filter(|_| index <= self.state.progress) {
+        } else if let Some(failed) = self.failed_pull(index).filter(|_| self.is_in_sequence(index)) {
             match now.since(failed.delay.from) < PULL_ERROR_SHOWN {
                 true => ("ErrImagePull", Some(failed.error.clone())),
                 false => {

@@ -15,6 +15,8 @@ pub(super) enum Fate {
     Undecided,
     Succeeded,
     Failed,
+    /// An ephemeral container has had its one run.
+    Spent,
 }
 
 impl Machine {
@@ -24,8 +26,10 @@ impl Machine {
         let role = self.role(index);
         let is_unconditional = role == Role::Sidecar
             || (role == Role::App && self.policy(index) == RestartPolicy::Always)
-            || ended.stopped_because == Some(StopCause::Restart);
-        if is_unconditional {
+            || ended.awaits_restart();
+        if role == Role::Ephemeral {
+            Fate::Spent
+        } else if is_unconditional {
             Fate::Run
         } else if matches!(ended.exit.certainty, Certainty::AwaitsCode(_)) {
             Fate::Undecided
@@ -75,7 +79,7 @@ impl Machine {
         let did_its_job = role == Role::Init && ended.exit.code == 0 && !ended.was_cut_short();
         // After a power cut an old record learns of earlier exits too, and those are no reason to wait now.
         let is_history = ended.started.is_none() && !has_sandbox;
-        if did_its_job || is_history || (ended.stopped_because == Some(StopCause::Restart) && !died_in_service) {
+        if did_its_job || is_history || (ended.awaits_restart() && !died_in_service) {
             state.backoff = Delay::default();
             return;
         }
@@ -98,6 +102,8 @@ impl Machine {
             Some("the pod is already being started or restarted")
         } else if container.is_some_and(|index| self.role(index) == Role::Init && index < self.state.progress) {
             Some("that init container has done its work; it runs again only in a new sandbox")
+        } else if container.is_some_and(|index| self.role(index) == Role::Ephemeral) {
+            Some("an ephemeral container runs only once")
         } else {
             None
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::backoff::Backoff;
 use super::{Grace, Id, Moment, Now, Phase, Sandbox, Wall};
-use crate::spec::{PodSpec, Signal};
+use crate::spec::{PodSpec, Signal, is_default};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,6 +26,9 @@ pub struct State {
     pub(super) stop: Option<PodStop>,
     pub(super) outcome: Option<Outcome>,
     pub(super) published: Published,
+    /// The readiness gates whose conditions do not hold.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) closed_gates: Vec<String>,
 }
 
 impl State {
@@ -48,7 +51,9 @@ impl State {
                 initialized: unmet,
                 ready: unmet,
                 was_ever_ready: false,
+                containers_ready: (!spec.readiness_gates.is_empty()).then_some(unmet),
             },
+            closed_gates: spec.readiness_gates.iter().map(|gate| gate.condition_type.clone()).collect(),
         }
     }
 
@@ -126,6 +131,16 @@ pub(super) struct ContainerState {
     /// The one before that, for `lastState`.
     pub ended_before: Option<Ended>,
     pub backoff: Delay,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outdated: Option<Outdated>,
+}
+
+/// The last instance that was made before the container's image was edited.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Outdated {
+    pub attempt: u32,
+    pub image: String,
 }
 
 impl ContainerState {
@@ -156,6 +171,12 @@ impl ContainerState {
 
     pub fn ended_as(&mut self, id: &Id) -> Option<&mut Ended> {
         self.ended.as_mut().filter(|ended| ended.identity.id == *id)
+    }
+
+    /// The image of the live instance, if the spec has named another since.
+    pub fn outdated_image(&self) -> Option<&str> {
+        let attempt = self.live.as_ref()?.identity.attempt;
+        self.outdated.as_ref().filter(|outdated| outdated.attempt == attempt).map(|outdated| outdated.image.as_str())
     }
 
     pub fn has_run(&self) -> bool {
@@ -252,6 +273,7 @@ pub(super) enum StopCause {
     JobFailed,
     SandboxLost,
     Restart,
+    ImageChanged,
     LivenessFailed,
     StartupFailed,
     PostStartFailed,
@@ -261,6 +283,11 @@ impl StopCause {
     /// Whether the pod never runs again.
     pub fn is_final(self) -> bool {
         matches!(self, Self::Deleted | Self::Completed | Self::InitFailed | Self::DeadlineExceeded | Self::JobFailed)
+    }
+
+    /// Whether the container is to run again at once, whatever its policy and its exit code.
+    pub fn asks_for_restart(self) -> bool {
+        matches!(self, Self::Restart | Self::ImageChanged)
     }
 }
 
@@ -274,6 +301,7 @@ impl fmt::Display for StopCause {
             Self::JobFailed => "its Job has failed",
             Self::SandboxLost => "the sandbox died",
             Self::Restart => "a restart was asked for",
+            Self::ImageChanged => "its image was changed",
             Self::LivenessFailed => "its liveness probe failed",
             Self::StartupFailed => "its startup probe ran out of tries",
             Self::PostStartFailed => "its postStart hook failed",
@@ -363,6 +391,9 @@ pub(super) struct Published {
     pub initialized: Flag,
     pub ready: Flag,
     pub was_ever_ready: bool,
+    /// Only with readiness gates can this differ from `ready`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub containers_ready: Option<Flag>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -50,12 +50,14 @@ pub struct PodStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     pub init_container_statuses: Vec<ContainerStatus>,
     pub container_statuses: Vec<ContainerStatus>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ephemeral_container_statuses: Vec<ContainerStatus>,
     pub qos_class: QosClass,
 }
 
 impl PodStatus {
     pub fn all_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
-        self.init_container_statuses.iter().chain(&self.container_statuses)
+        self.init_container_statuses.iter().chain(&self.container_statuses).chain(&self.ephemeral_container_statuses)
     }
 
     pub fn container(&self, name: &str) -> Option<&ContainerStatus> {
@@ -115,6 +117,18 @@ pub struct ContainerStatus {
     pub image_id: String,
     #[serde(rename = "containerID", default, skip_serializing_if = "is_default")]
     pub container_id: Option<String>,
+}
+
+impl ContainerStatus {
+    /// The attempt whose log is meant, given the one that `ended` last.
+    pub fn logged_attempt(&self, ended: Option<u32>, previous: bool) -> Option<u32> {
+        // As with kubectl, a container that waits to restart has its last run under both names.
+        match (&self.state, previous) {
+            (ContainerPhase::Waiting { .. }, _) => ended,
+            (_, false) => self.container_id.as_ref().map(|_| self.restart_count),
+            (_, true) => self.restart_count.checked_sub(1),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

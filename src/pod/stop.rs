@@ -30,8 +30,8 @@ impl Machine {
         self.state.stop.as_ref().is_some_and(|stop| stop.cause.is_final())
     }
 
-    /// Whether that stop is complete.
-    pub(super) fn is_over(&self) -> bool {
+    /// Whether that stop is complete, so that nothing of the pod runs or ever will.
+    pub fn is_over(&self) -> bool {
         self.state.stop.as_ref().is_some_and(|stop| stop.cause.is_final() && stop.stage == StopStage::Over)
     }
 
@@ -112,7 +112,7 @@ impl Machine {
         if self.mark_stopping(index, cause, self.now.boot + grace, !grace.is_zero()) {
             let message = format!("stopping, with {} of grace", human(grace));
             let event = self.emit_for(index, EventKind::ContainerStopping, message).cause(cause).grace_left(grace);
-            event.warn_if(cause != StopCause::Restart);
+            event.warn_if(!cause.asks_for_restart());
         }
     }
 
@@ -142,7 +142,7 @@ impl Machine {
     pub(super) fn waits_for(&self, index: usize) -> impl Iterator<Item = usize> {
         let is_sidecar = self.role(index) == Role::Sidecar;
         let goes_first = move |other: usize| other > index || self.role(other) != Role::Sidecar;
-        self.indexes().filter(move |&other| is_sidecar && goes_first(other) && self.is_up(other))
+        (0..self.apps().end).filter(move |&other| is_sidecar && goes_first(other) && self.is_up(other))
     }
 
     /// Whether this is a sidecar whose turn to stop has not come, so that it is kept running.
@@ -170,7 +170,7 @@ impl Machine {
             }
         }
         // Backwards, so that signals which fall due together still go out in order.
-        for index in self.apps().chain(self.inits().rev()) {
+        for index in self.ephemerals().chain(self.apps()).chain(self.inits().rev()) {
             self.wind_down(index);
         }
     }
@@ -292,6 +292,11 @@ impl Machine {
             StopCause::SandboxLost | StopCause::Completed => {
                 self.stop_pod(StopCause::Completed, self.grace());
                 self.conclude(self.apps().all(|index| self.fate(index) == Fate::Succeeded), None);
+            }
+            // A cluster's controllers wait for a phase, whatever the restart policy.
+            StopCause::Deleted if self.pod.spec.is_of_cluster() => {
+                let code = |index: usize| self.state.containers[index].ended.as_ref().map(|ended| ended.exit.code);
+                self.conclude(self.apps().all(|index| code(index) == Some(0)), None);
             }
             _ => {}
         }

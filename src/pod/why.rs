@@ -51,6 +51,10 @@ impl Machine {
             _ if !self.has_sandbox() => ("is not Ready", self.why_no_sandbox(now)),
             _ => match self.first_in_the_way() {
                 Some(index) => ("is not Ready", self.why_unready(index, now)),
+                None if !self.state.closed_gates.is_empty() => {
+                    let reason = format!("its readiness gates are closed: {}", self.state.closed_gates.join(", "));
+                    ("is not Ready", (reason, Some("a controller of the cluster has to set those conditions".into())))
+                }
                 None => ("is Ready", ("every container is running and ready".into(), None)),
             },
         };
@@ -66,6 +70,7 @@ impl Machine {
             Role::Init => "init container",
             Role::Sidecar => "sidecar",
             Role::App => "container",
+            Role::Ephemeral => "ephemeral container",
         };
         format!("{role} {}", self.spec(index).name)
     }
@@ -153,7 +158,9 @@ impl Machine {
         let image = &self.spec(index).image;
         let paused = self.calls.paused_until(Slot::Launch(index)).unwrap_or(now);
         match (self.fate(index), self.calls.get(Slot::Launch(index))) {
-            (Fate::Succeeded | Fate::Failed, _) => (self.last_exit(index), Some("it is not restarted".into())),
+            (Fate::Succeeded | Fate::Failed | Fate::Spent, _) => {
+                (self.last_exit(index), Some("it is not restarted".into()))
+            }
             (Fate::Undecided, _) => (self.last_exit(index), Some("its true exit code may still turn up".into())),
             _ if state.backoff.until > now => (
                 format!("{} and is in a crash loop ({} so far)", self.last_exit(index), times(state.next_attempt())),

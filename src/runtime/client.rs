@@ -14,7 +14,7 @@ use tonic::{Code, Request, Response, Status};
 
 use super::cri::image_service_client::ImageServiceClient;
 use super::cri::runtime_service_client::RuntimeServiceClient;
-use super::{cri, images};
+use super::{StoredImage, cri, images};
 use crate::config::CgroupDriver;
 use crate::metrics;
 use crate::pod::{Failure, FailureKind, human};
@@ -87,14 +87,20 @@ impl Runtime {
         if let Some(name) = &facts.pause_image {
             return Ok((name.clone(), self.find_image(name.clone()).await?.is_some()));
         }
-        let images = self.call("ListImages", self.cri_images().list_images(cri::ListImagesRequest {})).await?.images;
-        let is_pause = |image: &cri::Image| image.pinned || image.repo_tags.iter().any(|tag| tag.contains("/pause:"));
-        let name = images.into_iter().filter(is_pause).find_map(|image| image.repo_tags.into_iter().next());
+        let is_pause = |image: &StoredImage| image.is_pinned || image.tags.iter().any(|tag| tag.contains("/pause:"));
+        let name = self.images().await?.into_iter().filter(is_pause).find_map(|image| image.tags.into_iter().next());
         Ok(name.map_or(("the sandbox image of containerd's config.toml".into(), false), |name| (name, true)))
     }
 
     pub async fn network_trouble(&self) -> Result<Option<String>, Failure> {
         Ok(network_trouble(&self.call("Status", self.cri().status(cri::StatusRequest { verbose: false })).await?))
+    }
+
+    /// `ranges` are joined by commas.
+    pub async fn set_pod_network(&self, ranges: String) -> Result<(), Failure> {
+        let runtime_config = Some(cri::RuntimeConfig { network_config: Some(cri::NetworkConfig { pod_cidr: ranges }) });
+        let request = cri::UpdateRuntimeConfigRequest { runtime_config };
+        self.call("UpdateRuntimeConfig", self.cri().update_runtime_config(request)).await.map(drop)
     }
 
     pub async fn facts(&self, limit: Duration) -> Result<Facts, Failure> {

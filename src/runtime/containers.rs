@@ -28,7 +28,7 @@ impl Runtime {
         }
         let request = cri::RunPodSandboxRequest {
             config: Some(plan.sandbox_config(attempt)),
-            runtime_handler: spec.runtime_class_name.clone().unwrap_or_default(),
+            runtime_handler: plan.runtime_handler.clone().unwrap_or_default(),
         };
         let reply = within(self.timeout * 2, "RunPodSandbox", self.cri().run_pod_sandbox(request)).await;
         self.sandbox(&reply.map_err(with_sandbox_fix)?.pod_sandbox_id).await

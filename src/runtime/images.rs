@@ -36,6 +36,13 @@ pub struct Download {
     pub total: u64,
 }
 
+pub struct StoredImage {
+    pub tags: Vec<String>,
+    pub digests: Vec<String>,
+    pub size: u64,
+    pub is_pinned: bool,
+}
+
 fn image_spec(image: String) -> Option<cri::ImageSpec> {
     Some(cri::ImageSpec { image, ..Default::default() })
 }
@@ -55,6 +62,17 @@ impl Runtime {
                 uid => ImageUser::Uid(uid.map_or(0, |uid| uid.value)),
             },
         }))
+    }
+
+    pub async fn images(&self) -> Result<Vec<StoredImage>, Failure> {
+        let images = self.call("ListImages", self.cri_images().list_images(cri::ListImagesRequest {})).await?.images;
+        let stored = |image: cri::Image| StoredImage {
+            tags: image.repo_tags,
+            digests: image.repo_digests,
+            size: image.size,
+            is_pinned: image.pinned,
+        };
+        Ok(images.into_iter().map(stored).collect())
     }
 
     /// Tries each of the credentials that fit, or none if none does. Dropping the future ends the download.

@@ -14,6 +14,8 @@ mod private;
 mod processes;
 mod security;
 mod shim;
+mod stats;
+mod streams;
 mod translate;
 #[cfg(test)]
 mod wire_tests;
@@ -23,10 +25,12 @@ pub use client::{Facts, Runtime};
 pub use containers::Executed;
 pub use credentials::Credentials;
 pub use exec::{ExecProcess, ExecRequest};
-pub use images::Download;
+pub use images::{Download, StoredImage};
 pub use kubelet::kubelet_using;
 pub use listing::{Holdings, Inventory};
 pub use monitor::News;
+pub use stats::Usage;
+pub use streams::{Channels, Stream};
 pub use translate::{ContainerPlan, PodPlan};
 
 #[allow(clippy::enum_variant_names, reason = "the names are the wire format's")]

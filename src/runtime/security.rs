@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use super::PodPlan;
 use super::cri::security_profile::ProfileType;
 use super::cri::{self, NamespaceMode};
-use crate::pod::{Failure, FailureKind, Image, ImageUser};
+use super::{ContainerPlan, PodPlan};
+use crate::pod::{Failure, FailureKind, Id, ImageUser};
 use crate::spec::{Container, ProcMount, Profile, SeLinuxOptions, SharedSecurity};
 
 const READ_ONLY_PATHS: [&str; 5] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
@@ -51,14 +51,15 @@ fn profile(profile: &Profile, reference: impl FnOnce(&str) -> String) -> cri::Se
 }
 
 impl PodPlan {
-    fn namespaces(&self) -> cri::NamespaceOption {
+    fn namespaces(&self, target: Option<&Id>) -> cri::NamespaceOption {
         let spec = &self.pod.spec;
         let mode =
             |of_node: bool, otherwise: NamespaceMode| if of_node { NamespaceMode::Node } else { otherwise } as i32;
         let own_pids = if spec.share_process_namespace { NamespaceMode::Pod } else { NamespaceMode::Container };
         cri::NamespaceOption {
             network: mode(spec.host_network, NamespaceMode::Pod),
-            pid: mode(spec.host_pid, own_pids),
+            pid: target.map_or(mode(spec.host_pid, own_pids), |_| NamespaceMode::Target as i32),
+            target_id: target.map(Id::to_string).unwrap_or_default(),
             ipc: mode(spec.host_ipc, NamespaceMode::Pod),
         }
     }
@@ -71,7 +72,7 @@ impl PodPlan {
     pub(super) fn sandbox_security(&self) -> cri::LinuxSandboxSecurityContext {
         let shared = &self.pod.spec.security_context.shared;
         cri::LinuxSandboxSecurityContext {
-            namespace_options: Some(self.namespaces()),
+            namespace_options: Some(self.namespaces(None)),
             selinux_options: shared.se_linux_options.as_deref().map(selinux),
             run_as_user: shared.run_as_user.map(number),
             // containerd refuses a group without a user.
@@ -85,7 +86,7 @@ impl PodPlan {
     pub(super) fn container_security(
         &self,
         container: &Container,
-        image: &Image,
+        ContainerPlan { image, target, .. }: &ContainerPlan,
     ) -> Result<cri::LinuxContainerSecurityContext, Failure> {
         let own = &container.security_context;
         let shared = own.shared.over(&self.pod.spec.security_context.shared);
@@ -106,7 +107,7 @@ impl PodPlan {
                 drop_capabilities: own.capabilities.drop.clone(),
             }),
             privileged: own.privileged,
-            namespace_options: Some(self.namespaces()),
+            namespace_options: Some(self.namespaces(target.as_ref())),
             selinux_options: shared.se_linux_options.as_deref().map(selinux),
             run_as_user,
             run_as_username,

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::cri;
 use crate::host::{CgroupLimits, Dns, Furnishings, log_file_name};
-use crate::pod::{Failure, Image, Sandbox};
+use crate::pod::{Failure, Id, Image, Sandbox};
 use crate::spec::{Container, Pod, Propagation, Protocol, QosClass, Resource, Role};
 use crate::text::fingerprint;
 
@@ -23,6 +23,7 @@ pub struct PodPlan {
     pub pod: Arc<Pod>,
     pub uid: String,
     pub owner: String,
+    pub runtime_handler: Option<String>,
     pub hostname: String,
     pub dns: Dns,
     pub log_dir: PathBuf,
@@ -40,6 +41,8 @@ pub struct ContainerPlan {
     pub attempt: u32,
     pub sandbox: Sandbox,
     pub image: Image,
+    /// The container whose processes this one sees.
+    pub target: Option<Id>,
     pub furnishings: Furnishings,
 }
 
@@ -108,7 +111,7 @@ impl PodPlan {
 
     pub(super) fn container_config(&self, plan: ContainerPlan) -> Result<cri::ContainerConfig, Failure> {
         let spec = self.pod.spec.container(plan.index);
-        let security_context = Some(self.container_security(spec, &plan.image)?);
+        let security_context = Some(self.container_security(spec, &plan)?);
         let annotations = self.annotations(spec, &plan);
         let Furnishings { command, args, env, mounts } = plan.furnishings;
         let mounts = mounts.into_iter().map(|mount| cri::Mount {
@@ -202,6 +205,7 @@ mod tests {
             pod: Arc::new(pod),
             uid: String::new(),
             owner: String::new(),
+            runtime_handler: None,
             hostname: String::new(),
             dns: Dns::default(),
             log_dir: PathBuf::new(),
@@ -217,6 +221,7 @@ mod tests {
             attempt: 2,
             sandbox: Sandbox { id: "s".into(), attempt: 0, ips: vec![] },
             image: Image { id: String::new(), reference: String::new(), stop_signal: None, user: ImageUser::Uid(0) },
+            target: None,
             furnishings: Furnishings { command: vec![], args: vec![], env: vec![], mounts: vec![] },
         };
         plan.container_config(container).unwrap()

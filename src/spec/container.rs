@@ -52,6 +52,9 @@ pub struct Container {
     pub stdin_once: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tty: bool,
+    /// The container whose processes an ephemeral one sees.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub target_container_name: Option<String>,
 }
 
 impl Container {

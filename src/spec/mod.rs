@@ -10,6 +10,7 @@ mod image;
 mod object;
 mod pod;
 mod quantity;
+mod references;
 mod resources;
 mod security;
 mod signal;

@@ -1,14 +1,10 @@
 //! The pod and its pod-wide settings.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Container, EnvFromSource, EnvSource, EnvValue, Meta, PodSecurity, Port, Projection, Volume, VolumeSource,
-    is_default,
-};
+use super::{Container, Meta, PodSecurity, Port, ResourceList, Volume, is_default};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +19,9 @@ pub struct PodSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
+    /// Only a cluster adds these, to a pod that exists.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ephemeral_containers: Vec<Container>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub volumes: Vec<Volume>,
     pub restart_policy: RestartPolicy,
@@ -54,12 +53,28 @@ pub struct PodSpec {
     pub dns_policy: DnsPolicy,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dns_config: DnsConfig,
-    /// Only the downward API reads this: no token is mounted.
+    /// Without a cluster only the downward API reads this.
     #[serde(default, skip_serializing_if = "is_default")]
     pub service_account_name: Option<String>,
     /// Only `system-node-critical` has an effect, on the OOM score.
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority_class_name: Option<String>,
+    /// Set for a pod that a cluster has bound to this node, and only there. So are the fields that follow.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node_name: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub readiness_gates: Vec<ReadinessGate>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub enable_service_links: bool,
+    /// What the pod's RuntimeClass needs besides the containers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overhead: ResourceList,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReadinessGate {
+    pub condition_type: String,
 }
 
 /// What a container is to its pod.
@@ -69,6 +84,15 @@ pub enum Role {
     Init,
     Sidecar,
     App,
+    /// Added by `kubectl debug`. It runs once, and has no bearing on the pod's phase or readiness.
+    Ephemeral,
+}
+
+impl Role {
+    /// Whether it is meant to run for as long as the pod does.
+    pub fn is_lasting(self) -> bool {
+        matches!(self, Self::Sidecar | Self::App)
+    }
 }
 
 impl std::fmt::Display for Role {
@@ -80,15 +104,29 @@ impl std::fmt::Display for Role {
 impl PodSpec {
     /// Every container in start order. A container's position here is its index throughout podward.
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> + Clone {
+        self.own_containers().chain(&self.ephemeral_containers)
+    }
+
+    /// Those that the pod was made with.
+    pub fn own_containers(&self) -> impl Iterator<Item = &Container> + Clone {
         self.init_containers.iter().chain(&self.containers)
     }
 
     pub fn container_count(&self) -> usize {
-        self.init_containers.len() + self.containers.len()
+        self.init_containers.len() + self.containers.len() + self.ephemeral_containers.len()
     }
 
     pub fn container(&self, index: usize) -> &Container {
-        self.init_containers.get(index).unwrap_or_else(|| &self.containers[index - self.init_containers.len()])
+        self.all_containers().nth(index).expect("an index comes from this spec")
+    }
+
+    pub fn wants_cluster_dns(&self) -> bool {
+        self.dns_policy == DnsPolicy::ClusterFirstWithHostNet
+            || (self.dns_policy == DnsPolicy::ClusterFirst && !self.host_network)
+    }
+
+    pub fn is_of_cluster(&self) -> bool {
+        self.node_name.is_some()
     }
 
     pub fn index_of(&self, name: &str) -> Option<usize> {
@@ -97,7 +135,7 @@ impl PodSpec {
 
     /// The ports of the apps and sidecars.
     pub fn lasting_ports(&self) -> impl Iterator<Item = &Port> {
-        let lasting = self.all_containers().enumerate().filter(|&(index, _)| self.role(index) != Role::Init);
+        let lasting = self.all_containers().enumerate().filter(|&(index, _)| self.role(index).is_lasting());
         lasting.flat_map(|(_, container)| &container.ports)
     }
 
@@ -117,37 +155,10 @@ impl PodSpec {
             .ok_or_else(|| format!("the pod has no container {name:?}; it has {}", self.container_names()))
     }
 
-    /// The Secrets whose values the containers can see.
-    pub fn secret_names(&self) -> BTreeSet<&str> {
-        let mut names = BTreeSet::new();
-        for container in self.all_containers() {
-            names.extend(container.env_from.iter().filter_map(|from| match &from.source {
-                EnvFromSource::SecretRef(secret) => Some(secret.name.as_str()),
-                EnvFromSource::ConfigMapRef(_) => None,
-            }));
-            names.extend(container.env.iter().filter_map(|variable| match &variable.source {
-                EnvValue::ValueFrom(EnvSource::SecretKey(secret)) => Some(secret.name.as_str()),
-                _ => None,
-            }));
-        }
-        for volume in &self.volumes {
-            match &volume.source {
-                VolumeSource::Secret(secret) => names.extend([secret.secret_name.as_str()]),
-                VolumeSource::Projected(projected) => {
-                    names.extend(projected.sources.iter().filter_map(|source| match source {
-                        Projection::Secret(secret) => Some(secret.name.as_str()),
-                        _ => None,
-                    }))
-                }
-                _ => {}
-            }
-        }
-        names
-    }
-
     pub fn role(&self, index: usize) -> Role {
         match self.init_containers.get(index) {
-            None => Role::App,
+            None if index < self.init_containers.len() + self.containers.len() => Role::App,
+            None => Role::Ephemeral,
             Some(container) if container.restart_policy == Some(RestartPolicy::Always) => Role::Sidecar,
             Some(_) => Role::Init,
         }

@@ -32,7 +32,7 @@ impl ResourceList {
 
 impl PodSpec {
     pub fn qos_class(&self) -> QosClass {
-        let mut pairs = self.all_containers().flat_map(|container| {
+        let mut pairs = self.own_containers().flat_map(|container| {
             let resources = &container.resources;
             [Resource::Cpu, Resource::Memory]
                 .map(|kind| (resources.requests.amount(kind), resources.limits.amount(kind)))
@@ -47,25 +47,27 @@ impl PodSpec {
     }
 
     pub fn request(&self, resource: Resource) -> u64 {
-        self.peak(|container| container.resources.requests.amount(resource).unwrap_or(0))
+        self.peak(resource, |container| container.resources.requests.amount(resource).unwrap_or(0))
     }
 
     /// The pod has a limit only if every container has one.
     pub fn limit(&self, resource: Resource) -> Option<u64> {
         let limit = |container: &Container| container.resources.limits.amount(resource);
-        self.all_containers().all(|container| limit(container).is_some()).then(|| self.peak(|c| limit(c).unwrap_or(0)))
+        self.own_containers()
+            .all(|container| limit(container).is_some())
+            .then(|| self.peak(resource, |c| limit(c).unwrap_or(0)))
     }
 
     /// The most that runs at once: an init with the sidecars before it, or all apps and sidecars.
-    fn peak(&self, amount: impl Fn(&Container) -> u64) -> u64 {
+    fn peak(&self, resource: Resource, amount: impl Fn(&Container) -> u64) -> u64 {
         let (mut lasting, mut peak) = (0u64, 0);
-        for (index, container) in self.all_containers().enumerate() {
+        for (index, container) in self.own_containers().enumerate() {
             let with_it = lasting.saturating_add(amount(container));
             peak = peak.max(with_it);
             if self.role(index) != Role::Init {
                 lasting = with_it;
             }
         }
-        peak
+        peak.saturating_add(self.overhead.amount(resource).unwrap_or(0))
     }
 }

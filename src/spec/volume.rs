@@ -139,6 +139,20 @@ pub enum Projection {
     DownwardApi {
         items: Vec<DownwardItem>,
     },
+    ServiceAccountToken {
+        path: String,
+        #[serde(flatten)]
+        kind: TokenKind,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenKind {
+    /// Unset, it is the API server's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub audience: Option<String>,
+    pub expiration_seconds: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

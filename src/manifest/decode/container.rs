@@ -35,6 +35,12 @@ pub fn app(field: &Field, scope: &Scope, siblings: &mut Siblings) -> Option<Cont
     container(field, Role::App, scope, &mut siblings.names, &mut siblings.host_ports)
 }
 
+pub fn ephemeral(field: &Field, scope: &Scope, siblings: &mut Siblings) -> Option<Container> {
+    let target_container_name = field.child("targetContainerName").as_text().map(str::to_owned);
+    let container = container(field, Role::Ephemeral, scope, &mut siblings.names, &mut HostPorts::default())?;
+    Some(Container { target_container_name, ..container })
+}
+
 fn check_ordinary_init(field: &Field) {
     let given = |name| Some(field.child(name)).filter(|child| !child.value.is_empty());
     for child in ["livenessProbe", "readinessProbe", "lifecycle"].into_iter().filter_map(given) {
@@ -113,6 +119,7 @@ fn container(
         stdin,
         stdin_once,
         tty,
+        target_container_name: None,
     };
     traps::check(&container, field, role, scope.grace_seconds);
     Some(container)

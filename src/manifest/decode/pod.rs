@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use super::container::{self, Siblings};
 use super::volume::{self, Volumes};
-use super::{dns, security};
+use super::{dns, resources, security};
 use crate::manifest::field::{Field, INT32_MAX};
 use crate::manifest::fields::Fields;
 use crate::manifest::names;
 use crate::manifest::yaml::Value;
-use crate::spec::{Claim, Kind, NameRef, PodSpec, RestartPolicy};
+use crate::spec::{Claim, Kind, NameRef, PodSpec, ReadinessGate, RestartPolicy};
 
 /// The reason in the one notice that names an object's scheduling and service account fields.
 pub const NEEDS_A_CLUSTER: &str = "one machine has no scheduler, Services or service accounts";
@@ -46,10 +46,15 @@ pub fn spec(field: &Field, metadata: &Field, claims: &[Claim]) -> Option<PodSpec
     }
     spec.security_context = fields.read("securityContext", |field| security::of_pod(field, &spec)).unwrap_or_default();
     dns::read(field, &fields, &mut spec);
-    skip_cluster_fields(&fields);
+    if fields.is_of_cluster() {
+        read_cluster_fields(&fields, &mut spec);
+    } else {
+        skip_cluster_fields(&fields);
+    }
     refuse_unsupported(&fields);
 
-    let container_names = (field.child("initContainers").items().chain(field.child("containers").items()))
+    let container_names = (["initContainers", "containers", "ephemeralContainers"].into_iter())
+        .flat_map(|list| field.child(list).items())
         .filter_map(|container| container.child("name").as_text())
         .collect();
     let volumes;
@@ -62,6 +67,10 @@ pub fn spec(field: &Field, metadata: &Field, claims: &[Claim]) -> Option<PodSpec
     spec.containers = (fields.required("containers"))
         .map(|list| list.list(|field| container::app(field, &scope, &mut siblings)))
         .unwrap_or_default();
+    if fields.is_of_cluster() {
+        spec.ephemeral_containers =
+            fields.list("ephemeralContainers", |field| container::ephemeral(field, &scope, &mut siblings));
+    }
     security::apply_app_armor_annotations(metadata, &scope, &mut spec);
     Some(spec)
 }
@@ -97,6 +106,15 @@ fn service_account(fields: &Fields) -> Option<String> {
     Some(name)
 }
 
+/// Placement is the scheduler's business, and has been settled.
+fn read_cluster_fields(fields: &Fields, spec: &mut PodSpec) {
+    let gate = |gate: &Field| Some(ReadinessGate { condition_type: gate.child("conditionType").string()? });
+    spec.node_name = fields.require("nodeName", Field::string);
+    spec.readiness_gates = fields.list("readinessGates", gate);
+    spec.enable_service_links = fields.boolean("enableServiceLinks").unwrap_or(true);
+    spec.overhead = fields.given("overhead").map(|field| resources::resource_list(&field)).unwrap_or_default();
+}
+
 fn skip_cluster_fields(fields: &Fields) {
     let placement = ["nodeName", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"];
     fields.skip(&placement, NEEDS_A_CLUSTER);
@@ -116,23 +134,21 @@ fn skip_cluster_fields(fields: &Fields) {
         "only a cluster's controllers set these conditions, so the gates are dropped",
         "use a readiness probe to hold the pod back",
     );
-    fields.drop_with_warning(
-        "resourceClaims",
-        "only a cluster allocates claimed devices, so the claims are dropped",
-        "mount the device with a hostPath volume",
-    );
-    fields.drop_with_warning(
-        "resources",
-        "requests and limits for the pod as a whole are not enforced, and are dropped",
-        "set resources on each container",
-    );
-}
-
-fn refuse_unsupported(fields: &Fields) {
     fields.refuse(
         "ephemeralContainers",
         "ephemeral containers cannot be part of a manifest",
         "remove them, and use podward exec to look inside a pod",
+    );
+}
+
+fn refuse_unsupported(fields: &Fields) {
+    if let Some(claims) = fields.given("resourceClaims") {
+        claims.lack(resources::CLAIMED_DEVICES, resources::MOUNT_THE_DEVICE);
+    }
+    fields.drop_with_warning(
+        "resources",
+        "requests and limits for the pod as a whole are not enforced, and are dropped",
+        "set resources on each container",
     );
     fields.refuse("hostnameOverride", "podward does not override host names", "use hostname and subdomain");
     if let Some(field) = fields.get("hostUsers").filter(|field| field.boolean() == Some(false)) {

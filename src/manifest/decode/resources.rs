@@ -6,16 +6,16 @@ use crate::manifest::names;
 use crate::spec::{ResourceList, Resources};
 
 pub const DISK_USE_IS_FREE: &str = "limits on disk use are not enforced";
+pub const CLAIMED_DEVICES: &str = "claimed devices";
+pub const MOUNT_THE_DEVICE: &str = "mount the device with a hostPath volume if the container needs it";
 
 pub fn resources(field: &Field) -> Option<Resources> {
     let fields = field.fields()?;
     let mut requests = fields.given("requests").map(|list| resource_list(&list)).unwrap_or_default();
     let limits = fields.given("limits").map(|list| resource_list(&list)).unwrap_or_default();
-    fields.drop_with_warning(
-        "claims",
-        "only a cluster allocates claimed devices, so the claims are dropped",
-        "mount the device with a hostPath volume",
-    );
+    if let Some(claims) = fields.given("claims") {
+        claims.lack(CLAIMED_DEVICES, MOUNT_THE_DEVICE);
+    }
 
     let pairs = [
         ("cpu", &mut requests.cpu, &limits.cpu),
@@ -33,7 +33,7 @@ pub fn resources(field: &Field) -> Option<Resources> {
     Some(Resources { requests, limits })
 }
 
-fn resource_list(field: &Field) -> ResourceList {
+pub fn resource_list(field: &Field) -> ResourceList {
     let mut list = ResourceList::default();
     field.for_each_entry(&names::QUALIFIED_NAME, |name, amount| {
         if amount.is_null() {
@@ -57,10 +57,7 @@ fn resource_list(field: &Field) -> ResourceList {
             }
             _ if name.contains('/') || name.starts_with("hugepages-") => {
                 if is_asked_for {
-                    amount.warn(
-                        "podward hands out neither extended resources nor huge pages, so this is dropped",
-                        "mount the device with a hostPath volume if the container needs it",
-                    );
+                    amount.lack("huge pages or the resources of device plugins", MOUNT_THE_DEVICE);
                 }
             }
             _ => match nearest(name, ["cpu", "memory", "ephemeral-storage"]) {

@@ -119,7 +119,7 @@ pub fn apply_app_armor_annotations(metadata: &Field, scope: &Scope, spec: &mut P
             profiles.insert(container, (profile, field));
         }
     }
-    for container in spec.init_containers.iter_mut().chain(&mut spec.containers) {
+    for container in spec.init_containers.iter_mut().chain(&mut spec.containers).chain(&mut spec.ephemeral_containers) {
         if let Some((profile, field)) = profiles.get(container.name.as_str())
             && container.security_context.shared.app_armor_profile.get_or_insert_with(|| profile.clone()) != profile
         {

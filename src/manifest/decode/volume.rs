@@ -11,10 +11,11 @@ use crate::manifest::fields::Fields;
 use crate::manifest::names;
 use crate::spec::{
     Claim, ClaimRef, ConfigMapVolume, DownwardItem, DownwardSource, DownwardVolume, EmptyDir, HostPath, KeyProjection,
-    KeyToPath, Kind, ProjectedVolume, Projection, SecretVolume, Volume, VolumeSource,
+    KeyToPath, Kind, ProjectedVolume, Projection, SecretVolume, TokenKind, Volume, VolumeSource,
 };
 
 const DEFAULT_MODE: u32 = 0o644;
+const USE_A_SECRET: &str = "supply it from a Secret if it is needed";
 
 const SOURCES: [&str; 30] = [
     "emptyDir",
@@ -66,12 +67,14 @@ pub fn volumes(pod: &Fields, claims: &[Claim], containers: &HashSet<&str>) -> (V
         let fields = field.fields()?;
         let name = fields.require("name", |name| name.unique_name(&names::DNS_LABEL, &mut known.names));
         let source = match fields.at_most_one(&SOURCES) {
-            Some((_, source)) if is_injected_token(field) => {
+            Some((_, source)) if is_injected_token(field) && !fields.is_of_cluster() => {
                 field.report.skip("the kube-api-access volume".to_owned(), source.finding(NEEDS_A_CLUSTER, ""));
                 known.dropped.extend(name);
                 return None;
             }
             Some((kind, field)) => source(kind, &field, containers),
+            // An API server fills in emptyDir itself.
+            None if fields.is_of_cluster() => field.fail("podward does not know this kind of volume", "use another"),
             None => Some(VolumeSource::EmptyDir(EmptyDir::default())),
         };
         // A StatefulSet's claim takes the place of a volume of its name.
@@ -166,14 +169,23 @@ fn projection(field: &Field, containers: &HashSet<&str>, files: &mut Files) -> O
         ("downwardAPI", field) => {
             Some(Projection::DownwardApi { items: downward_items(&field.fields()?, containers, files) })
         }
+        ("serviceAccountToken", field) if field.report.is_of_cluster => token(&field.fields()?, files),
+        ("serviceAccountToken", field) => {
+            field.warn("only a cluster can supply this, so its file is left out", USE_A_SECRET);
+            None
+        }
         (_, field) => {
-            field.warn(
-                "only a cluster can supply this, so its file is left out",
-                "supply it from a Secret if it is needed",
-            );
+            field.lack("trust bundles or pod certificates", USE_A_SECRET);
             None
         }
     }
+}
+
+fn token(fields: &Fields, files: &mut Files) -> Option<Projection> {
+    let audience = fields.read("audience", Field::string);
+    let expiration_seconds = fields.read("expirationSeconds", |field| field.integer(1..=u64::MAX)).unwrap_or(3600);
+    let path = fields.require("path", |path| files.add(path))?;
+    Some(Projection::ServiceAccountToken { path, kind: TokenKind { audience, expiration_seconds } })
 }
 
 /// The part that ConfigMap and Secret volumes and their projections share.

@@ -40,6 +40,30 @@ pub struct Entry {
     pub value: Value,
 }
 
+impl Node {
+    /// Such a tree has no positions.
+    pub fn from_json(json: &serde_json::Value) -> Self {
+        use serde_json::Value as Json;
+        let entry = |(key, value): (&String, &Json)| Entry {
+            key: key.as_str().into(),
+            key_position: Position::default(),
+            replaced_line: None,
+            value: Self::from_json(value).value,
+        };
+        let value = match json {
+            Json::Null => Value::Null,
+            Json::Bool(value) => Value::Bool(*value),
+            Json::Number(number) => {
+                number.as_i64().map_or_else(|| Value::Float(number.to_string().into()), Value::Integer)
+            }
+            Json::String(text) => Value::Text(text.as_str().into()),
+            Json::Array(items) => Value::List(items.iter().map(Self::from_json).collect()),
+            Json::Object(entries) => Value::Map(entries.iter().map(entry).collect()),
+        };
+        Self { position: Position::default(), value }
+    }
+}
+
 impl Value {
     /// What this is, in words that give nothing of its content away.
     pub fn describe(&self) -> &'static str {

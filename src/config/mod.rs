@@ -1,15 +1,18 @@
 //! The node's settings: a `KubeletConfiguration` file, under the flags.
 
+mod cluster;
+mod fields;
+
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::de::DeserializeOwned;
+pub use cluster::{ClusterConfig, ServerConfig, Taint};
+use fields::Fields;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::clock::parse_duration;
 use crate::spec::{Quantity, Resource, ResourceList};
 use crate::{manifest, pod};
 
@@ -45,8 +48,10 @@ pub struct Config {
     pub seccomp_default: bool,
     pub allowed_unsafe_sysctls: Vec<String>,
     pub pods: pod::Settings,
-    /// The file's fields for features that podward does not have.
-    pub ignored: Vec<String>,
+    pub cluster: ClusterConfig,
+    /// The file's fields that matter only to a Node, and those for features that podward does not have.
+    cluster_only: Vec<String>,
+    unknown: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -85,17 +90,19 @@ impl Config {
         if let Some(kind) = fields.take::<String>("kind") {
             ensure!(kind == "KubeletConfiguration", "kind is {kind:?}, but --config takes a KubeletConfiguration");
         }
-        let mut backoff = Fields { rest: fields.take("crashLoopBackOff").unwrap_or_default(), faults: Vec::new() };
-        let longest_restart_delay = backoff.duration("maxContainerRestartPeriod", 300);
-        fields.faults.extend(backoff.faults.iter().map(|fault| format!("crashLoopBackOff.{fault}")));
-        fields.rest.extend(backoff.rest.into_iter().map(|(name, value)| (format!("crashLoopBackOff.{name}"), value)));
-        if !(1..=300).contains(&longest_restart_delay.as_secs()) {
-            fields.faults.push("crashLoopBackOff.maxContainerRestartPeriod: must be from 1s to 300s".into());
-        }
+        let longest_restart_delay = fields.section("crashLoopBackOff", |fields| {
+            let delay = fields.duration("maxContainerRestartPeriod", 300);
+            fields.require((1..=300).contains(&delay.as_secs()), "maxContainerRestartPeriod: must be from 1s to 300s");
+            delay
+        });
+        let address: Option<IpAddr> = fields.take("address");
+        let before: Vec<String> = fields.rest.keys().cloned().collect();
+        let cluster = ClusterConfig::read(&mut fields, folder, address);
+        let cluster_only = before.into_iter().filter(|name| !fields.rest.contains_key(name)).collect();
         let path = |text: String| if text.is_empty() { PathBuf::new() } else { folder.join(text) };
-        let address = fields.take("address").unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST));
+        let address = address.unwrap_or(Ipv4Addr::LOCALHOST.into());
         let config = Self {
-            manifest_path: fields.take_set("staticPodPath").map(path),
+            manifest_path: fields.path("staticPodPath", folder),
             file_check_interval: fields.duration("fileCheckFrequency", 20),
             runtime_socket: fields.parsed("containerRuntimeEndpoint", parse_endpoint),
             request_timeout: fields.duration("runtimeRequestTimeout", 120),
@@ -103,7 +110,7 @@ impl Config {
             node_ip: None,
             read_only_address: fields.take_set("readOnlyPort").map(|port| SocketAddr::new(address, port)),
             logs: LogConfig {
-                dir: fields.take_set("podLogsDir").map_or("/var/log/pods".into(), path),
+                dir: fields.path("podLogsDir", folder).unwrap_or("/var/log/pods".into()),
                 max_size: fields
                     .parsed("containerLogMaxSize", str::parse::<Quantity>)
                     .map_or(10 << 20, |size| size.value()),
@@ -123,16 +130,20 @@ impl Config {
             seccomp_default: fields.take("seccompDefault").unwrap_or(false),
             allowed_unsafe_sysctls: fields.take("allowedUnsafeSysctls").unwrap_or_default(),
             pods: pod::Settings { longest_restart_delay },
-            ignored: fields.rest.keys().cloned().collect(),
+            cluster,
+            cluster_only,
+            unknown: fields.rest.keys().cloned().collect(),
         };
-        if config.logs.max_files < 2 {
-            fields.faults.push("containerLogMaxFiles: must be at least 2, as the live file counts".into());
-        }
-        if config.cgroup_root.split('/').any(|part| part == "..") {
-            fields.faults.push("cgroupRoot: must not contain \"..\"".into());
-        }
+        fields.require(config.logs.max_files >= 2, "containerLogMaxFiles: must be at least 2, as the live file counts");
+        fields.require(config.cgroup_root.split('/').all(|part| part != ".."), "cgroupRoot: must not contain \"..\"");
         ensure!(fields.faults.is_empty(), fields.faults.join("; "));
         Ok(config)
+    }
+
+    /// The file's fields that have no effect.
+    pub fn ignored(&self) -> Vec<&str> {
+        let cluster_only = self.cluster_only.iter().filter(|_| self.cluster.kubeconfig.is_none());
+        cluster_only.chain(&self.unknown).map(String::as_str).collect()
     }
 
     /// What is kept back from pods.
@@ -149,39 +160,6 @@ pub fn parse_endpoint(endpoint: &str) -> Result<PathBuf, String> {
         false => {
             Err(format!("{endpoint:?} is not a Unix socket; write it like unix:///run/containerd/containerd.sock"))
         }
-    }
-}
-
-/// The fields not yet read, and every fault so far.
-#[derive(Default)]
-struct Fields {
-    rest: Map<String, Value>,
-    faults: Vec<String>,
-}
-
-impl Fields {
-    /// An empty string counts as unset, except for `resolvConf`, where it means no file.
-    fn take<T: DeserializeOwned>(&mut self, name: &str) -> Option<T> {
-        let value = self.rest.remove(name)?;
-        if value == "" && name != "resolvConf" {
-            return None;
-        }
-        serde_json::from_value(value).unwrap_or_else(|error| {
-            self.faults.push(format!("{name}: {error}"));
-            None
-        })
-    }
-
-    fn take_set<T: DeserializeOwned + Default + PartialEq>(&mut self, name: &str) -> Option<T> {
-        self.take(name).filter(|value| *value != T::default())
-    }
-
-    fn parsed<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-        parse(&self.take_set::<String>(name)?).map_err(|fault| self.faults.push(format!("{name}: {fault}"))).ok()
-    }
-
-    fn duration(&mut self, name: &str, default_seconds: u64) -> Duration {
-        self.parsed(name, parse_duration).filter(|span| !span.is_zero()).unwrap_or(Duration::from_secs(default_seconds))
     }
 }
 
@@ -204,7 +182,7 @@ mod tests {
              systemReserved: {cpu: 100m, pid: \"100\"}\nkubeReserved: {cpu: 50m}\n",
         )
         .unwrap();
-        assert_eq!(config.ignored, ["healthzPort", "rotateCertificates"]);
+        assert_eq!(config.ignored(), ["healthzPort", "rotateCertificates"]);
         assert_eq!(config.file_check_interval, Duration::from_secs(20));
         assert_eq!(config.read_only_address, Some("127.0.0.1:10255".parse().unwrap()));
         assert_eq!(config.reserved(Resource::Cpu), 150);

@@ -1,0 +1,116 @@
+//! Mirror pods: the cluster's read-only copies of the pods that this machine runs of its own accord.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Cluster;
+use super::api::{Error, Outcome, Retry, path_in, sleep_for, text};
+use super::bindings::{Binding, Content};
+use crate::agent::PodHandle;
+use crate::spec::{Container, EnvSource, EnvValue, Pod, Role, VolumeSource};
+use crate::text::fingerprint;
+
+const MIRROR: &str = "kubernetes.io/config.mirror";
+/// A Node may not relabel a pod, so a mirror whose labels are out of date is made anew.
+const METADATA: &str = "podward.io/metadata";
+/// Leaves the watch time to show what a pass did, and makes a burst of changes one pass.
+const PASS_GAP: Duration = Duration::from_millis(200);
+
+#[derive(PartialEq)]
+pub struct Mirror {
+    pub local_uid: String,
+    metadata: String,
+}
+
+impl Mirror {
+    pub fn of(meta: &Value) -> Option<Self> {
+        let annotations = &meta["annotations"];
+        Some(Self { local_uid: annotations[MIRROR].as_str()?.into(), metadata: text(&annotations[METADATA]).into() })
+    }
+
+    fn for_local(pod: &PodHandle) -> Self {
+        let metadata = fingerprint(json!(pod.host.pod().metadata).to_string(), 16);
+        Self { local_uid: pod.host.uid.clone(), metadata }
+    }
+}
+
+impl Cluster {
+    pub(super) async fn keep_mirrors(self: Rc<Self>) {
+        let (mut owner, mut retry) = (self.as_owner().await, Retry::default());
+        owner["controller"] = json!(true);
+        self.node.until(|| self.node.is_listed().then_some(())).await;
+        loop {
+            let mut changes = self.node.changes();
+            let outcome = self.match_mirrors(&owner).await;
+            self.note_answer("mirrors", "a local pod cannot be shown in the cluster; it runs all the same", &outcome);
+            let pause = retry.after(&outcome);
+            tokio::time::sleep(PASS_GAP).await;
+            tokio::select! {
+                _ = changes.changed(), if pause.is_none() => {}
+                () = self.bindings.mirrors_changed.notified(), if pause.is_none() => {}
+                () = sleep_for(pause) => {}
+            }
+        }
+    }
+
+    /// One pod's trouble holds up no other's mirror.
+    async fn match_mirrors(&self, owner: &Value) -> Result<(), Error> {
+        let (bindings, mut outcome) = (self.bindings.all(), Ok(()));
+        for stale in bindings.iter().filter(|binding| self.is_stale_mirror(binding)) {
+            outcome = outcome.and(self.api.delete(&stale.path(), &stale.uid).await);
+        }
+        let has_mirror = |pod: &PodHandle| bindings.binary_search_by(|binding| binding.key.cmp(&pod.key)).is_ok();
+        for pod in self.node.pods().iter().filter(|pod| !pod.is_of_cluster() && !pod.is_leaving() && !has_mirror(pod)) {
+            let mirror = self.mirror_of(pod, owner);
+            outcome =
+                outcome.and(self.api.create(&path_in(&pod.key.namespace, "pods"), &mirror).await.unless(409).map(drop));
+        }
+        outcome
+    }
+
+    fn is_stale_mirror(&self, binding: &Binding) -> bool {
+        let Content::Mirror(mirror) = &binding.content else { return false };
+        binding.is_deleted || self.local_pod(binding).is_none_or(|pod| Mirror::for_local(&pod) != *mirror)
+    }
+
+    fn mirror_of(&self, pod: &PodHandle, owner: &Value) -> Value {
+        let (mut object, mirror) = (json!(presentable(&pod.host.pod())), Mirror::for_local(pod));
+        let annotations = [
+            (MIRROR, mirror.local_uid.as_str()),
+            ("kubernetes.io/config.hash", &mirror.local_uid),
+            ("kubernetes.io/config.source", "file"),
+            ("kubernetes.io/config.seen", &pod.machine().accepted().to_string()),
+            (METADATA, &mirror.metadata),
+        ];
+        annotations.into_iter().for_each(|(key, value)| object["metadata"]["annotations"][key] = json!(value));
+        object["metadata"]["ownerReferences"] = json!([owner]);
+        object["spec"]["nodeName"] = json!(self.name());
+        object["spec"]["tolerations"] = json!([{"operator": "Exists", "effect": "NoExecute"}]);
+        object
+    }
+}
+
+/// The API server refuses a mirror that refers to any other object, or that has what only podward allows.
+fn presentable(pod: &Pod) -> Pod {
+    let mut shown = pod.clone();
+    let spec = &mut shown.spec;
+    (spec.service_account_name, spec.runtime_class_name, spec.image_pull_secrets) = (None, None, Vec::new());
+    spec.priority_class_name.take_if(|name| !name.starts_with("system-"));
+    spec.volumes.retain(|volume| {
+        matches!(volume.source, VolumeSource::EmptyDir(_) | VolumeSource::HostPath(_) | VolumeSource::DownwardApi(_))
+    });
+    for (index, container) in spec.init_containers.iter_mut().chain(&mut spec.containers).enumerate() {
+        let Container { env, env_from, volume_mounts, restart_policy, restart_policy_rules, lifecycle, .. } = container;
+        env_from.clear();
+        env.retain(|variable| {
+            !matches!(variable.source, EnvValue::ValueFrom(EnvSource::SecretKey(_) | EnvSource::ConfigMapKey(_)))
+        });
+        volume_mounts.retain(|mount| spec.volumes.iter().any(|volume| volume.name == mount.name));
+        restart_policy.take_if(|_| pod.spec.role(index) != Role::Sidecar);
+        (*restart_policy_rules, lifecycle.stop_signal) = (Vec::new(), None);
+        container.startup_probe.take_if(|_| pod.spec.role(index) == Role::Init);
+    }
+    shown
+}

@@ -1,0 +1,122 @@
+//! One pod's status on its way to the API server, and the last step of its deletion.
+//!
+//! Only the latest status is ever sent, so changes that come while a patch is under way share the next.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::api::{Error, Outcome, Retry, sleep_for, version_of};
+use super::bindings::{Binding, Content};
+use super::{Cluster, pod_status};
+use crate::agent::PodHandle;
+use crate::clock;
+use crate::text::fingerprint;
+
+/// Some reasons give way to others by time alone, as `ErrImagePull` does.
+const SECOND_LOOK: Duration = Duration::from_millis(2500);
+
+/// The last patch that was taken. The watch may not have caught up with it yet.
+struct Sent {
+    fingerprint: String,
+    version: u64,
+    has_ended: bool,
+}
+
+#[derive(Default)]
+struct Reporter {
+    /// Kept when the pod has left the node.
+    pod: Option<Rc<PodHandle>>,
+    sent: Option<Sent>,
+    has_deleted: bool,
+}
+
+impl Cluster {
+    pub(super) async fn report_pod(self: Rc<Self>, mut versions: watch::Receiver<Rc<Binding>>) {
+        let (mut reporter, mut retry) = (Reporter::default(), Retry::default());
+        let subject = format!("status of {}", versions.borrow().uid);
+        loop {
+            let binding = versions.borrow_and_update().clone();
+            reporter.pod = self.local_pod(&binding).or(reporter.pod);
+            let outcome = Box::pin(reporter.report(&self, &binding)).await;
+            self.note_answer(&subject, &format!("the status of pod {} cannot be updated", binding.key), &outcome);
+            let pause = retry.after(&outcome);
+            let local_change = async {
+                match &reporter.pod {
+                    // While the API server is in trouble, a busy pod must not hammer it.
+                    _ if pause.is_some() => std::future::pending().await,
+                    Some(pod) if !pod.machine().is_gone() => pod.changed.notified().await,
+                    _ => {
+                        drop(self.node.until(|| self.local_pod(&binding).filter(|pod| !pod.machine().is_gone())).await)
+                    }
+                }
+            };
+            tokio::select! {
+                changed = versions.changed() => if changed.is_err() { break },
+                () = local_change => {}
+                () = sleep_for(pause.or(outcome.is_ok_and(|has_sent| has_sent).then_some(SECOND_LOOK))) => {}
+            }
+        }
+        self.node.set_problem(&subject, None);
+    }
+}
+
+impl Reporter {
+    /// Returns whether a patch was needed.
+    async fn report(&mut self, cluster: &Cluster, binding: &Binding) -> Result<bool, Error> {
+        let theirs = binding.status();
+        let status = self.status(binding, &theirs).filter(|status| match &self.sent {
+            Some(sent) if sent.version >= binding.version => sent.fingerprint != fingerprint(status.to_string(), 32),
+            _ => !pod_status::is_applied(status, &theirs),
+        });
+        if let Some(status) = &status {
+            self.send(cluster, binding, status).await?;
+        }
+        let has_ended = pod_status::has_ended(&theirs) || self.sent.as_ref().is_some_and(|sent| sent.has_ended);
+        let is_released = self.pod.as_ref().is_none_or(|pod| pod.machine().is_released());
+        let is_mirror = matches!(binding.content, Content::Mirror(_));
+        if binding.is_deleted && has_ended && is_released && !is_mirror && !self.has_deleted {
+            cluster.api.delete(&binding.path(), &binding.uid).await?;
+            // A finalizer may keep the object for long.
+            self.has_deleted = true;
+        }
+        Ok(status.is_some())
+    }
+
+    fn status(&self, binding: &Binding, theirs: &Value) -> Option<Value> {
+        let Some(pod) = &self.pod else {
+            return match &binding.content {
+                Content::Mirror(_) => None,
+                _ if binding.is_deleted => Some(pod_status::of_absent(theirs)),
+                Content::Unsupported(why) => Some(pod_status::of_unsupported(why, binding.generation)),
+                Content::Runnable(_) => None,
+            };
+        };
+        let machine = pod.machine();
+        // What the record says may be out of date until it has been held against containerd.
+        (machine.is_current() || machine.is_over()).then(|| {
+            let ours = machine.status(Some(pod.host.host.ip()), clock::now().boot);
+            pod_status::of_local(&ours, machine.is_over(), binding.generation, theirs)
+        })
+    }
+
+    async fn send(&mut self, cluster: &Cluster, binding: &Binding, status: &Value) -> Result<(), Error> {
+        // With the UID in it, the patch cannot land on a later pod of this name.
+        let patch = async |status: Value| {
+            let patch = json!({"metadata": {"uid": binding.uid}, "status": status});
+            cluster.api.patch(&format!("{}/status", binding.path()), &patch).await
+        };
+        let answer = match patch(status.clone()).await {
+            Err(error) if error.code == Some(422) => patch(pod_status::without_containers(status.clone())).await,
+            answer => answer,
+        };
+        // If the pod is gone or has a successor, the watch is about to say so.
+        if let Some(Some(pod)) = answer.unless(404).unless(409)? {
+            let (fingerprint, has_ended) = (fingerprint(status.to_string(), 32), pod_status::has_ended(&pod["status"]));
+            self.sent = Some(Sent { fingerprint, version: version_of(&pod), has_ended });
+        }
+        Ok(())
+    }
+}

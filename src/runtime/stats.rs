@@ -1,0 +1,40 @@
+//! What containers use. It is read on request, and never in the background.
+
+use std::collections::BTreeMap;
+
+use super::{Runtime, cri};
+use crate::pod::{Failure, Id, Wall};
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Usage {
+    pub at: Wall,
+    pub cpu_nanoseconds: u64,
+    pub nano_cores: Option<u64>,
+    pub working_set: u64,
+    pub memory: Option<u64>,
+    pub resident: Option<u64>,
+    pub writable_layer: Option<u64>,
+}
+
+impl Runtime {
+    /// Of each container that runs.
+    pub async fn usage(&self) -> Result<BTreeMap<Id, Usage>, Failure> {
+        let request = cri::ListContainerStatsRequest {};
+        let listed = self.call("ListContainerStats", self.cri().list_container_stats(request)).await?.stats;
+        let value = |number: Option<cri::UInt64Value>| number.map(|number| number.value);
+        let read = |stats: cri::ContainerStats| {
+            let (cpu, memory) = (stats.cpu?, stats.memory?);
+            let usage = Usage {
+                at: Wall(cpu.timestamp / 1_000_000),
+                cpu_nanoseconds: value(cpu.usage_core_nano_seconds)?,
+                nano_cores: value(cpu.usage_nano_cores),
+                working_set: value(memory.working_set_bytes)?,
+                memory: value(memory.usage_bytes),
+                resident: value(memory.rss_bytes),
+                writable_layer: stats.writable_layer.and_then(|layer| value(layer.used_bytes)),
+            };
+            Some((stats.attributes?.id.as_str().into(), usage))
+        };
+        Ok(listed.into_iter().filter_map(read).collect())
+    }
+}
