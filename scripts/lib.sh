@@ -109,6 +109,26 @@ provide_static_busybox() {
   fi
 }
 
+# The control plane, kubectl and the kubelet, from conda-forge.
+provide_kubernetes() {
+  local version=1.34.3 folder=$cache/kubernetes
+  [[ $("$folder/bin/kubelet" --version 2>/dev/null) != *"$version"* || ! -x $folder/bin/etcd ]] || return 0
+  if ! has micromamba; then
+    echo "Kubernetes $version comes from conda-forge, and micromamba is not installed. Install it, or put etcd," \
+      "kubectl, kubelet, kube-apiserver, kube-scheduler and kube-controller-manager in $folder/bin." >&2
+    return 1
+  fi
+  say "Fetching Kubernetes $version into $folder"
+  rm -rf "$folder"
+  micromamba create --quiet --yes --prefix "$folder" --channel conda-forge etcd kubernetes-{server,client,node}="$version" >&2
+}
+
+# build_program KIND NAME builds a test or a bench, and prints its path.
+build_program() {
+  cargo test --locked "--$1" "$2" --no-run --message-format json-render-diagnostics |
+    sed -n 's/.*"executable":"\([^"]*\/'"$2"'-[^"/]*\)".*/\1/p'
+}
+
 # Prints 1.6, 1.7 or 2 for a full version on stdin.
 series() { sed -E 's/^([0-9]+:|v)//; s/^(1\.[0-9]+|[0-9]+).*/\1/'; }
 

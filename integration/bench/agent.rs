@@ -19,7 +19,7 @@ const TUNABLES: [(&str, &str); 6] = [
 ];
 
 pub fn kubelet_program() -> String {
-    std::env::var("PODWARD_BENCH_KUBELET").expect("scripts/bench names a kubelet")
+    paths::program("kubelet").display().to_string()
 }
 
 fn config(endpoint: &str, mut settings: Value) -> String {

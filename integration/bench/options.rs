@@ -7,8 +7,7 @@ use clap::{Parser, ValueEnum};
 
 const VARIABLES: &str = "Environment:
   PODWARD_TEST_CONTAINERD  1.6, 1.7 or 2 (the default)
-  PODWARD_TEST_BINARY      a podward to measure, instead of building the release
-  PODWARD_BENCH_KUBELET    a kubelet, instead of fetching conda-forge's with micromamba";
+  PODWARD_TEST_BINARY      a podward to measure, instead of building the release";
 
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench", about = "Measures podward against the kubelet and bare CRI calls")]

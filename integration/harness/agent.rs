@@ -18,7 +18,7 @@ pub const API_PORT: u16 = 10255;
 pub struct Agent(Process);
 
 impl Agent {
-    pub(super) fn spawn(uses_nodes_containerd: bool, settings: Value) -> Self {
+    pub(super) fn spawn(uses_nodes_containerd: bool, settings: Value, flags: &[&str]) -> Self {
         let mut config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
@@ -32,7 +32,7 @@ impl Agent {
         merge(&mut config, settings);
         let mut command = Command::new(paths::podward());
         let config = paths::write("kubelet.json", config.to_string());
-        command.args(["agent", "--config", &config, "--root-dir", paths::ROOT_DIR]);
+        command.args(["agent", "--config", &config, "--root-dir", paths::ROOT_DIR]).args(flags);
         Self(Process::spawn("podward-agent", command))
     }
 
@@ -57,13 +57,7 @@ impl Agent {
     /// The same, and waits until the pod is ready and its workloads can be signalled.
     #[track_caller]
     pub fn start(&self, manifest: Manifest) -> Pod {
-        let workloads = manifest.workloads();
-        let pod = self.add(manifest);
-        pod.wait_until_ready();
-        for name in workloads {
-            pod.wait_for(&format!("{name} start"));
-        }
-        pod
+        self.add(manifest.clone()).wait_until_started(&manifest)
     }
 
     pub fn pods(&self) -> Vec<Status> {

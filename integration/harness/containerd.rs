@@ -1,7 +1,8 @@
 //! The node's containerd, at the socket where a system's would be.
 
 use std::ops::{Deref, DerefMut};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::json;
 
@@ -20,13 +21,37 @@ pub enum PodNetwork {
     Absent,
 }
 
-pub struct Containerd(Process);
+pub struct Containerd {
+    process: Process,
+    socket: String,
+}
+
+/// Where a containerd lives. The neighbour can have one too.
+pub(super) struct Site {
+    pub folder: String,
+    pub socket: String,
+    pub network_namespace: Option<&'static str>,
+}
+
+impl Site {
+    pub fn of_node() -> Self {
+        Self { folder: format!("{SCRATCH}/containerd"), socket: CONTAINERD_SOCKET.into(), network_namespace: None }
+    }
+
+    pub fn command(&self, program: PathBuf) -> Command {
+        let Some(namespace) = self.network_namespace else { return Command::new(program) };
+        let mut entering = command("nsenter", &[&format!("--net=/run/netns/{namespace}")]);
+        entering.arg(program);
+        entering
+    }
+}
 
 impl Containerd {
-    pub(super) fn start(network: PodNetwork) -> Self {
-        network.configure();
-        let config = paths::write("containerd/config.toml", config());
-        let containerd = Self(Process::spawn("containerd", command("containerd", &["--config", &config])));
+    pub(super) fn start(network: PodNetwork, site: &Site) -> Self {
+        network.configure_at(site);
+        let mut daemon = site.command(paths::program("containerd"));
+        daemon.args(["--config", &paths::write(format!("{}/config.toml", site.folder), config(site))]);
+        let containerd = Self { process: Process::spawn("containerd", daemon), socket: site.socket.clone() };
         let images = [Image::pause(PAUSE_IMAGE), Image::workload()];
         containerd.wait_for_boot_after(0);
         containerd.import(&images);
@@ -36,7 +61,7 @@ impl Containerd {
     /// Kills containerd if it runs, and starts it again. Containers run on meanwhile.
     pub fn restart(&mut self) {
         let earlier_output = self.output().stderr.len();
-        self.0.respawn();
+        self.process.respawn();
         self.wait_for_boot_after(earlier_output);
     }
 
@@ -55,7 +80,7 @@ impl Containerd {
     /// Runs `ctr` in the namespace of CRI, and returns its stdout.
     #[track_caller]
     pub fn ctr(&self, args: &[&str]) -> String {
-        ctr(CONTAINERD_SOCKET, args)
+        ctr(&self.socket, args)
     }
 
     /// The ids of the pod's sandboxes.
@@ -74,20 +99,25 @@ impl Deref for Containerd {
     type Target = Process;
 
     fn deref(&self) -> &Process {
-        &self.0
+        &self.process
     }
 }
 
 impl DerefMut for Containerd {
     fn deref_mut(&mut self) -> &mut Process {
-        &mut self.0
+        &mut self.process
     }
 }
 
 impl PodNetwork {
     /// A running containerd picks this up too.
     pub fn configure(self) {
+        self.configure_at(&Site::of_node());
+    }
+
+    fn configure_at(self, site: &Site) {
         let (subnet, everywhere) = match self {
+            Self::Ipv4 if site.network_namespace.is_some() => ("10.244.1.0/24", "0.0.0.0/0"),
             Self::Ipv4 => ("10.244.0.0/24", "0.0.0.0/0"),
             Self::Ipv6 => ("fd00:244::/64", "::/0"),
             Self::Absent => return,
@@ -99,7 +129,8 @@ impl PodNetwork {
         ]);
         let list = json!({"cniVersion": "0.4.0", "name": "test", "plugins": plugins});
         // containerd takes no notice of a file that is renamed into its folder.
-        std::fs::write(paths::write("containerd/cni/10-test.conflist", ""), list.to_string()).expect("it exists");
+        let file = paths::write(format!("{}/cni/10-test.conflist", site.folder), "");
+        std::fs::write(file, list.to_string()).expect("it exists");
     }
 }
 
@@ -108,23 +139,26 @@ pub(super) fn ctr(socket: &str, args: &[&str]) -> String {
     output_of("ctr", &[&["--address", socket, "--namespace", "k8s.io"], args].concat())
 }
 
-fn config() -> String {
+fn config(Site { folder, socket, .. }: &Site) -> String {
+    let state = Path::new(socket).with_file_name("");
     let plugins = ["/usr/lib/cni", "/opt/cni/bin"]
         .into_iter()
         .find(|folder| Path::new(folder).join("bridge").exists())
         .expect("the CNI plugins are missing: scripts/test installs them");
     format!(
         r#"version = 2
-root = "{SCRATCH}/containerd/root"
+root = "{folder}/root"
+state = {state:?}
 disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.nri.v1.nri"]
+grpc = {{ address = "{socket}" }}
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{PAUSE_IMAGE}"
 # Without CAP_SYS_RESOURCE no sandbox would start otherwise.
 restrict_oom_score_adj = true
 # Loading a profile would change the real machine.
 disable_apparmor = true
-cni = {{ bin_dir = "{plugins}", conf_dir = "{SCRATCH}/containerd/cni" }}
-registry = {{ config_path = "{SCRATCH}/containerd/hosts" }}
+cni = {{ bin_dir = "{plugins}", conf_dir = "{folder}/cni" }}
+registry = {{ config_path = "{folder}/hosts" }}
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options = {{ SystemdCgroup = false }}

@@ -30,7 +30,9 @@ impl Pod {
             let rest = format!("{text} ").strip_prefix(&prefix)?.trim_end().to_string();
             Some((time.parse().ok()?, rest))
         };
-        paths::read(paths::JOURNAL).split_inclusive('\n').filter_map(entry).collect()
+        let journal =
+            self.remote().map_or_else(|| paths::read(paths::JOURNAL), |kube| kube.sh("reader", "cat /shared/journal"));
+        journal.split_inclusive('\n').filter_map(entry).collect()
     }
 
     pub fn times(&self, pattern: &str) -> Vec<f64> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::agent::Agent;
-use super::containerd::{Containerd, PodNetwork};
+use super::containerd::{Containerd, PodNetwork, Site};
 use super::leftovers::leftovers;
 use super::manifest::Manifest;
 use super::paths;
@@ -20,7 +20,7 @@ pub struct Node {
 
 impl Node {
     pub fn start_containerd(&mut self, network: PodNetwork) {
-        self.containerd = Some(Containerd::start(network));
+        self.containerd = Some(Containerd::start(network, &Site::of_node()));
     }
 
     pub fn containerd(&mut self) -> &mut Containerd {
@@ -78,7 +78,7 @@ impl Node {
 
     /// Starts `podward agent` without waiting for it.
     pub fn spawn_agent(&self, settings: Value) -> Agent {
-        Agent::spawn(self.containerd.is_some(), settings)
+        Agent::spawn(self.containerd.is_some(), settings, &[])
     }
 
     /// No sandbox, container, task, shim, mount, pod cgroup, veth or address. Shims and interfaces end a moment after

@@ -38,7 +38,10 @@ pub(super) fn search_path(containerd_version: Option<&str>) -> String {
     let cache = env::var("XDG_CACHE_HOME").unwrap_or_else(|_| variable("HOME") + "/.cache") + "/podward";
     let containerd = containerd_version.map(|version| format!("{cache}/containerd-{version}/usr/bin:"));
     let path = variable("PATH");
-    format!("{}{cache}/tools/usr/bin:{cache}/tools/bin:{path}:/usr/sbin:/sbin", containerd.unwrap_or_default())
+    format!(
+        "{}{cache}/tools/usr/bin:{cache}/tools/bin:{cache}/kubernetes/bin:{path}:/usr/sbin:/sbin",
+        containerd.unwrap_or_default()
+    )
 }
 
 pub fn program(name: &str) -> PathBuf {

@@ -1,15 +1,19 @@
-//! A handle on a pod by its name: steers its workloads, and reads its status from the agent's `/pods`.
+//! A handle on a pod by its name: steers its workloads, and reads its status from the agent's `/pods` or
+//! from a cluster.
 
 use serde_json::Value;
 
 use super::agent;
 use super::journal::now;
+use super::kube::Kube;
+use super::manifest::Manifest;
 use super::paths;
 use super::status::{ContainerStatus, Status};
 use super::wait::{wait_for, wait_until};
 
 pub struct Pod {
     pub name: String,
+    pub(super) cluster: Option<Kube>,
 }
 
 /// `None` if the agent does not answer.
@@ -21,12 +25,21 @@ pub fn list() -> Option<Vec<Status>> {
 impl Pod {
     /// The pod need not exist yet, so its switches can be set beforehand.
     pub fn named(name: &str) -> Self {
-        Self { name: name.into() }
+        Self { name: name.into(), cluster: None }
     }
 
     /// Chooses how a container answers the probes of one switch; `integration/workload` lists the answers.
     pub fn set(&self, container: &str, switch: &str, answer: &str) {
-        paths::write(format!("{}/{} {container} {switch}", paths::SHARED, self.name), answer);
+        let file = format!("{} {container} {switch}", self.name);
+        match self.remote() {
+            Some(kube) => kube.sh("reader", &format!("cd /shared; printf %s '{answer}' > draft; mv draft '{file}'")),
+            None => paths::write(format!("{}/{file}", paths::SHARED), answer),
+        };
+    }
+
+    /// The cluster through which the workloads' files are reached, unless they are on this machine.
+    pub(super) fn remote(&self) -> Option<&Kube> {
+        self.cluster.as_ref().filter(|kube| kube.is_remote)
     }
 
     /// Makes a container's current run exit.
@@ -54,11 +67,17 @@ impl Pod {
     }
 
     fn find(&self) -> Option<Status> {
-        list()?.into_iter().find(|status| status.name() == self.name)
+        match &self.cluster {
+            Some(kube) => Some(Status(kube.get(&format!("pod {}", self.name)))).filter(|status| !status.0.is_null()),
+            None => list()?.into_iter().find(|status| status.name() == self.name),
+        }
     }
 
     pub fn is_listed(&self) -> bool {
-        list().expect("the agent serves /pods").iter().any(|status| status.name() == self.name)
+        match &self.cluster {
+            Some(kube) => !kube.ask(&format!("get pod {} --ignore-not-found -o name", self.name)).is_empty(),
+            None => list().expect("the agent serves /pods").iter().any(|status| status.name() == self.name),
+        }
     }
 
     #[track_caller]
@@ -80,6 +99,16 @@ impl Pod {
     #[track_caller]
     pub fn wait_until_ready(&self) -> Status {
         self.wait_until("Ready", Status::is_ready)
+    }
+
+    /// Waits until the pod is ready and its workloads can be signalled.
+    #[track_caller]
+    pub(super) fn wait_until_started(self, manifest: &Manifest) -> Self {
+        self.wait_until_ready();
+        for name in manifest.workloads() {
+            self.wait_for(&format!("{name} start"));
+        }
+        self
     }
 
     #[track_caller]

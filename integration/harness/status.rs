@@ -56,7 +56,7 @@ impl Status {
     }
 
     pub fn container(&self, name: &str) -> ContainerStatus {
-        let lists = ["containerStatuses", "initContainerStatuses"];
+        let lists = ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"];
         ContainerStatus(lists.iter().find_map(|list| element_with(&self.0["status"][list], "name", name)).into())
     }
 }

@@ -65,10 +65,15 @@ pub fn of_absent(theirs: &Value) -> Value {
 }
 
 /// The API server refuses a finished container that runs again, as an init does in a new sandbox. The rest of the
-/// status must not wait for that to pass.
-pub fn without_containers(mut status: Value) -> Value {
-    status.as_object_mut().into_iter().for_each(|fields| fields.retain(|name, _| !name.ends_with("Statuses")));
-    status
+/// status must not wait for that to pass. So these are tried in turn: all of it, all but the inits, no container.
+pub fn fallbacks(status: &Value) -> [Value; 3] {
+    let without = |lists: &[&str]| {
+        let mut status = status.clone();
+        status.as_object_mut().into_iter().for_each(|fields| fields.retain(|name, _| !lists.contains(&name.as_str())));
+        status
+    };
+    let lists = ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
+    [0, 1, 3].map(|count| without(&lists[..count]))
 }
 
 /// Whether the patch would change nothing.

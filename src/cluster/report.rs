@@ -103,15 +103,15 @@ impl Reporter {
     }
 
     async fn send(&mut self, cluster: &Cluster, binding: &Binding, status: &Value) -> Result<(), Error> {
-        // With the UID in it, the patch cannot land on a later pod of this name.
-        let patch = async |status: Value| {
+        let mut answer = Ok(Value::Null);
+        for status in pod_status::fallbacks(status) {
+            // With the UID in it, the patch cannot land on a later pod of this name.
             let patch = json!({"metadata": {"uid": binding.uid}, "status": status});
-            cluster.api.patch(&format!("{}/status", binding.path()), &patch).await
-        };
-        let answer = match patch(status.clone()).await {
-            Err(error) if error.code == Some(422) => patch(pod_status::without_containers(status.clone())).await,
-            answer => answer,
-        };
+            answer = cluster.api.patch(&format!("{}/status", binding.path()), &patch).await;
+            if !answer.as_ref().is_err_and(|error| error.code == Some(422)) {
+                break;
+            }
+        }
         // If the pod is gone or has a successor, the watch is about to say so.
         if let Some(Some(pod)) = answer.unless(404).unless(409)? {
             let (fingerprint, has_ended) = (fingerprint(status.to_string(), 32), pod_status::has_ended(&pod["status"]));

@@ -1,5 +1,6 @@
 //! The lifecycle's rules, in the pure machine.
 
+mod cluster;
 mod faults;
 mod generate;
 mod judge;
@@ -28,13 +29,14 @@ fn secs(seconds: f64) -> Duration {
 }
 
 /// A pod from the fields of its spec in YAML's flow style. `@name` begins a container.
-fn pod(spec: &str) -> Arc<Pod> {
+fn document(spec: &str) -> String {
     let spec = spec.replace('@', "image: 'i:1', name: ").replace("SIDECAR", "restartPolicy: Always");
     let spec = spec.replace("EXEC", "exec: {command: [x]}").replace("HTTP", "httpGet: {port: 80}");
-    let loaded = manifest::load(
-        "test",
-        format!("{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, spec: {{{spec}}}}}").as_bytes(),
-    );
+    format!("{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, spec: {{{spec}}}}}")
+}
+
+fn pod(spec: &str) -> Arc<Pod> {
+    let loaded = manifest::load("test", document(spec).as_bytes());
     match &loaded.objects[..] {
         [Object::Pod(pod)] => Arc::new(pod.clone()),
         _ => panic!("{spec}: {:#?}", loaded.diagnostics),
@@ -47,7 +49,10 @@ pub fn rehearse(spec: &str, scripts: &[(&str, Script)]) -> Run {
 }
 
 fn rehearse_with(settings: Settings, spec: &str, scripts: &[(&str, Script)]) -> Run {
-    let pod = pod(spec);
+    rehearse_pod(settings, pod(spec), scripts)
+}
+
+fn rehearse_pod(settings: Settings, pod: Arc<Pod>, scripts: &[(&str, Script)]) -> Run {
     let script = |name: &str| {
         scripts.iter().find(|(named, _)| *named == name).map(|(_, script)| script.clone()).unwrap_or_default()
     };
