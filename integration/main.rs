@@ -33,6 +33,7 @@ mod examples;
 mod grace_period;
 mod harness_checks;
 mod hooks;
+mod image_collection;
 mod image_import;
 mod jobs;
 mod kubelet_conventions;

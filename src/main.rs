@@ -16,6 +16,7 @@ mod pod;
 mod rehearsal;
 mod runtime;
 mod spec;
+mod systemd;
 mod text;
 mod timeline;
 mod workload;

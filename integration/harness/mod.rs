@@ -46,7 +46,7 @@ pub use isolation::isolate;
 pub use journal::{assert_between, now};
 pub use kube::{Background, Kube, on_any_cluster};
 pub use leftovers::leftovers;
-pub use machine::{NEIGHBOUR_ADDRESS, NODE_ADDRESS};
+pub use machine::{NEIGHBOUR_ADDRESS, NODE_ADDRESS, mount};
 pub use manifest::*;
 pub use neighbour::{NEIGHBOUR_URL, start_neighbour};
 pub use node::Node;

@@ -27,8 +27,6 @@ pub struct Assignments {
     /// Whether the API server has listed the node's pods. Only then does a pod's absence mean anything.
     pub is_listed: bool,
     pub pods: BTreeMap<PodKey, Assignment>,
-    /// What is wrong on the cluster's side, by whom it concerns.
-    pub problems: BTreeMap<String, Problem>,
 }
 
 impl Assignment {
@@ -78,18 +76,6 @@ impl Node {
         self.note_change();
     }
 
-    /// Shows a problem until it is set to `None`.
-    pub fn set_problem(&self, subject: &str, problem: Option<Problem>) {
-        let problems = &mut self.assignments.borrow_mut().problems;
-        let before = match problem.clone() {
-            Some(problem) => problems.insert(subject.to_owned(), problem),
-            None => problems.remove(subject),
-        };
-        if before != problem {
-            self.review.notify_one();
-        }
-    }
-
     pub fn supply(&self, pod: &PodHandle, delivery: Result<Supplies, String>) {
         if pod.host.supply(delivery) {
             pod.take_new_data();
@@ -111,12 +97,11 @@ impl Node {
         if self.is_joined() { format!("-{}", self.host.name) } else { String::new() }
     }
 
-    pub(super) fn cluster_problems(&self) -> Vec<Problem> {
+    pub(super) fn stranded_pods(&self) -> Option<Problem> {
         let is_stranded = !self.is_joined() && self.pods.borrow().values().any(|pod| pod.is_of_cluster());
-        let stranded = is_stranded.then(|| {
+        is_stranded.then(|| {
             let message = "the cluster's pods are left running; remove them with `podward delete`".to_owned();
             Problem::new("cluster_unavailable", message, "the agent has no --kubeconfig any more")
-        });
-        self.assignments.borrow().problems.values().cloned().chain(stranded).collect()
+        })
     }
 }

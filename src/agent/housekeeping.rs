@@ -97,9 +97,12 @@ impl Node {
             let leftovers = "no kubelet is using it now; remove them with crictl if they are not wanted";
             Problem::new("kubelet_conflict", message, kubelet.as_deref().unwrap_or(leftovers))
         });
-        if self.conflict.replace(conflict.clone()) != conflict {
-            self.review.notify_one();
-        }
+        self.set_problem("kubelet", conflict);
+    }
+
+    /// A source that cannot be read may be the one that asks for a pod that runs.
+    fn are_sources_whole(&self) -> bool {
+        self.catalog.borrow().problems().is_empty() && (!self.is_joined() || self.is_listed())
     }
 
     /// Removes what carries our owner label, or lies in our folder, and belongs to no pod.
@@ -110,8 +113,7 @@ impl Node {
         let in_use: HashSet<String> = self.pods.borrow().values().map(|pod| pod.host.uid.clone()).collect();
         // With nothing running, a damaged record protects nothing. If it cannot be moved, it stays a problem.
         let _ = self.give_up_records(|held| !held.is_doomed && !is_up(held.uid()));
-        // A source that cannot be read may be the one that asks for a pod that runs.
-        let are_sources_whole = self.catalog.borrow().problems().is_empty() && (!self.is_joined() || self.is_listed());
+        let are_sources_whole = self.are_sources_whole();
         let spared: Vec<String> =
             inventory.pods.keys().filter(|uid| !are_sources_whole && is_up(uid)).cloned().collect();
         let is_kept = |uid: &String| match self.unreadable.borrow().iter().find(|held| held.uid() == uid) {

@@ -91,8 +91,8 @@ pub struct Node {
     pub(super) assignments: RefCell<Assignments>,
     pub(super) unreadable: RefCell<Vec<Unreadable>>,
     pub(super) conclusions: RefCell<Conclusions>,
-    /// A kubelet, or its leftovers, on our containerd.
-    pub(super) conflict: RefCell<Option<Problem>>,
+    /// What other tasks have found wrong, by whom it concerns.
+    pub(super) reported: RefCell<BTreeMap<String, Problem>>,
     /// The UIDs of pods without a record that are being removed.
     pub(super) collecting: RefCell<BTreeSet<String>>,
     /// One `apply` or `delete` at a time.
@@ -103,6 +103,8 @@ pub struct Node {
     pub(super) review: Notify,
     pub(super) runtime_returned: Notify,
     pub(super) shims_in_doubt: Notify,
+    pub(super) image_pulled: Notify,
+    pub(super) is_shutting_down: Cell<bool>,
     changes: watch::Sender<()>,
     link: Cell<Link>,
     driver: Cell<CgroupDriver>,
@@ -123,13 +125,15 @@ impl Node {
             assignments: RefCell::default(),
             unreadable: RefCell::default(),
             conclusions: RefCell::default(),
-            conflict: RefCell::default(),
+            reported: RefCell::default(),
             collecting: RefCell::default(),
             editing: Mutex::new(()),
             building: Semaphore::new(std::thread::available_parallelism().map_or(2, usize::from).max(2)),
             review: Notify::new(),
             runtime_returned: Notify::new(),
             shims_in_doubt: Notify::new(),
+            image_pulled: Notify::new(),
+            is_shutting_down: Cell::new(false),
             changes: watch::Sender::new(()),
             link: Cell::new(Link::Untried),
             driver: Cell::new(CgroupDriver::Cgroupfs),
@@ -253,6 +257,18 @@ impl Node {
         }
         pod.changed.notify_one();
         self.note_change();
+    }
+
+    /// Shows a problem until it is set to `None`.
+    pub fn set_problem(&self, subject: &str, problem: Option<Problem>) {
+        let mut problems = self.reported.borrow_mut();
+        let before = match problem.clone() {
+            Some(problem) => problems.insert(subject.to_owned(), problem),
+            None => problems.remove(subject),
+        };
+        if before != problem {
+            self.review.notify_one();
+        }
     }
 
     pub(super) fn forget(&self, key: &PodKey) {

@@ -114,7 +114,10 @@ impl Node {
             Call::PullImage { container } => {
                 let (container, credentials) =
                     (spec.spec.container(container), on_host(pod, |host| Ok(credentials(host))).await?);
-                runtime.pull(&container.image, container.image_pull_policy, &credentials).await.map(Reply::Image)
+                let pulled = runtime.pull(&container.image, container.image_pull_policy, &credentials).await;
+                // One that failed may have done so for want of space.
+                self.image_pulled.notify_one();
+                pulled.map(Reply::Image)
             }
             Call::Create { container, attempt, sandbox, image } => {
                 self.create(pod, container, attempt, sandbox, image).await.map(Reply::Created)

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::admission::Usage;
+use super::admission::{Refusal, Usage};
 use super::record::Origin;
 use super::{Node, PodHandle, PodKey, Problem, Source};
 use crate::clock;
@@ -110,8 +110,8 @@ impl Node {
         new.into_iter().for_each(|wanted| self.admit(wanted, &mut staying, &mut present));
 
         problems.extend(self.unreadable.borrow().iter().map(|held| held.problem(self)));
-        problems.extend(self.conflict.borrow().clone());
-        problems.extend(self.cluster_problems());
+        problems.extend(self.reported.borrow().values().cloned());
+        problems.extend(self.stranded_pods());
         self.conclude(problems.into_iter().collect(), jobs);
         review_in
     }
@@ -244,7 +244,12 @@ impl Node {
             .find(|held| held.is_named(&key))
             .map(|held| held.uid() == uid && held.is_damaged() && !held.is_doomed);
         let machine = Machine::new(pod.clone(), uid.clone(), self.host.config.pods, now);
-        let machine = match (damaged, staying.refusal(&pod, &self.host)) {
+        let refusal = match self.is_shutting_down() {
+            true if !pod.spec.is_of_cluster() => return,
+            true => Some(Refusal { reason: "NodeShutdown", message: "the node is shutting down".into() }),
+            false => staying.refusal(&pod, &self.host),
+        };
+        let machine = match (damaged, refusal) {
             // The manifest is the one that it was started from, so the runtime can tell the rest.
             (Some(true), _) if self.give_up_records(|held| held.is_named(&key)).is_ok() => machine.salvaging(),
             (Some(_), _) => return,

@@ -14,11 +14,11 @@ use tokio::task::spawn_local;
 
 use super::{Globals, StopSignals};
 use crate::agent::{Node, collect_dead_runs};
-use crate::api;
 use crate::cluster::Membership;
 use crate::config::{Config, Taint};
 use crate::host::{Host, Layout, require_root};
 use crate::runtime::{Connection, kubelet_using};
+use crate::{api, systemd};
 
 /// How long recovery may keep clients waiting for a containerd that is slow to answer.
 const RECOVERY_PATIENCE: Duration = Duration::from_secs(5);
@@ -87,6 +87,7 @@ impl Args {
 
 pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let mut signals = StopSignals::listen()?;
+    spawn_local(systemd::feed_watchdog());
     let config = globals.config_with(|config| args.apply(config))?;
     require_root()?;
     let layout = Layout::create(&globals.root_dir)?;
@@ -121,6 +122,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         format!("podward {} is starting, with its state in {}", env!("CARGO_PKG_VERSION"), layout.root().display());
     tracing::info!(event = "agent_started", message);
     let node = Node::open(host, connection.clone());
+    spawn_local(node.clone().follow_shutdowns());
     node.follow_folder().await;
     // Without it the pods are still looked after, which matters most on a disk that has failed.
     let socket = api::listen(&node.host.layout)
@@ -157,6 +159,8 @@ async fn serve(
     if let Some(membership) = membership {
         membership.join(node.clone());
     }
+    spawn_local(node.clone().collect_images_regularly());
+    systemd::announce_ready();
     loop {
         node.until(|| node.is_runtime_up().then_some(())).await;
         if let Err(error) = collect_dead_runs(&node.host.layout, &node.host.config, &node.connection).await {

@@ -95,6 +95,11 @@ enum Command {
     Completions {
         shell: clap_complete::Shell,
     },
+    /// Write the man pages, for scripts/package
+    #[command(hide = true)]
+    Man {
+        folder: PathBuf,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -116,6 +121,9 @@ pub fn main() -> ExitCode {
         Command::Wait(args) => change::wait(args, &globals),
         Command::Doctor => block_on(doctor::run(&globals)),
         Command::Completions { shell } => completions(shell),
+        Command::Man { folder } => {
+            clap_mangen::generate_to(Cli::command(), folder).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
         Command::Image(command) => with_log(&globals, image::run(command, &globals)),
     };
     let code = outcome.unwrap_or_else(|error| report(&error));

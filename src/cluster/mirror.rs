@@ -97,6 +97,8 @@ fn presentable(pod: &Pod) -> Pod {
     let mut shown = pod.clone();
     let spec = &mut shown.spec;
     (spec.service_account_name, spec.runtime_class_name, spec.image_pull_secrets) = (None, None, Vec::new());
+    // The API server derives this from the class.
+    spec.priority = 0;
     spec.priority_class_name.take_if(|name| !name.starts_with("system-"));
     spec.volumes.retain(|volume| {
         matches!(volume.source, VolumeSource::EmptyDir(_) | VolumeSource::HostPath(_) | VolumeSource::DownwardApi(_))

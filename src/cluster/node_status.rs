@@ -65,7 +65,9 @@ impl NodeStatus {
             ids.is_some_and(|ids| ids.free * 100 < ids.all * LEAST_FREE_IDS),
         ];
         (self.address, self.disk) = (Some(host.ip()), disk.unwrap_or_default().all);
-        if node.is_runtime_up() {
+        if node.is_shutting_down() {
+            self.not_ready = Some("the node is shutting down".into());
+        } else if node.is_runtime_up() {
             let _ = tokio::time::timeout(ANSWER_LIMIT, self.ask_runtime(node)).await;
         } else if node.runtime_silence() >= Some(SILENCE_LIMIT) {
             self.not_ready = Some("containerd is not answering".into());

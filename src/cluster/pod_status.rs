@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 
 use super::api::{condition, items, text};
-use crate::pod::{Phase, PodStatus};
+use crate::pod::{Phase, PodStatus, SHUTDOWN_REASON};
 
 pub fn has_ended(status: &Value) -> bool {
     matches!(text(&status["phase"]), "Succeeded" | "Failed")
@@ -48,8 +48,15 @@ pub fn of_local(ours: &PodStatus, is_over: bool, generation: i64, theirs: &Value
             it["observedGeneration"] = json!(generation);
             it
         })
+        .chain(disruption(ours))
         .collect();
     status
+}
+
+/// With this a Job can tell a shutdown from a failure of its own.
+fn disruption(ours: &PodStatus) -> Option<Value> {
+    let condition = json!({"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet", "message": ours.message});
+    (ours.reason.as_deref() == Some(SHUTDOWN_REASON)).then_some(condition)
 }
 
 /// It stays Pending. Failed, its controller would make the next such pod at once, and so on without end.

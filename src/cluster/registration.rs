@@ -82,7 +82,8 @@ impl Cluster {
         let (api, mut retry, mut sent) = (self.api.own_lane(), Retry::default(), None::<Sent>);
         let mut pod_network = String::new();
         loop {
-            let standing = self.node.is_runtime_up();
+            let look = || (self.node.is_runtime_up(), self.node.is_shutting_down());
+            let standing = look();
             let watched = seen.borrow_and_update().clone();
             let answered = sent.as_ref().map(|sent| &sent.node).filter(|node| version_of(node) > version_of(&watched));
             let theirs = answered.cloned().unwrap_or(watched);
@@ -106,7 +107,7 @@ impl Cluster {
             }
             tokio::select! {
                 () = sleep(if self.node.is_runtime_up() { pause } else { pause.min(LOOK_INTERVAL_IN_TROUBLE) }) => {}
-                () = self.node.until(|| (self.node.is_runtime_up() != standing).then_some(())) => {}
+                () = self.node.until(|| (look() != standing).then_some(())) => {}
                 _ = seen.changed() => {}
             }
         }

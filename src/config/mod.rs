@@ -2,6 +2,7 @@
 
 mod cluster;
 mod fields;
+mod shutdown;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ pub use cluster::{ClusterConfig, ServerConfig, Taint};
 use fields::Fields;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+pub use shutdown::ShutdownPlan;
 
 use crate::spec::{Quantity, Resource, ResourceList};
 use crate::{manifest, pod};
@@ -48,6 +50,8 @@ pub struct Config {
     pub seccomp_default: bool,
     pub allowed_unsafe_sysctls: Vec<String>,
     pub pods: pod::Settings,
+    pub shutdown: ShutdownPlan,
+    pub images: ImagePolicy,
     pub cluster: ClusterConfig,
     /// The file's fields that matter only to a Node, and those for features that podward does not have.
     cluster_only: Vec<String>,
@@ -60,6 +64,15 @@ pub struct LogConfig {
     pub max_size: u64,
     pub max_files: usize,
     pub check_interval: Duration,
+}
+
+/// When a disk is as full as `high_percent`, unused images are removed until it is down to `low_percent`.
+#[derive(Debug, Clone, Copy)]
+pub struct ImagePolicy {
+    /// 100 turns the collection off.
+    pub high_percent: u8,
+    pub low_percent: u8,
+    pub least_age: Duration,
 }
 
 #[derive(Debug, Clone)]
@@ -130,12 +143,22 @@ impl Config {
             seccomp_default: fields.take("seccompDefault").unwrap_or(false),
             allowed_unsafe_sysctls: fields.take("allowedUnsafeSysctls").unwrap_or_default(),
             pods: pod::Settings { longest_restart_delay },
+            shutdown: ShutdownPlan::read(&mut fields),
+            images: ImagePolicy {
+                high_percent: fields.take("imageGCHighThresholdPercent").unwrap_or(85),
+                low_percent: fields.take("imageGCLowThresholdPercent").unwrap_or(80),
+                least_age: fields.duration("imageMinimumGCAge", 120),
+            },
             cluster,
             cluster_only,
             unknown: fields.rest.keys().cloned().collect(),
         };
         fields.require(config.logs.max_files >= 2, "containerLogMaxFiles: must be at least 2, as the live file counts");
         fields.require(config.cgroup_root.split('/').all(|part| part != ".."), "cgroupRoot: must not contain \"..\"");
+        fields.require(
+            config.images.low_percent <= config.images.high_percent && config.images.high_percent <= 100,
+            "imageGCHighThresholdPercent: must be from imageGCLowThresholdPercent, which is 80 by default, to 100",
+        );
         ensure!(fields.faults.is_empty(), fields.faults.join("; "));
         Ok(config)
     }

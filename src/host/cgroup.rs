@@ -184,7 +184,7 @@ impl PodCgroup {
 }
 
 fn systemctl<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<()> {
-    let output = Command::new("systemctl").args(arguments).output();
+    let output = Command::new("systemctl").env_remove("NOTIFY_SOCKET").args(arguments).output();
     let output = output.context("containerd uses the systemd cgroup driver, but systemctl cannot be run")?;
     ensure!(output.status.success(), "systemctl failed: {}", crate::text::excerpt(&output.stderr));
     Ok(())

@@ -238,6 +238,8 @@ impl Machine {
                 }
             }
             Input::Restart(container) => self.request_restart(container),
+            Input::Shutdown(limit) => self.request_shutdown(limit),
+            Input::ShutdownCalledOff => self.state.shutdown = None,
             Input::Gates { closed } => self.state.closed_gates = closed,
         }
     }

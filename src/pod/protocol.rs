@@ -57,6 +57,9 @@ pub enum Input {
     },
     /// Restart one container, by index, or all that run.
     Restart(Option<usize>),
+    /// The host is going down, and leaves the pod at most this long.
+    Shutdown(Duration),
+    ShutdownCalledOff,
     /// The readiness gates whose conditions do not hold now.
     Gates {
         closed: Vec<String>,

@@ -50,7 +50,7 @@ impl Machine {
             return;
         }
         if !ready {
-            let is_expected = self.state.stop.as_ref().is_some_and(|stop| stop.cause.is_final());
+            let is_expected = self.is_ending() || self.is_shutting_down();
             let cause = self.why(self.now).reason;
             self.emit(EventKind::PodNotReady, "not ready").cause(cause).warn_if(!is_expected);
         } else if !std::mem::replace(&mut self.state.published.was_ever_ready, true) {

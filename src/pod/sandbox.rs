@@ -85,7 +85,9 @@ impl Machine {
     }
 
     pub(super) fn lose_sandbox(&mut self, how: &str) {
-        let is_expected = self.is_over();
+        let is_expected = self.state.stop.as_ref().is_some_and(|stop| {
+            stop.stage == StopStage::Over && (stop.cause.is_final() || stop.cause == StopCause::Suspended)
+        });
         let Some(state) = self.state.sandbox.as_mut().filter(|state| !state.lost) else { return };
         state.lost = true;
         if is_expected {
@@ -106,7 +108,7 @@ impl Machine {
         }
         self.calls.resume(Slot::Sandbox);
         (self.state.sandbox, self.obstacle) = (None, None);
-        if !self.is_ending() {
+        if !self.is_ending() && !self.is_shutting_down() {
             (self.state.stop, self.state.progress) = (None, 0);
         }
     }
@@ -154,7 +156,7 @@ impl Machine {
             self.give_up_on_sandbox();
         } else if let Some(id) = self.sandbox_id().cloned() {
             self.call(Call::StopSandbox(id));
-        } else if !self.is_surveying() {
+        } else if self.is_ending() && !self.is_surveying() {
             // A removal that fails for want of disk space must not keep the volumes that fill the disk.
             let is_sweep_stuck = self.obstacle.as_ref().is_some_and(|obstacle| obstacle.starts_with(SWEEP_TROUBLE));
             if self.host != HostStage::Released && (self.leftovers.is_empty() || is_sweep_stuck) {

@@ -29,6 +29,9 @@ pub struct State {
     /// The readiness gates whose conditions do not hold.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) closed_gates: Vec<String>,
+    /// The host is going down, and this is the pod's deadline.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) shutdown: Option<Moment>,
 }
 
 impl State {
@@ -53,6 +56,7 @@ impl State {
                 was_ever_ready: false,
                 containers_ready: (!spec.readiness_gates.is_empty()).then_some(unmet),
             },
+            shutdown: None,
             closed_gates: spec.readiness_gates.iter().map(|gate| gate.condition_type.clone()).collect(),
         }
     }
@@ -73,6 +77,7 @@ impl State {
         self.accepted.boot = now.boot.minus(written.boot.since(self.accepted.boot) + now.wall.since(written.wall));
         self.sandbox_backoff = Delay::default();
         self.pulls.clear();
+        self.shutdown = None;
         if let Some(sandbox) = &mut self.sandbox {
             sandbox.since = now.boot;
         }
@@ -271,6 +276,9 @@ pub(super) enum StopCause {
     InitFailed,
     DeadlineExceeded,
     JobFailed,
+    /// The host shuts down. That ends a pod of a cluster, and suspends a local one until the next boot.
+    Terminated,
+    Suspended,
     SandboxLost,
     Restart,
     ImageChanged,
@@ -282,12 +290,13 @@ pub(super) enum StopCause {
 impl StopCause {
     /// Whether the pod never runs again.
     pub fn is_final(self) -> bool {
-        matches!(self, Self::Deleted | Self::Completed | Self::InitFailed | Self::DeadlineExceeded | Self::JobFailed)
+        use StopCause::*;
+        matches!(self, Deleted | Completed | InitFailed | DeadlineExceeded | JobFailed | Terminated)
     }
 
-    /// Whether the container is to run again at once, whatever its policy and its exit code.
+    /// Whether the container is to run again with no back-off, whatever its policy and its exit code.
     pub fn asks_for_restart(self) -> bool {
-        matches!(self, Self::Restart | Self::ImageChanged)
+        matches!(self, Self::Restart | Self::ImageChanged | Self::Suspended)
     }
 }
 
@@ -299,6 +308,7 @@ impl fmt::Display for StopCause {
             Self::InitFailed => "an init container failed for good",
             Self::DeadlineExceeded => "activeDeadlineSeconds has passed",
             Self::JobFailed => "its Job has failed",
+            Self::Terminated | Self::Suspended => "the host is shutting down",
             Self::SandboxLost => "the sandbox died",
             Self::Restart => "a restart was asked for",
             Self::ImageChanged => "its image was changed",

@@ -65,9 +65,18 @@ impl Machine {
                 stop.forced |= forced;
             }
         }
-        if self.is_ending() {
-            return;
+        if !self.is_ending() {
+            self.begin_own_stop();
         }
+        // Last, so that a pod whose work is done keeps its result.
+        match self.state.shutdown {
+            Some(deadline) => self.stop_for_shutdown(deadline),
+            None => self.end_suspension(),
+        }
+    }
+
+    /// A stop whose cause lies in the pod itself.
+    fn begin_own_stop(&mut self) {
         let is_done = |fate| matches!(fate, Fate::Succeeded | Fate::Failed);
         let active_deadline = self.pod.spec.active_deadline_seconds;
         if self.state.has_ended() {
@@ -82,7 +91,11 @@ impl Machine {
             self.conclude(false, Some(("DeadlineExceeded", message)));
             self.stop_pod(StopCause::DeadlineExceeded, self.grace());
         } else if self.state.sandbox.as_ref().is_some_and(|sandbox| sandbox.lost)
-            && self.state.stop.as_ref().is_none_or(|stop| stop.cause != StopCause::SandboxLost)
+            && self
+                .state
+                .stop
+                .as_ref()
+                .is_none_or(|stop| !matches!(stop.cause, StopCause::SandboxLost | StopCause::Suspended))
         {
             self.stop_pod(StopCause::SandboxLost, self.grace());
         }

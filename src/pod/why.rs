@@ -47,6 +47,9 @@ impl Machine {
                 ("is in an unknown state", (obstacle.clone(), Some("this is tried again until it works".into())))
             }
             (_, Some(stop)) if self.is_deleted() => ("is not gone yet", self.why_stopping(stop, now)),
+            (_, Some(stop)) if self.has_stood_down() => {
+                ("is stopped", (stop.cause.to_string(), Some("it starts again after the next boot".into())))
+            }
             (_, Some(stop)) => ("is stopping", self.why_stopping(stop, now)),
             _ if !self.has_sandbox() => ("is not Ready", self.why_no_sandbox(now)),
             _ => match self.first_in_the_way() {

@@ -20,7 +20,7 @@ use crate::metrics;
 use crate::pod::{Failure, FailureKind, human};
 
 /// containerd's own limit on a message.
-const LARGEST_MESSAGE: usize = 16 << 20;
+pub(super) const LARGEST_MESSAGE: usize = 16 << 20;
 /// The containerd namespace that CRI uses.
 pub const NAMESPACE: &str = "k8s.io";
 
@@ -65,7 +65,7 @@ impl Runtime {
     }
 
     pub(super) fn cri_images(&self) -> ImageServiceClient<Channel> {
-        ImageServiceClient::new(self.channel.clone())
+        ImageServiceClient::new(self.channel.clone()).max_decoding_message_size(LARGEST_MESSAGE)
     }
 
     /// Makes a call within the usual time limit.
@@ -87,8 +87,12 @@ impl Runtime {
         if let Some(name) = &facts.pause_image {
             return Ok((name.clone(), self.find_image(name.clone()).await?.is_some()));
         }
-        let is_pause = |image: &StoredImage| image.is_pinned || image.tags.iter().any(|tag| tag.contains("/pause:"));
-        let name = self.images().await?.into_iter().filter(is_pause).find_map(|image| image.tags.into_iter().next());
+        let name = self
+            .images()
+            .await?
+            .into_iter()
+            .filter(StoredImage::may_be_pause)
+            .find_map(|image| image.tags.into_iter().next());
         Ok(name.map_or(("the sandbox image of containerd's config.toml".into(), false), |name| (name, true)))
     }
 

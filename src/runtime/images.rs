@@ -37,13 +37,26 @@ pub struct Download {
 }
 
 pub struct StoredImage {
+    pub id: String,
     pub tags: Vec<String>,
     pub digests: Vec<String>,
     pub size: u64,
     pub is_pinned: bool,
 }
 
-fn image_spec(image: String) -> Option<cri::ImageSpec> {
+impl StoredImage {
+    /// containerd 2 does not tell its pause image's name, but pins the image.
+    pub fn may_be_pause(&self) -> bool {
+        self.is_pinned || self.tags.iter().any(|tag| tag.contains("/pause:"))
+    }
+
+    /// By its id, a tag or a digest.
+    pub fn is_called(&self, name: &str) -> bool {
+        self.id == name || self.tags.iter().chain(&self.digests).any(|own| own == name)
+    }
+}
+
+pub(super) fn image_spec(image: String) -> Option<cri::ImageSpec> {
     Some(cri::ImageSpec { image, ..Default::default() })
 }
 
@@ -67,6 +80,7 @@ impl Runtime {
     pub async fn images(&self) -> Result<Vec<StoredImage>, Failure> {
         let images = self.call("ListImages", self.cri_images().list_images(cri::ListImagesRequest {})).await?.images;
         let stored = |image: cri::Image| StoredImage {
+            id: image.id,
             tags: image.repo_tags,
             digests: image.repo_digests,
             size: image.size,
@@ -88,13 +102,16 @@ impl Runtime {
         if present.is_some() && policy != PullPolicy::Always {
             return Ok(present);
         }
-        let mut errors = Vec::new();
+        let (foreign, mut errors) = (self.foreign_names().await?, Vec::new());
         let fitting = credentials.for_image(image);
         let anonymous = fitting.is_empty().then_some(None);
         for auth in fitting.into_iter().map(Some).chain(anonymous) {
             let request = cri::PullImageRequest { image: image_spec(image.qualified()), auth };
             match counted("PullImage", self.cri_images().pull_image(request)).await {
-                Ok(reply) => return self.find_image(reply.image_ref).await,
+                Ok(reply) => {
+                    let _ = self.mark_pulled(&reply.image_ref, &foreign).await;
+                    return self.find_image(reply.image_ref).await;
+                }
                 Err(status) if status.source().is_some() => return Err(failure(&status)),
                 Err(status) => errors.push(without_queries(status.message())),
             }

@@ -12,6 +12,7 @@ mod listing;
 mod monitor;
 mod private;
 mod processes;
+mod provenance;
 mod security;
 mod shim;
 mod stats;

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Container, Meta, PodSecurity, Port, ResourceList, Volume, is_default};
 
+pub const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Pod {
@@ -56,7 +58,10 @@ pub struct PodSpec {
     /// Without a cluster only the downward API reads this.
     #[serde(default, skip_serializing_if = "is_default")]
     pub service_account_name: Option<String>,
-    /// Only `system-node-critical` has an effect, on the OOM score.
+    /// Higher ones stop later in a shutdown.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority: i32,
+    /// Without a cluster only the two `system-` classes are known.
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority_class_name: Option<String>,
     /// Set for a pod that a cluster has bound to this node, and only there. So are the fields that follow.
@@ -118,6 +123,14 @@ impl PodSpec {
 
     pub fn container(&self, index: usize) -> &Container {
         self.all_containers().nth(index).expect("an index comes from this spec")
+    }
+
+    pub fn effective_priority(&self) -> i32 {
+        match self.priority_class_name.as_deref() {
+            Some("system-node-critical") => CRITICAL_PRIORITY + 1000,
+            Some("system-cluster-critical") => CRITICAL_PRIORITY,
+            _ => self.priority,
+        }
     }
 
     pub fn wants_cluster_dns(&self) -> bool {

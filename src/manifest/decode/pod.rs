@@ -8,7 +8,6 @@ use super::{dns, resources, security};
 use crate::manifest::field::{Field, INT32_MAX};
 use crate::manifest::fields::Fields;
 use crate::manifest::names;
-use crate::manifest::yaml::Value;
 use crate::spec::{Claim, Kind, NameRef, PodSpec, ReadinessGate, RestartPolicy};
 
 /// The reason in the one notice that names an object's scheduling and service account fields.
@@ -37,6 +36,7 @@ pub fn spec(field: &Field, metadata: &Field, claims: &[Claim]) -> Option<PodSpec
         share_process_namespace: fields.flag("shareProcessNamespace"),
         runtime_class_name: fields.name("runtimeClassName", &names::DNS_SUBDOMAIN),
         image_pull_secrets: fields.list("imagePullSecrets", pull_secret),
+        priority: fields.read("priority", |field| field.integer(i32::MIN..=i32::MAX)).unwrap_or(0),
         priority_class_name: fields.name("priorityClassName", &names::DNS_SUBDOMAIN),
         service_account_name: service_account(&fields),
         ..PodSpec::default()
@@ -126,7 +126,6 @@ fn skip_cluster_fields(fields: &Fields) {
     };
     skip_unless("schedulerName", |field| field.as_text() == Some("default-scheduler"));
     skip_unless("preemptionPolicy", |field| field.as_text() == Some("PreemptLowerPriority"));
-    skip_unless("priority", |field| matches!(field.value, Value::Integer(0)));
     skip_unless("enableServiceLinks", |field| field.boolean() != Some(true));
 
     fields.drop_with_warning(

@@ -8,6 +8,7 @@ mod phases;
 mod probes;
 mod recovery;
 mod restarts;
+mod shutdown;
 mod simulation;
 mod starting;
 mod stopping;

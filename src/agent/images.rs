@@ -1,0 +1,99 @@
+//! Removes unused images that podward has pulled, when their disk fills up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::time::sleep;
+
+use super::record::Record;
+use super::{Node, Problem};
+use crate::clock;
+use crate::config::ImagePolicy;
+use crate::host::Space;
+use crate::pod::Wall;
+use crate::runtime::StoredImage;
+use crate::spec::{ImageRef, Pod};
+
+const INTERVAL: Duration = Duration::from_secs(300);
+/// A run of pulls shares one look.
+const LEAST_GAP: Duration = Duration::from_secs(2);
+
+fn is_as_full_as(space: Space, percent: u8) -> bool {
+    u128::from(space.used()) * 100 >= u128::from(space.all) * u128::from(percent)
+}
+
+impl Node {
+    pub async fn collect_images_regularly(self: Rc<Self>) {
+        let (policy, mut last_used) = (self.host.config.images, BTreeMap::new());
+        while policy.high_percent < 100 {
+            self.until(|| self.is_runtime_up().then_some(())).await;
+            // If containerd has gone, the monitor reports that.
+            if let Ok(problem) = self.collect_images(policy, &mut last_used).await {
+                self.set_problem("images", problem);
+            }
+            sleep(LEAST_GAP).await;
+            tokio::select! { () = sleep(INTERVAL) => {}, () = self.image_pulled.notified() => {} }
+        }
+    }
+
+    /// `last_used` is by image id. Returns a problem if the disk stays too full.
+    async fn collect_images(
+        &self,
+        policy: ImagePolicy,
+        last_used: &mut BTreeMap<String, Wall>,
+    ) -> Result<Option<Problem>> {
+        let runtime = self.runtime();
+        let (folder, images, pulled) = tokio::try_join!(runtime.image_folder(), runtime.images(), runtime.pulled())?;
+        let folder = folder.context("containerd names no folder")?;
+        let is_over = |percent| Space::of_disk(&folder).is_some_and(|space| is_as_full_as(space, percent));
+        let now = clock::now().wall;
+        let mut ours: Vec<_> = images.iter().filter_map(|image| Some((pulled.time_of(image)?, image))).collect();
+        last_used.retain(|id, _| images.iter().any(|image| image.id == *id));
+        if ours.is_empty() {
+            return Ok(None);
+        }
+        let needed = self.needed_images().await?;
+        let is_needed = |image: &StoredImage, needed: &BTreeSet<String>| {
+            image.may_be_pause() || needed.iter().any(|name| image.is_called(name))
+        };
+        last_used.extend(ours.iter().filter(|(_, it)| is_needed(it, &needed)).map(|(_, it)| (it.id.clone(), now)));
+        if !is_over(policy.high_percent) {
+            return Ok(None);
+        }
+        ours.retain(|(pulled, image)| now.since(*pulled) >= policy.least_age && !is_needed(image, &needed));
+        ours.sort_by_key(|(pulled, image)| last_used.get(&image.id).map_or(*pulled, |used| *used.max(pulled)));
+        // Images share layers, so only the disk can tell what a removal has freed.
+        for (_, image) in ours.into_iter().take_while(|_| is_over(policy.low_percent)) {
+            // A pod may have come since the list was made.
+            if !is_needed(image, &self.needed_images().await?) {
+                runtime.remove_image(&image.id).await?;
+                let name = image.tags.iter().chain(&image.digests).next().unwrap_or(&image.id);
+                let cause = format!("{} was over {}% full", folder.display(), policy.low_percent);
+                tracing::info!(event = "image_removed", cause, "removed the unused image {name}");
+            }
+        }
+        Ok(is_over(policy.high_percent).then(|| {
+            let message = format!("the disk of {} is over {}% full", folder.display(), policy.high_percent);
+            Problem::new(
+                "disk_full",
+                message,
+                "no image that podward pulled is unused and old enough; free other space",
+            )
+        }))
+    }
+
+    /// The names and ids of the images that a container has, or that a pod may yet ask for.
+    async fn needed_images(&self) -> Result<BTreeSet<String>> {
+        let runtime = self.runtime();
+        let (mut needed, facts) = tokio::try_join!(runtime.images_in_use(), runtime.facts(INTERVAL))?;
+        needed.extend(facts.pause_image.and_then(|name| Some(name.parse::<ImageRef>().ok()?.qualified())));
+        let unfinished = self.pods().into_iter().filter(|pod| !pod.machine().is_over()).map(|pod| pod.host.pod());
+        for pod in unfinished.chain(Record::of_others(&self.host.layout)) {
+            let Pod { spec, .. } = &*pod;
+            needed.extend(spec.all_containers().map(|container| container.image.qualified()));
+        }
+        Ok(needed)
+    }
+}

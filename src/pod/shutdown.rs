@@ -1,0 +1,45 @@
+//! The host's shutdown. A cluster replaces its pods elsewhere, so they end. A local pod is back after the boot.
+
+use std::time::Duration;
+
+use super::state::{StopCause, StopStage};
+use super::{Machine, Moment};
+
+/// Jobs' failure policies and users' scripts know a shutdown by these words.
+pub const SHUTDOWN_REASON: &str = "Terminated";
+const SHUTDOWN_MESSAGE: &str = "Pod was terminated in response to imminent node shutdown.";
+
+impl Machine {
+    /// The pod has its own grace period, if that is within `limit`.
+    pub(super) fn request_shutdown(&mut self, limit: Duration) {
+        self.state.shutdown.get_or_insert(self.now.boot + limit.min(self.grace()));
+    }
+
+    pub(super) fn stop_for_shutdown(&mut self, deadline: Moment) {
+        let is_final = self.pod.spec.is_of_cluster();
+        if is_final && !self.is_ending() {
+            self.conclude(false, Some((SHUTDOWN_REASON, SHUTDOWN_MESSAGE)));
+        }
+        self.stop_pod(
+            if is_final { StopCause::Terminated } else { StopCause::Suspended },
+            deadline.since(self.now.boot),
+        );
+    }
+
+    /// After the boot, or when the shutdown was called off, the pod starts anew as it does when its sandbox has died.
+    pub(super) fn end_suspension(&mut self) {
+        let is_suspended = self.state.stop.as_ref().is_some_and(|stop| stop.cause == StopCause::Suspended);
+        if is_suspended && self.has_stood_down() {
+            (self.state.stop, self.state.progress) = (None, 0);
+        }
+    }
+
+    /// Whether the pod has stopped and needs the runtime no more.
+    pub fn has_stood_down(&self) -> bool {
+        self.state.stop.as_ref().is_some_and(|stop| stop.stage == StopStage::Over) && self.state.sandbox.is_none()
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        self.state.shutdown.is_some()
+    }
+}

@@ -1,0 +1,79 @@
+//! Which images podward has pulled. Only those can be had again, so only those are ever removed.
+//!
+//! The mark is a label on containerd's record of a name. An import replaces the record, and the label goes with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use containerd_client::services::v1 as api;
+use containerd_client::services::v1::images_client::ImagesClient;
+
+use super::client::{LARGEST_MESSAGE, native};
+use super::images::image_spec;
+use super::{Runtime, StoredImage, cri};
+use crate::pod::{Failure, Wall};
+
+const PULLED_LABEL: &str = "podward.io/pulled";
+
+/// When podward pulled each name.
+pub struct Pulled(BTreeMap<String, Wall>);
+
+impl Pulled {
+    /// `None` if any name of the image has come some other way.
+    pub fn time_of(&self, image: &StoredImage) -> Option<Wall> {
+        let times = image.tags.iter().chain(&image.digests).map(|name| self.0.get(name).copied());
+        times.collect::<Option<Vec<Wall>>>()?.into_iter().max()
+    }
+}
+
+impl Runtime {
+    pub async fn pulled(&self) -> Result<Pulled, Failure> {
+        let request = native(api::ListImagesRequest { filters: vec![format!("labels.\"{PULLED_LABEL}\"")] });
+        let mut client = ImagesClient::new(self.channel.clone()).max_decoding_message_size(LARGEST_MESSAGE);
+        let records = self.call("ListImageRecords", client.list(request)).await?.images;
+        let entry = |mut record: api::Image| Some((record.name, record.labels.remove(PULLED_LABEL)?.try_into().ok()?));
+        Ok(Pulled(records.into_iter().filter_map(entry).collect()))
+    }
+
+    /// The names that were there without a mark. A pull must not mark those.
+    pub(super) async fn foreign_names(&self) -> Result<BTreeSet<(String, String)>, Failure> {
+        let (images, pulled) = tokio::try_join!(self.images(), self.pulled())?;
+        let names =
+            |image: StoredImage| image.tags.into_iter().chain(image.digests).map(move |name| (image.id.clone(), name));
+        Ok(images.into_iter().flat_map(names).filter(|(_, name)| !pulled.0.contains_key(name)).collect())
+    }
+
+    /// Marks the names that a pull has given to the image `id`. An image that misses its mark is only kept for ever.
+    pub(super) async fn mark_pulled(&self, id: &str, foreign: &BTreeSet<(String, String)>) -> Result<(), Failure> {
+        let pulled = self.images().await?.into_iter().filter(|image| image.id == id);
+        for name in pulled.flat_map(|image| image.tags.into_iter().chain(image.digests)) {
+            if !foreign.contains(&(id.to_owned(), name.clone())) {
+                let labels = [(PULLED_LABEL.to_owned(), crate::clock::now().wall.to_string())].into();
+                let request = api::UpdateImageRequest {
+                    image: Some(api::Image { name, labels, ..Default::default() }),
+                    update_mask: Some(prost_types::FieldMask { paths: vec![format!("labels.{PULLED_LABEL}")] }),
+                    ..Default::default()
+                };
+                self.call("UpdateImage", ImagesClient::new(self.channel.clone()).update(native(request))).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The ids or digests of the images of all containers, whoever owns them.
+    pub async fn images_in_use(&self) -> Result<BTreeSet<String>, Failure> {
+        let listed = self.call("ListContainers", self.cri().list_containers(Default::default())).await?;
+        Ok(listed.containers.into_iter().map(|container| container.image_ref).collect())
+    }
+
+    /// A folder on the file system that holds the images.
+    pub async fn image_folder(&self) -> Result<Option<PathBuf>, Failure> {
+        let reply = self.call("ImageFsInfo", self.cri_images().image_fs_info(cri::ImageFsInfoRequest {})).await?;
+        Ok(reply.image_filesystems.into_iter().find_map(|usage| Some(usage.fs_id?.mountpoint.into())))
+    }
+
+    pub async fn remove_image(&self, id: &str) -> Result<(), Failure> {
+        let request = cri::RemoveImageRequest { image: image_spec(id.to_owned()) };
+        self.call("RemoveImage", self.cri_images().remove_image(request)).await.map(drop)
+    }
+}
