@@ -145,3 +145,24 @@ fn the_scenarios_run_against_a_kubeconfig_from_outside() {
         assert_contains(Process::spawn("scenario", scenario).finish().assert_code(0).stdout, &["ok. 1 passed"]);
     });
 }
+
+#[test]
+fn a_shutdown_fails_the_clusters_pods_and_says_so_before_it_goes_on() {
+    on_node(|_| {
+        let (logind, plane) = (Logind::start(), ControlPlane::start());
+        let (kube, _agent) = (&plane.kube, plane.join(json!({"shutdownGracePeriod": "300s"})));
+        let pod = kube.start(manifest("web").grace(300).app(workload("app").ignores_signals()));
+        logind.announce_shutdown(true);
+        pod.wait_for("app signal");
+        wait_until("NotReady", || Status(kube.get("node node")).condition("Ready") == "False KubeletNotReady");
+        let late = kube.add(plain_manifest("late").with(json!({"nodeName": NODE_NAME})));
+        assert_eq!(late.wait_for_phase("Failed").field("reason"), "NodeShutdown");
+        assert_eq!(pod.wait_until_not_ready().phase(), "Running");
+
+        pod.exit("app", 0);
+        wait_until("the lock's release", || !logind.is_delayed());
+        let status = pod.status();
+        assert_eq!((status.phase(), status.field("reason")), ("Failed", "Terminated"));
+        assert_eq!(status.condition("DisruptionTarget"), "True TerminationByKubelet");
+    });
+}

@@ -74,10 +74,14 @@ install_missing() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-install_build_and_runtime_packages() {
+install_build_packages() {
   install_missing gcc:cc libc6-dev:/usr/include/stdio.h protobuf-compiler:protoc \
-    libprotobuf-dev:/usr/include/google/protobuf/any.proto:/usr/local/include/google/protobuf/any.proto \
-    containerd:containerd runc:runc iptables:iptables \
+    libprotobuf-dev:/usr/include/google/protobuf/any.proto:/usr/local/include/google/protobuf/any.proto
+}
+
+install_build_and_runtime_packages() {
+  install_build_packages
+  install_missing containerd:containerd runc:runc iptables:iptables \
     containernetworking-plugins:/usr/lib/cni/bridge:/opt/cni/bin/bridge
 }
 

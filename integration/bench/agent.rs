@@ -7,6 +7,7 @@ use nix::time::clock_getcpuclockid;
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::options::Contender;
 
 /// The kubelet writes these unless they read so already, and they are not namespaced.
 const TUNABLES: [(&str, &str); 6] = [
@@ -34,31 +35,54 @@ fn config(endpoint: &str, mut settings: Value) -> String {
 }
 
 pub fn podward(endpoint: &str) -> Process {
-    let mut command = Command::new(paths::podward());
-    command.args(["agent", "--config", &config(endpoint, json!({})), "--root-dir", paths::ROOT_DIR]);
-    Process::spawn("podward", command)
+    podward_with(endpoint, json!({}), &[])
 }
 
 pub fn kubelet() -> Process {
-    let settings = json!({
+    kubelet_with(
+        json!({"authentication": {"webhook": {"enabled": false}}, "authorization": {"mode": "AlwaysAllow"}}),
+        &[],
+    )
+}
+
+pub fn as_node(contender: Contender, settings: Value, flags: &[String]) -> Process {
+    match contender {
+        Contender::Kubelet => kubelet_with(settings, flags),
+        _ => podward_with(paths::CONTAINERD_ENDPOINT, settings, flags),
+    }
+}
+
+fn podward_with(endpoint: &str, settings: Value, flags: &[String]) -> Process {
+    let mut command = Command::new(paths::podward());
+    command.args(["agent", "--config", &config(endpoint, settings), "--root-dir", paths::ROOT_DIR]).args(flags);
+    Process::spawn("podward", command)
+}
+
+fn kubelet_with(mut settings: Value, flags: &[String]) -> Process {
+    let own = json!({
         "cgroupDriver": "cgroupfs",
         "oomScoreAdj": 0,
         "failSwapOn": false,
         "makeIPTablesUtilChains": false,
-        "authentication": {"webhook": {"enabled": false}},
-        "authorization": {"mode": "AlwaysAllow"},
         "volumePluginDir": format!("{}/volume-plugins", paths::SCRATCH),
         // Should it want a tunable that is not covered, it fails instead of writing.
         "protectKernelDefaults": true,
     });
+    merge(&mut settings, own);
     let covers = TUNABLES.map(|(name, value)| {
         format!("mount --bind {} /proc/sys/{name}; ", paths::write(format!("tunables/{name}"), value))
     });
+    // Only the volumes that it mounts are shared with the node.
     // It keeps its certificate and the device plugins' socket in /var/lib/kubelet, whatever its root dir.
-    let script = format!(r#"set -e; {} mount -t tmpfs tmpfs /var/lib; exec "$@""#, covers.concat());
+    let script = format!(
+        r#"set -e; mount --make-private /proc; mount --make-private "$(stat -c %m /var/lib)"; {} mount -t tmpfs tmpfs /var/lib; exec "$@""#,
+        covers.concat()
+    );
     let mut command = Command::new(paths::program("unshare"));
-    command.args(["--mount", "--propagation", "slave", "sh", "-c", &script, "sh", &kubelet_program()]);
-    command.args(["--config", &config(paths::CONTAINERD_ENDPOINT, settings), "--root-dir", paths::ROOT_DIR]);
+    command.args(["--mount", "--propagation", "unchanged", "sh", "-c", &script, "sh", &kubelet_program()]);
+    command
+        .args(["--config", &config(paths::CONTAINERD_ENDPOINT, settings), "--root-dir", paths::ROOT_DIR])
+        .args(flags);
     Process::spawn("kubelet", command)
 }
 

@@ -9,12 +9,12 @@ use crate::turn::{Turn, quiet, quiet_pod, write_manifests};
 
 const SLICES: usize = 3;
 /// For the work that follows the last start.
-const SETTLING: f64 = 3.0;
+pub const SETTLING: f64 = 3.0;
 /// Restarts, and as many stops, for each load; with the gap, they span most of a burst.
 const VICTIMS: usize = 5;
 const VICTIM_GAP: f64 = 0.7;
 
-fn crowd(size: usize, shape: impl Fn(&str) -> Manifest) -> Vec<Manifest> {
+pub fn crowd(size: usize, shape: impl Fn(&str) -> Manifest) -> Vec<Manifest> {
     (0..size).map(|number| shape(&format!("crowd-{number}"))).collect()
 }
 
@@ -25,7 +25,7 @@ fn crowd_starts() -> Vec<f64> {
 }
 
 /// Returns the time of the last start. It is patient for as long as there is progress.
-fn wait_for_crowd(size: usize) -> f64 {
+pub fn wait_for_crowd(size: usize) -> f64 {
     let mut starts = Vec::new();
     while starts.len() < size {
         let_pass(0.25);
@@ -46,7 +46,7 @@ fn assert_all_ready(size: usize) {
 }
 
 /// The agent's CPU and memory in each slice of the window.
-fn watch(agent: &Process, window: f64) -> (Vec<f64>, Vec<f64>) {
+pub fn watch(agent: &Process, window: f64) -> (Vec<f64>, Vec<f64>) {
     let slice = |_| {
         let (began, used) = (now(), cpu_seconds(agent));
         let_pass(window / SLICES as f64);

@@ -22,6 +22,9 @@ pub enum Figure {
     RestartAmid(Load),
     StopAmid(Load),
     PerPod(Cost, Fleet),
+    NodeReady,
+    NodeCpu,
+    NodeMemory,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -69,7 +72,7 @@ impl Results {
         let (least, most, count) = (*samples.first()?, *samples.last()?, samples.len());
         let middle = match figure {
             // These are slices of one window, and a median would hide periodic work.
-            Figure::IdleCpu | Figure::ProbingCpu | Figure::PerPod(Cost::IdleCpu, _) => {
+            Figure::IdleCpu | Figure::ProbingCpu | Figure::NodeCpu | Figure::PerPod(Cost::IdleCpu, _) => {
                 samples.iter().sum::<f64>() / count as f64
             }
             _ => samples[(count - 1) / 2].midpoint(samples[count / 2]),

@@ -4,6 +4,7 @@
 pub mod harness;
 
 mod agent;
+mod cluster;
 pub mod cri;
 mod crowd;
 mod figures;
@@ -44,6 +45,7 @@ const SCENARIOS: &[(&[Group], &[Contender], Scenario)] = &[
     (&[Group::Queue], &[Podward], crowd::queue),
     (&[Group::Scale], &[Podward], crowd::scale),
     (&[Group::StandIn], &[Podward], crowd::scale_on_stand_in),
+    (&[Group::Node], &[Podward, Kubelet], cluster::node),
 ];
 
 fn main() {

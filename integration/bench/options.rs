@@ -69,6 +69,8 @@ pub enum Group {
     Scale,
     /// podward's cost per pod on a stand-in CRI server
     StandIn,
+    /// Memory, CPU and the time to Ready as the Node of a cluster
+    Node,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, ValueEnum)]

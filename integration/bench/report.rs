@@ -43,7 +43,15 @@ pub fn setting(options: &Options) -> String {
 pub fn tables(results: &Results, options: &Options) -> String {
     let notes = results.notes.iter().map(|note| format!("\n{note}\n")).collect();
     let pods = options.pods.get();
-    [comparison(results, pods), notes, costs(results, options), delays(results, pods), recovery(results, pods)].concat()
+    [
+        comparison(results, pods),
+        notes,
+        costs(results, options),
+        delays(results, pods),
+        recovery(results, pods),
+        as_node(results, pods),
+    ]
+    .concat()
 }
 
 fn comparison(results: &Results, pods: usize) -> String {
@@ -104,6 +112,21 @@ fn recovery(results: &Results, pods: usize) -> String {
     let judgement = format!(" under 1 s | {} |", verdict(summary.as_ref().is_some_and(|it| it.middle < 1.0)));
     let line = line(&format!("new process to /healthz, {pods} pods"), &[cell(summary, MS)], &judgement);
     table(&["podward after kill -9", "time", "target", "holds"], [line])
+}
+
+fn as_node(results: &Results, pods: usize) -> String {
+    let rows = [
+        (Figure::NodeReady, "pod created to Ready, at the API server", MS),
+        (Figure::NodeCpu, &format!("agent's CPU, {pods} idle pods"), CPU),
+        (Figure::NodeMemory, &format!("agent's resident memory, {pods} pods"), MIB),
+    ];
+    let lines = rows.map(|(figure, title, unit)| {
+        let [kubelet, podward] = [Kubelet, Podward].map(|contender| results.summary(figure, contender));
+        let ratio =
+            kubelet.as_ref().zip(podward.as_ref()).map(|(kubelet, podward)| rounded(podward.middle / kubelet.middle));
+        line(title, &[cell(kubelet, unit), cell(podward, unit), ratio.unwrap_or_default()], "")
+    });
+    table(&["as a Node", "kubelet", "podward", "ratio"], lines)
 }
 
 fn verdict(holds: bool) -> &'static str {

@@ -188,7 +188,9 @@ impl State {
     }
 
     fn create(&mut self, request: CreateContainerRequest) -> Option<CreateContainerResponse> {
-        let ContainerConfig { metadata, labels, annotations, envs, .. } = request.config?;
+        let ContainerConfig { metadata, labels, annotations, envs, log_path, .. } = request.config?;
+        // Without it the agent would ask again and again for the log to be reopened.
+        std::fs::write(format!("{}/{log_path}", request.sandbox_config?.log_directory), "").ok()?;
         let id = self.new_id(&labels)?;
         let name = envs.into_iter().find(|variable| variable.key == "WORKLOAD_NAME")?.value;
         let status = ContainerStatus { metadata, annotations, image_ref: image().id, ..Default::default() };
@@ -228,6 +230,7 @@ impl State {
     fn list_containers(&mut self, request: ListContainersRequest) -> Option<ListContainersResponse> {
         let found = self.select(&self.containers, &request.filter.unwrap_or_default().label_selector);
         let brief = |(id, process): (String, &Process)| Container {
+            image_ref: String::new(),
             id,
             pod_sandbox_id: process.sandbox.clone(),
             state: process.status.state,

@@ -11,7 +11,7 @@ use super::paths::{self, CONTAINERD_SOCKET, SCRATCH};
 use super::process::{Process, command, output_of};
 use super::wait::wait_until;
 
-const PAUSE_IMAGE: &str = "podward.test/pause:1";
+pub(super) const PAUSE_IMAGE: &str = "podward.test/pause:1";
 
 #[derive(Clone, Copy)]
 pub enum PodNetwork {

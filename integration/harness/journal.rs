@@ -10,7 +10,7 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 
 use super::paths;
-use super::pod::Pod;
+use super::pod::{Place, Pod};
 use super::wait::wait_for;
 
 pub fn now() -> f64 {
@@ -30,8 +30,8 @@ impl Pod {
             let rest = format!("{text} ").strip_prefix(&prefix)?.trim_end().to_string();
             Some((time.parse().ok()?, rest))
         };
-        let journal =
-            self.remote().map_or_else(|| paths::read(paths::JOURNAL), |kube| kube.sh("reader", "cat /shared/journal"));
+        let file = if let Place::Vm(_, file) = self.place { file } else { "journal" };
+        let journal = self.afar(&format!("cat {file}")).unwrap_or_else(|| paths::read(paths::JOURNAL));
         journal.split_inclusive('\n').filter_map(entry).collect()
     }
 

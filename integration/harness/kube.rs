@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::image::Image;
 use super::manifest::{Manifest, manifest, shell};
-use super::pod::Pod;
+use super::pod::{Place, Pod};
 use super::process::command;
 use super::status::Status;
 use super::wait::wait_until;
@@ -156,7 +156,7 @@ impl Kube {
     }
 
     pub fn pod(&self, name: &str) -> Pod {
-        Pod { name: name.into(), cluster: Some(self.clone()) }
+        Pod { name: name.into(), place: Place::Cluster(self.clone()) }
     }
 
     /// Creates the pod on podward's Node.

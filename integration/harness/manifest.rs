@@ -21,7 +21,7 @@ pub struct Container(Value);
 pub struct Handler(Value);
 
 /// Objects merge and lists are joined; anything else is replaced.
-pub(super) fn merge(base: &mut Value, addition: Value) {
+pub fn merge(base: &mut Value, addition: Value) {
     match (base, addition) {
         (Value::Object(base), Value::Object(fields)) => {
             fields.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));

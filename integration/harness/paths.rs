@@ -32,12 +32,15 @@ pub fn workload_program(name: &str) -> PathBuf {
     path
 }
 
+/// Where the scripts keep what they have fetched.
+pub(super) fn cache() -> String {
+    env::var("XDG_CACHE_HOME").unwrap_or_else(|_| env::var("HOME").unwrap_or_default() + "/.cache") + "/podward"
+}
+
 /// `PATH`, preceded by what `scripts/test` has unpacked: its tools, and the containerd of the given version.
 pub(super) fn search_path(containerd_version: Option<&str>) -> String {
-    let variable = |name| env::var(name).unwrap_or_default();
-    let cache = env::var("XDG_CACHE_HOME").unwrap_or_else(|_| variable("HOME") + "/.cache") + "/podward";
+    let (cache, path) = (cache(), env::var("PATH").unwrap_or_default());
     let containerd = containerd_version.map(|version| format!("{cache}/containerd-{version}/usr/bin:"));
-    let path = variable("PATH");
     format!(
         "{}{cache}/tools/usr/bin:{cache}/tools/bin:{cache}/kubernetes/bin:{path}:/usr/sbin:/sbin",
         containerd.unwrap_or_default()

@@ -9,11 +9,20 @@ use super::kube::Kube;
 use super::manifest::Manifest;
 use super::paths;
 use super::status::{ContainerStatus, Status};
+use super::vm::Console;
 use super::wait::{wait_for, wait_until};
 
 pub struct Pod {
     pub name: String,
-    pub(super) cluster: Option<Kube>,
+    pub(super) place: Place,
+}
+
+/// How a pod is reached.
+pub(super) enum Place {
+    Node,
+    Cluster(Kube),
+    /// With the name of its journal, as there is one for each boot.
+    Vm(Console, &'static str),
 }
 
 /// `None` if the agent does not answer.
@@ -25,21 +34,24 @@ pub fn list() -> Option<Vec<Status>> {
 impl Pod {
     /// The pod need not exist yet, so its switches can be set beforehand.
     pub fn named(name: &str) -> Self {
-        Self { name: name.into(), cluster: None }
+        Self { name: name.into(), place: Place::Node }
     }
 
     /// Chooses how a container answers the probes of one switch; `integration/workload` lists the answers.
     pub fn set(&self, container: &str, switch: &str, answer: &str) {
         let file = format!("{} {container} {switch}", self.name);
-        match self.remote() {
-            Some(kube) => kube.sh("reader", &format!("cd /shared; printf %s '{answer}' > draft; mv draft '{file}'")),
-            None => paths::write(format!("{}/{file}", paths::SHARED), answer),
-        };
+        if self.afar(&format!("printf %s '{answer}' > draft; mv draft '{file}'")).is_none() {
+            paths::write(format!("{}/{file}", paths::SHARED), answer);
+        }
     }
 
-    /// The cluster through which the workloads' files are reached, unless they are on this machine.
-    pub(super) fn remote(&self) -> Option<&Kube> {
-        self.cluster.as_ref().filter(|kube| kube.is_remote)
+    /// Runs a script in the workloads' shared folder, if that is not on this machine.
+    pub(super) fn afar(&self, script: &str) -> Option<String> {
+        match &self.place {
+            Place::Cluster(kube) if kube.is_remote => Some(kube.sh("reader", &format!("cd /shared; {script}"))),
+            Place::Vm(console, _) => Some(console.sh(&format!("cd {}; {script}", paths::SHARED))),
+            Place::Node | Place::Cluster(_) => None,
+        }
     }
 
     /// Makes a container's current run exit.
@@ -67,16 +79,26 @@ impl Pod {
     }
 
     fn find(&self) -> Option<Status> {
-        match &self.cluster {
-            Some(kube) => Some(Status(kube.get(&format!("pod {}", self.name)))).filter(|status| !status.0.is_null()),
-            None => list()?.into_iter().find(|status| status.name() == self.name),
+        match &self.place {
+            Place::Cluster(kube) => {
+                Some(Status(kube.get(&format!("pod {}", self.name)))).filter(|status| !status.0.is_null())
+            }
+            Place::Vm(console, _) => {
+                serde_json::from_str(&console.attempt(&format!("podward get {} -o json 2>/dev/null", self.name)).ok()?)
+                    .ok()
+                    .map(Status)
+            }
+            Place::Node => list()?.into_iter().find(|status| status.name() == self.name),
         }
     }
 
     pub fn is_listed(&self) -> bool {
-        match &self.cluster {
-            Some(kube) => !kube.ask(&format!("get pod {} --ignore-not-found -o name", self.name)).is_empty(),
-            None => list().expect("the agent serves /pods").iter().any(|status| status.name() == self.name),
+        match &self.place {
+            Place::Vm(console, _) => {
+                console.sh("podward get -o json").contains(&format!("\"name\": \"{}\"", self.name))
+            }
+            Place::Cluster(kube) => !kube.ask(&format!("get pod {} --ignore-not-found -o name", self.name)).is_empty(),
+            Place::Node => list().expect("the agent serves /pods").iter().any(|status| status.name() == self.name),
         }
     }
 

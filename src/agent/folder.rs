@@ -1,7 +1,7 @@
 //! Watches the manifest folder, and keeps the catalog at the last good version of each file.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
@@ -31,6 +31,9 @@ const MOST_FAULTS_SHOWN: usize = 10;
 /// Changes whenever a file does.
 type Version = (u64, u64, i64, i64);
 
+/// Each manifest's name and version, sorted by name.
+type Listing = Vec<(OsString, Version)>;
+
 struct Watch(Inotify);
 
 impl Watch {
@@ -57,6 +60,8 @@ pub struct Folder {
     /// Files that someone is writing, and files that have gone, each until it is acted on.
     being_written: BTreeMap<OsString, Moment>,
     vanishing: BTreeMap<PathBuf, Moment>,
+    /// The last listing, if all of it has been acted on.
+    settled: Option<Listing>,
 }
 
 impl Node {
@@ -80,6 +85,7 @@ impl Node {
             versions: BTreeMap::new(),
             being_written: BTreeMap::new(),
             vanishing: BTreeMap::new(),
+            settled: None,
         };
         folder.scan().await;
         tokio::task::spawn_local(async move {
@@ -148,8 +154,16 @@ impl Folder {
             self.is_watched =
                 self.watch.as_ref().is_some_and(|watch| watch.get_ref().0.add_watch(watched, flags).is_ok());
 
-            let (path, versions) = (self.path.clone(), self.versions.clone());
-            let found = blocking(move || look(&path, is_single_file, &versions)).await;
+            let folder_path = watched.to_owned();
+            let (folder, only) =
+                (folder_path.clone(), self.path.file_name().filter(|_| is_single_file).map(OsString::from));
+            let listing = blocking(move || list(&folder, only.as_deref())).await;
+            if self.being_written.is_empty() && listing.as_ref().is_ok_and(|now| self.settled.as_ref() == Some(now)) {
+                return;
+            }
+            let (folder, versions, listed) =
+                (folder_path.clone(), self.versions.clone(), listing.as_ref().ok().cloned());
+            let found = blocking(move || listing.map(|listing| read_changed(&folder, listing, &versions))).await;
             // Whatever was touched during the look may have been read half-written.
             let is_stale = self.take_events();
             let now = clock::now().boot;
@@ -158,6 +172,9 @@ impl Folder {
                 Ok(files) => self.accept(files, now).await,
                 Err(error) => self.lose_sight(&error),
             }
+            let is_taken =
+                |(name, version): &(OsString, Version)| self.versions.get(&folder_path.join(name)) == Some(version);
+            self.settled = listed.filter(|listed| self.vanishing.is_empty() && listed.iter().all(is_taken));
             if !is_stale {
                 return;
             }
@@ -270,33 +287,42 @@ struct Sighting {
     contents: Option<(Version, Loaded)>,
 }
 
+fn version_from(found: &fs::Metadata) -> Version {
+    (found.ino(), found.len(), found.ctime(), found.ctime_nsec())
+}
+
 /// A link that leads nowhere has a version too, so that its error is reported once.
 fn version_of(path: &Path) -> Version {
-    fs::metadata(path).map(|found| (found.ino(), found.len(), found.ctime(), found.ctime_nsec())).unwrap_or_default()
+    fs::metadata(path).as_ref().map(version_from).unwrap_or_default()
 }
 
 /// A listing that fails halfway is an error, never a shorter list.
-fn look(path: &Path, is_single_file: bool, versions: &BTreeMap<PathBuf, Version>) -> io::Result<Vec<Sighting>> {
-    let folder = if is_single_file { path.parent().unwrap_or(path) } else { path };
-    let mut files = Vec::new();
+fn list(folder: &Path, only: Option<&OsStr>) -> io::Result<Listing> {
+    let mut listing = Vec::new();
     for entry in fs::read_dir(folder)? {
-        let file = entry?.path();
-        let is_wanted =
-            if is_single_file { file == path } else { file.file_name().is_some_and(manifest::is_manifest_name) };
-        // Opening a pipe or a device could block for ever.
-        if is_wanted
-            && fs::metadata(&file).map_or_else(
-                |error| error.kind() != io::ErrorKind::NotFound || file.is_symlink(),
-                |found| found.is_file(),
-            )
-        {
-            files.push(file);
+        let entry = entry?;
+        let name = entry.file_name();
+        if !only.map_or_else(|| manifest::is_manifest_name(&name), |only| only == name) {
+            continue;
+        }
+        let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+        match if is_link { fs::metadata(entry.path()) } else { entry.metadata() } {
+            Ok(found) if found.is_file() => listing.push((name, version_from(&found))),
+            Err(error) if is_link || error.kind() != io::ErrorKind::NotFound => {
+                listing.push((name, Version::default()))
+            }
+            // Opening a pipe or a device could block for ever.
+            Ok(_) | Err(_) => {}
         }
     }
-    files.sort();
-    let sight = |path: PathBuf| {
-        let version = version_of(&path);
+    listing.sort();
+    Ok(listing)
+}
+
+fn read_changed(folder: &Path, listing: Listing, versions: &BTreeMap<PathBuf, Version>) -> Vec<Sighting> {
+    let sight = |(name, version)| {
+        let path = folder.join(name);
         Sighting { contents: (versions.get(&path) != Some(&version)).then(|| (version, manifest::read(&path))), path }
     };
-    Ok(files.into_iter().map(sight).collect())
+    listing.into_iter().map(sight).collect()
 }

@@ -1,4 +1,4 @@
-//! The slow timers: the relist that is the events' safety net, collecting what has no record, and log rotation.
+//! The slow timers: the relist that is the events' safety net, and collecting what has no record.
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -9,9 +9,9 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::record::Record;
-use super::{Node, PodHandle, PodKey, Problem, blocking, history};
-use crate::host::{PodHost, rotate_log};
-use crate::pod::{Id, Input};
+use super::{Node, PodKey, Problem, blocking, history};
+use crate::host::PodHost;
+use crate::pod::Input;
 use crate::runtime::{Holdings, Inventory, kubelet_using};
 use crate::spec::Pod;
 
@@ -73,9 +73,10 @@ impl Node {
         self.collect_orphans(inventory);
 
         let (host, folder) = (self.host.clone(), self.host.layout.history());
-        let in_use: HashSet<_> = self.pods.borrow().keys().map(|key| history::file_of(&folder, key)).collect();
+        let histories_in_use = (self.has_lost_a_pod.take())
+            .then(|| self.pods.borrow().keys().map(|key| history::file_of(&folder, key)).collect());
         blocking(move || {
-            history::prune(&folder, &in_use);
+            histories_in_use.iter().for_each(|in_use| history::prune(&folder, in_use));
             host.refresh_ip();
             crate::heap::trim();
         })
@@ -175,51 +176,5 @@ impl Node {
             host.release_unknown(driver).and_then(|()| host.purge_logs()).and_then(|()| Record::remove(&host.dir))
         })
         .await
-    }
-
-    pub(super) async fn rotate_logs_regularly(&self) -> ! {
-        let config = &self.host.config.logs;
-        loop {
-            sleep(config.check_interval).await;
-            let mut logs = Vec::new();
-            for pod in self.pods().iter().filter(|_| self.is_runtime_up()) {
-                let machine = pod.machine();
-                let file = |index, attempt| pod.host.log_file(&machine.pod().spec.container(index).name, attempt);
-                logs.extend(
-                    machine.running().map(|(index, id, attempt)| (pod.key.clone(), id.clone(), file(index, attempt))),
-                );
-            }
-            // A missing file is a rotation that a crash cut off.
-            let max_size = config.max_size;
-            let is_due =
-                move |file: &std::path::Path| std::fs::metadata(file).map_or(true, |found| found.len() >= max_size);
-            for (key, id, file) in
-                blocking(move || logs.into_iter().filter(|(_, _, file)| is_due(file)).collect::<Vec<_>>()).await
-            {
-                let still_runs = |pod: Rc<PodHandle>| pod.machine().running().any(|(_, running, _)| *running == id);
-                if let Err(error) = self.rotate(&id, file).await
-                    && self.pod(&key).is_some_and(still_runs)
-                {
-                    let (namespace, pod) = (key.namespace, key.name);
-                    tracing::warn!(
-                        event = "cleanup_failed",
-                        namespace,
-                        pod,
-                        cause = format!("{error:#}"),
-                        "cannot rotate a container's log"
-                    );
-                }
-            }
-        }
-    }
-
-    async fn rotate(&self, id: &Id, file: std::path::PathBuf) -> Result<()> {
-        let (max_files, live) = (self.host.config.logs.max_files, file.clone());
-        let aside = blocking(move || live.exists().then(|| rotate_log(&live, max_files)).transpose()).await?;
-        let reopened = self.runtime().reopen_log(id).await;
-        if let (Err(_), Some(aside), false) = (&reopened, aside, file.exists()) {
-            std::fs::rename(aside, file)?;
-        }
-        Ok(reopened?)
     }
 }

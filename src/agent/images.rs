@@ -27,7 +27,10 @@ fn is_as_full_as(space: Space, percent: u8) -> bool {
 impl Node {
     pub async fn collect_images_regularly(self: Rc<Self>) {
         let (policy, mut last_used) = (self.host.config.images, BTreeMap::new());
-        while policy.high_percent < 100 {
+        if policy.high_percent == 100 {
+            return;
+        }
+        loop {
             self.until(|| self.is_runtime_up().then_some(())).await;
             // If containerd has gone, the monitor reports that.
             if let Ok(problem) = self.collect_images(policy, &mut last_used).await {

@@ -17,6 +17,7 @@ mod node;
 mod perform;
 mod record;
 mod redact;
+mod rotation;
 mod runs;
 mod shutdown;
 mod store;

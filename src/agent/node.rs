@@ -103,6 +103,8 @@ pub struct Node {
     pub(super) review: Notify,
     pub(super) runtime_returned: Notify,
     pub(super) shims_in_doubt: Notify,
+    /// Since the histories were last pruned.
+    pub(super) has_lost_a_pod: Cell<bool>,
     pub(super) image_pulled: Notify,
     pub(super) is_shutting_down: Cell<bool>,
     changes: watch::Sender<()>,
@@ -132,6 +134,7 @@ impl Node {
             review: Notify::new(),
             runtime_returned: Notify::new(),
             shims_in_doubt: Notify::new(),
+            has_lost_a_pod: Cell::new(true),
             image_pulled: Notify::new(),
             is_shutting_down: Cell::new(false),
             changes: watch::Sender::new(()),
@@ -273,6 +276,7 @@ impl Node {
 
     pub(super) fn forget(&self, key: &PodKey) {
         self.pods.borrow_mut().remove(key);
+        self.has_lost_a_pod.set(true);
         self.review.notify_one();
         self.note_change();
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::calls::Slot;
 use super::machine::HostStage;
-use super::state::{SandboxState, StopStage};
+use super::state::{SandboxState, StopCause, StopStage};
 use super::{Call, EventKind, Failure, Id, Machine, SeenContainer, SeenSandbox, human};
 
 /// A sandbox that is being made gets this long to finish before a delete cancels it, however short the grace.

@@ -1,6 +1,7 @@
 //! Finding root's processes by name.
 
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +17,9 @@ pub fn named(name: &str) -> impl Iterator<Item = PathBuf> {
 
 /// The kernel keeps 15 bytes of a name. Any user can give a process any name, so only root's count.
 pub fn has_name(process: &Path, name: &str) -> bool {
-    fs::read(process.join("comm")).is_ok_and(|found| found.strip_suffix(b"\n") == Some(name.as_bytes()))
+    let mut found = [0; 17];
+    let length = fs::File::open(process.join("comm")).and_then(|mut file| file.read(&mut found)).unwrap_or(0);
+    found[..length].strip_suffix(b"\n") == Some(name.as_bytes())
         && fs::metadata(process).is_ok_and(|process| process.uid() == 0)
 }
 

@@ -62,7 +62,8 @@ impl Runtime {
 
     /// The ids or digests of the images of all containers, whoever owns them.
     pub async fn images_in_use(&self) -> Result<BTreeSet<String>, Failure> {
-        let listed = self.call("ListContainers", self.cri().list_containers(Default::default())).await?;
+        let listed =
+            self.call("ListContainers", self.cri().list_containers(cri::ListContainersRequest::default())).await?;
         Ok(listed.containers.into_iter().map(|container| container.image_ref).collect())
     }
 

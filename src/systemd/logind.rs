@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures_util::StreamExt;
-use zbus::wire::{OwnedFd, OwnedValue};
-use zbus::{Connection, MessageStream};
+use zbus::{Connection, MessageStream, OwnedFd, OwnedVariant};
 
 const SERVICE: Option<&str> = Some("org.freedesktop.login1");
 const PATH: &str = "/org/freedesktop/login1";
@@ -30,7 +29,7 @@ impl Logind {
         Ok(Self { bus, signals })
     }
 
-    async fn property(&self, name: &str) -> Result<OwnedValue> {
+    async fn property(&self, name: &str) -> Result<OwnedVariant> {
         let (properties, arguments) = (Some("org.freedesktop.DBus.Properties"), (MANAGER, name));
         Ok(self.bus.call_method(SERVICE, PATH, properties, "Get", &arguments).await?.body().deserialize()?)
     }
