@@ -82,6 +82,8 @@ fn start_qemu(folder: &Path, console: &Console) -> Child {
     let line = Line { input: qemu.stdin.take().expect("it is piped"), output };
     line.answer().unwrap_or_else(|error| panic!("{error}\n{}", paths::read(folder.join("boot.log"))));
     *console.0.lock().expect("nobody else has it") = Some(line);
+    // A unit that has failed shows in the test that needs it.
+    let _ = console.attempt("systemctl is-system-running --wait");
     qemu
 }
 
@@ -106,7 +108,7 @@ impl Vm {
 
         let console = Console::default();
         let vm = Self { qemu: start_qemu(folder.path(), &console), folder, console };
-        vm.sh("tar -C / -xmf /dev/vdb; systemctl is-system-running --wait >/dev/null || true");
+        vm.sh("tar -C / -xmf /dev/vdb");
         vm
     }
 

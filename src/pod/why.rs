@@ -129,7 +129,8 @@ impl Machine {
             (Some(index), _) if let Some(stopping) = stopping(index) => self.why_still_running(index, stopping, now),
             (Some(index), _) => (format!("{} is still being started", self.title(index)), None),
             (None, Some(obstacle)) => (obstacle.clone(), Some("this is tried again until it works".into())),
-            (None, None) => ("its sandbox and volumes are being removed".into(), None),
+            (None, None) if self.is_ending() => ("its sandbox and volumes are being removed".into(), None),
+            (None, None) => ("its sandbox is being removed".into(), None),
         };
         (format!("{}, and {what}", stop.cause), next)
     }

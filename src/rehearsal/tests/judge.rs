@@ -42,6 +42,7 @@ pub struct Judge {
     done: BTreeSet<(usize, Option<Id>)>,
     back_off_until: BTreeMap<usize, Duration>,
     pub may_force: bool,
+    pub may_shorten: bool,
     pub may_restart: bool,
 }
 
@@ -104,7 +105,10 @@ impl Judge {
                 let grace = millis(event.grace_left_ms);
                 let by_spec = Duration::from_secs(spec.termination_grace_period_seconds.into());
                 let is_asked_for = grace == by_spec || grace == by_spec.max(Duration::from_secs(1));
-                assert!(is_asked_for || self.may_force, "a grace of {grace:?} that nobody asked for");
+                assert!(
+                    is_asked_for || self.may_force || (self.may_shorten && grace <= by_spec),
+                    "a grace of {grace:?} that nobody asked for"
+                );
                 // The first deadline stands, whatever is announced later.
                 let first = self.stop.unwrap_or(Stop { deadline: now + grace, has_grace: !grace.is_zero() });
                 self.stop = Some(Stop { deadline: first.deadline.min(now + grace), ..first });

@@ -19,6 +19,7 @@ struct Life {
     run: Run,
     random: Rng,
     steps: u32,
+    has_shutdowns: bool,
 }
 
 impl Life {
@@ -33,7 +34,15 @@ impl Life {
         (faults.mishaps, faults.crashes) = ([0, 10, 80][random.usize(..3)], [0, 5, 30][random.usize(..3)]);
         (faults.longest_delay_millis, faults.random, faults.judge) =
             ([1, 40, 300][random.usize(..3)], random.fork(), Some(Judge::default()));
-        (Self { run: Rehearsal::new(pod, scripts, Settings::default(), faults), random, steps: 0 }, spec)
+        (
+            Self {
+                run: Rehearsal::new(pod, scripts, Settings::default(), faults),
+                random,
+                steps: 0,
+                has_shutdowns: seed % 2 == 1,
+            },
+            spec,
+        )
     }
 
     fn is_gone(&self) -> bool {
@@ -77,6 +86,11 @@ impl Life {
                 self.judge().may_restart = true;
                 self.run.give(Input::Restart(self.random.bool().then_some(index)));
             }
+            32..35 if self.has_shutdowns => {
+                (self.judge().may_shorten, self.judge().may_restart) = (true, true);
+                self.run.give(Input::Shutdown(Duration::from_secs([3, 100][self.random.usize(..2)])));
+            }
+            35..42 if self.has_shutdowns => self.run.give(Input::ShutdownCalledOff),
             _ => self.run.relist(),
         }
     }
@@ -103,6 +117,7 @@ impl Life {
         if self.run.machine.is_none() {
             self.run.restart_agent();
         }
+        self.run.give(Input::ShutdownCalledOff);
         self.calm_down(Duration::from_secs(15));
         self.assert_not_stuck();
         self.run.remove_manifest();

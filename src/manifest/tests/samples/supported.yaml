@@ -23,6 +23,7 @@ spec:
   imagePullSecrets: [{name: registry}]
   runtimeClassName: runsc
   priorityClassName: system-node-critical
+  priority: 2000001000
   securityContext:
     runAsUser: 1000
     runAsGroup: 1000
