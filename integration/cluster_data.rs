@@ -110,14 +110,15 @@ fn host_path_and_local_volumes_are_mounted_and_a_csi_volume_says_why_not() {
         let kube = &plane.kube;
         let folder = |name| format!("{}/{name}", paths::SCRATCH);
         paths::write("local/seed", "local");
-        let here =
-            json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE_NAME]}]});
+        let local_to = |node| {
+            let term =
+                json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
+            json!({"local": {"path": folder("local")}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}})
+        };
         let sources = [
             ("host", json!({"hostPath": {"path": folder("host"), "type": "DirectoryOrCreate"}})),
-            (
-                "local",
-                json!({"local": {"path": folder("local")}, "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}}}),
-            ),
+            ("local", local_to(NODE_NAME)),
+            ("elsewhere", local_to("other")),
             ("csi", json!({"csi": {"driver": "disk.example.com", "volumeHandle": "1"}})),
         ];
         for (name, mut volume) in sources {
@@ -136,9 +137,16 @@ fn host_path_and_local_volumes_are_mounted_and_a_csi_volume_says_why_not() {
         };
         kube.start(claiming("stateful", &["host", "local"]));
         assert_eq!(kube.sh("stateful", "cp /local/seed /host; stat -c %g /local /host"), "2000\n0\n");
+        kube.sh("stateful", "chmod 600 /local/seed");
+        kube.ask(&format!("debug stateful --profile=general --image={WORKLOAD_IMAGE} -c helper -- true"));
+        kube.pod("stateful").wait_for_state("helper", "terminated Completed 0");
+        assert_eq!(kube.sh("stateful", "stat -c %a /local/seed"), "600\n");
         kube.ask("delete pod stateful");
         assert_eq!(["host", "local"].map(|name| paths::read(folder(name) + "/seed")), ["local", "local"]);
 
+        // Bound past the scheduler, a pod must not get this machine's folder of the same name.
+        kube.add(claiming("stray", &["elsewhere"]).with(json!({"nodeName": NODE_NAME})));
+        assert_contains(kube.wait_for_event("stray", "FailedMount", 1), &["belongs to another node"]);
         let pod = kube.add(claiming("attached", &["csi"]));
         pod.wait_until("the cause", |status| status.container("app").waiting_message().contains("disk.example.com"));
         assert_contains(kube.wait_for_event("attached", "FailedMount", 1), &["CSI driver", "only hostPath and local"]);

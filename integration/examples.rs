@@ -6,7 +6,7 @@ use crate::harness::*;
 
 fn import_demo_image(node: &Node) {
     let tar = format!("{}/demo.tar", paths::SCRATCH);
-    output_of("bash", &[&paths::repository("scripts/demo-image"), &tar]);
+    output_of("bash", &[&paths::repository("examples/demo-image"), &tar]);
     node.podward(&["image", "import", &tar]).finish().assert_code(0);
 }
 

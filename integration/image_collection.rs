@@ -14,19 +14,13 @@ fn only_unused_images_that_podward_pulled_are_removed_oldest_first_down_to_the_l
         node.start_containerd(PodNetwork::Ipv4);
         let registry = Registry::start();
         // Each takes a twentieth of the disk: as a layer, and unpacked.
-        let names = ["imported", "reimported", "running", "oldest", "older", "newest"];
+        let names = ["imported", "running", "oldest", "older", "newest", "replaced"];
         let images = names.map(|name| {
             Image::named(&Registry::reference(&format!("{name}:1")))
                 .with_file("bulk", name.repeat(5 * MIB / name.len()))
         });
         images.iter().for_each(|image| registry.push(image));
-        let import = |node: &Node, image: &Image| {
-            node.ask(&format!(
-                "image import {}",
-                paths::write("image.tar", Image::docker_tar(std::slice::from_ref(image)))
-            ))
-        };
-        import(node, &images[0]);
+        node.ask(&format!("image import {}", paths::write("image.tar", Image::docker_tar(&images[..1]))));
         let policy =
             json!({"imageGCHighThresholdPercent": 90, "imageGCLowThresholdPercent": 85, "imageMinimumGCAge": "1ms"});
         let mut agent = node.agent_with(policy);
@@ -36,7 +30,7 @@ fn only_unused_images_that_podward_pulled_are_removed_oldest_first_down_to_the_l
                 pod.delete_and_wait();
             }
         }
-        import(node, &images[1]);
+        node.containerd().import(&[images[5].clone().with_file("built", "here")]);
         let present = |node: &mut Node| {
             let listing = node.containerd().ctr(&["images", "list", "--quiet"]);
             assert_contains(&listing, &["pause", WORKLOAD_IMAGE]);
@@ -56,10 +50,10 @@ fn only_unused_images_that_podward_pulled_are_removed_oldest_first_down_to_the_l
         fill_to(93);
         agent.restart();
         wait_until("two removals", || agent.events("image_removed").len() == 2);
-        holds_for(1.0, "that is enough", || present(node) == ["imported", "reimported", "running", "newest"]);
+        holds_for(1.0, "that is enough", || present(node) == ["imported", "running", "newest", "replaced"]);
         fill_to(98);
         agent.restart();
         assert_contains(agent.wait_for_event("disk_full"), &["over 90% full"]);
-        assert_eq!(present(node), ["imported", "reimported", "running"]);
+        assert_eq!(present(node), ["imported", "running", "replaced"]);
     });
 }

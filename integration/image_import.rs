@@ -71,3 +71,15 @@ fn a_file_that_is_no_whole_image_is_refused_by_name() {
         assert!(!node.containerd().ctr(&["images", "list", "--quiet"]).contains("cut"));
     });
 }
+
+#[test]
+fn an_import_goes_to_the_containerd_of_the_running_agent() {
+    on_bare_node(|node| {
+        // Left to choose, podward would pass over a containerd without a pod network.
+        node.start_containerd(PodNetwork::Absent);
+        let _agent = node.agent();
+        let tar = paths::write("image.tar", Image::docker_tar(&[Image::named("podward.test/new:1")]));
+        output_of(&paths::podward().to_string_lossy(), &["--root-dir", paths::ROOT_DIR, "image", "import", &tar]);
+        assert_contains(node.containerd().ctr(&["images", "list", "--quiet"]), &["podward.test/new:1"]);
+    });
+}

@@ -149,7 +149,7 @@ fn power_cut_and_reinstall(driver: Driver) {
     assert_limited(&vm, driver);
 
     let documents = "/usr/share/man/man1/podward-agent.1.gz /usr/share/bash-completion/completions/podward";
-    vm.sh(&format!("ls {documents}; podward check /usr/share/doc/podward/examples"));
+    vm.sh(&format!("ls {documents}"));
     assert_contains(vm.sh("dpkg --purge podward"), &["pods run on"]);
     assert_eq!(
         vm.sh("cat /var/lib/podward/claims/default/data/file; ls /etc/podward/manifests"),
@@ -165,6 +165,18 @@ fn power_cut_and_reinstall_with_the_systemd_driver() {
 #[test]
 fn power_cut_and_reinstall_with_cgroupfs() {
     power_cut_and_reinstall(Driver::Cgroupfs);
+}
+
+#[test]
+fn the_readmes_steps_run_the_example() {
+    let vm = Vm::boot(&[]);
+    let readme = paths::read(paths::repository("README.md"));
+    let block = readme.split("```").find(|block| block.contains("scripts/package")).expect("the README installs it");
+    // The VM has the package's dependencies, but neither the checkout nor sudo.
+    let steps = block.lines().skip_while(|line| !line.contains("scripts/package")).skip(1);
+    let output =
+        vm.sh(&format!("sudo() {{ \"$@\"; }}; dpkg -i /podward.deb\n{}", steps.collect::<Vec<_>>().join("\n")));
+    assert_contains(output, &["is Ready", "mesh-proxy"]);
 }
 
 /// Integration tests, on cgroup v2 and against the installed podward.

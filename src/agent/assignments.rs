@@ -83,6 +83,16 @@ impl Node {
         }
     }
 
+    /// For a deleted pod that has no machine: gives up on its record if that is damaged, and returns whether
+    /// anything of it may still run.
+    pub fn abandon(&self, key: &PodKey, uid: &str) -> bool {
+        let is_unread = self.unreadable.borrow().iter().any(|held| held.uid() == uid);
+        if is_unread {
+            self.doom_unreadable(key);
+        }
+        is_unread || self.collecting.borrow().contains(uid)
+    }
+
     /// Whether the API server may still be waiting to hear how the pod ended.
     pub(super) fn owes_status(&self, pod: &PodHandle) -> bool {
         let assignments = self.assignments.borrow();

@@ -205,6 +205,8 @@ impl Folder {
                 // A fault of the whole file may be a failed read, which is worth another try.
                 if loaded.diagnostics.iter().all(|found| found.line > 0 || found.severity != Severity::Error) {
                     self.versions.insert(path.clone(), version);
+                } else {
+                    self.versions.remove(&path);
                 }
                 drafts.extend(self.judge(path, loaded));
                 has_changed = true;

@@ -71,10 +71,14 @@ impl Node {
         for (_, image) in ours.into_iter().take_while(|_| is_over(policy.low_percent)) {
             // A pod may have come since the list was made.
             if !is_needed(image, &self.needed_images().await?) {
-                runtime.remove_image(&image.id).await?;
                 let name = image.tags.iter().chain(&image.digests).next().unwrap_or(&image.id);
                 let cause = format!("{} was over {}% full", folder.display(), policy.low_percent);
-                tracing::info!(event = "image_removed", cause, "removed the unused image {name}");
+                match runtime.remove_image(&image.id).await {
+                    Ok(()) => tracing::info!(event = "image_removed", cause, "removed the unused image {name}"),
+                    Err(failure) => {
+                        tracing::warn!(event = "cleanup_failed", cause = %failure, "cannot remove image {name}")
+                    }
+                }
             }
         }
         Ok(is_over(policy.high_percent).then(|| {

@@ -73,7 +73,8 @@ impl Node {
                 // A cluster usually answers at once, and that wait is nothing to warn of.
                 let is_settled = || (pod.host.supplies().is_ok() || pod.is_leaving()).then_some(());
                 let _ = tokio::time::timeout(SUPPLY_PATIENCE, self.until(is_settled)).await;
-                on_host(pod, move |host| host.prepare(driver)).await.map(done)
+                let is_running = pod.machine().has_sandbox();
+                on_host(pod, move |host| host.prepare(driver, is_running)).await.map(done)
             }
             Call::RunSandbox { attempt } => {
                 // A kubelet that has joined us would remove each new sandbox too.

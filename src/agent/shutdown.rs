@@ -46,10 +46,7 @@ impl Node {
             }
             self.stop_all_pods().await;
             drop(lock);
-            // The bus goes down with the host, and that is nothing to report.
-            if logind.until_shutting_down_is(false).await.is_err() {
-                std::future::pending::<()>().await;
-            }
+            logind.until_shutting_down_is(false).await?;
             tracing::warn!(event = "shutdown_called_off", "the host stays up, so local pods start again");
         }
     }

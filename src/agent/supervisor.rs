@@ -74,7 +74,7 @@ impl Node {
     pub fn reconcile(self: &Rc<Self>) -> Option<Duration> {
         let Survey { pods: mut wanted, objects, mut problems, jobs, review_in } = self.survey_catalog();
         // Set first, so that a new pod finds what came with it.
-        let objects_changed = self.host.set_objects(objects) || !self.conclusions.borrow().has_run;
+        let (objects_changed, is_first_pass) = (self.host.set_objects(objects), !self.conclusions.borrow().has_run);
         let (mut staying, mut present) = (Usage::default(), Usage::default());
         let mut refused = Vec::new();
         for pod in self.pods() {
@@ -83,9 +83,10 @@ impl Node {
                 self.follow_assignment(&pod);
             } else {
                 self.steer(&pod, wish.filter(|wish| wish.uid.is_none()), &jobs);
-                if objects_changed {
-                    pod.take_new_data();
-                }
+            }
+            // The last agent may have died between a change and the files that follow from it.
+            if is_first_pass || (objects_changed && !pod.is_of_cluster()) {
+                pod.take_new_data();
             }
             let machine = pod.machine();
             if !pod.is_admitted {

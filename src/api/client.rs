@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 
-use super::{Request, with_socket_path};
+use super::Request;
 use crate::host::Layout;
 
 const FIRST_ANSWER: Duration = Duration::from_secs(30);
@@ -20,7 +20,7 @@ pub struct Client {
 impl Client {
     pub fn ask(layout: &Layout, request: &Request) -> Result<Self> {
         let socket = layout.socket();
-        let mut stream = with_socket_path(layout, UnixStream::connect).map_err(|error| match error.kind() {
+        let mut stream = layout.with_socket_path(UnixStream::connect).map_err(|error| match error.kind() {
             ErrorKind::PermissionDenied => anyhow!("only root may use {}; run this with sudo", socket.display()),
             _ => anyhow!("no agent answers at {}; start `podward agent`, or give its --root-dir", socket.display()),
         })?;

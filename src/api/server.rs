@@ -15,7 +15,7 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use super::protocol::*;
-use super::{PodView, serve_clients, with_socket_path};
+use super::{PodView, serve_clients};
 use crate::agent::{Node, PodHandle, PodKey};
 use crate::clock;
 use crate::host::Layout;
@@ -36,7 +36,7 @@ pub fn listen(layout: &Layout) -> Result<UnixListener> {
         let listener = UnixListener::bind(&path)?;
         fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener)
     };
-    with_socket_path(layout, bind).with_context(|| format!("cannot listen on {}", layout.socket().display()))
+    layout.with_socket_path(bind).with_context(|| format!("cannot listen on {}", layout.socket().display()))
 }
 
 pub async fn serve_socket(listener: UnixListener, node: Rc<Node>) {

@@ -17,7 +17,7 @@ use crate::agent::{Node, collect_dead_runs};
 use crate::cluster::Membership;
 use crate::config::{Config, Taint};
 use crate::host::{Host, Layout, require_root};
-use crate::runtime::{Connection, kubelet_using};
+use crate::runtime::{Connection, SYSTEM_SOCKET, kubelet_using};
 use crate::{api, systemd};
 
 /// How long recovery may keep clients waiting for a containerd that is slow to answer.
@@ -73,6 +73,10 @@ impl Args {
         let absolute = |path: Option<PathBuf>| path.map(std::path::absolute).transpose();
         config.manifest_path = absolute(self.pod_manifest_path)?.or(config.manifest_path.take());
         (config.node_name, config.node_ip) = (self.hostname_override, self.node_ip);
+        // A new Node has no pod network until its DaemonSet has run, and a private one would lead nowhere.
+        if self.kubeconfig.is_some() {
+            config.runtime_socket.get_or_insert_with(|| SYSTEM_SOCKET.into());
+        }
         let cluster = &mut config.cluster;
         cluster.kubeconfig = absolute(self.kubeconfig)?;
         cluster.bootstrap_kubeconfig = absolute(self.bootstrap_kubeconfig)?;

@@ -91,7 +91,8 @@ impl Credentials {
         Ok(credentials)
     }
 
-    /// The kubeconfig, with the certificate that was issued last: its own, or the one in the cert dir.
+    /// The kubeconfig, with the cert dir's certificate if that has replaced its own. A kubeconfig that was written
+    /// later may be for another cluster.
     fn load(&self) -> Result<(kube::Config, Option<Validity>)> {
         let mut config = resolve(&self.kubeconfig)?;
         let user = &mut config.auth_info;
@@ -102,12 +103,15 @@ impl Credentials {
         };
         let current = self.cert_dir.join(CURRENT);
         let [own, stored] = [own, fs::read(&current).ok()].map(|pem| Validity::of(&pem?));
-        if stored > own {
+        let written = |file: &Path| fs::metadata(file).and_then(|found| found.modified()).ok();
+        let is_own_valid = own.is_some_and(|own| clock::now().wall < own.until);
+        let is_replaced = stored > own && !(is_own_valid && written(&self.kubeconfig) > written(&current));
+        if is_replaced {
             (user.client_certificate_data, user.client_key_data) = (None, None);
             user.client_certificate = Some(current.display().to_string());
             user.client_key.clone_from(&user.client_certificate);
         }
-        let latest = if stored > own { stored } else { own };
+        let latest = if is_replaced { stored } else { own };
         let missing = || format!("the client certificate of {} cannot be read", self.kubeconfig.display());
         Ok((config, Some(latest.with_context(missing)?)))
     }

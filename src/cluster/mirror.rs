@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::Cluster;
 use super::api::{Error, Outcome, Retry, path_in, sleep_for, text};
 use super::bindings::{Binding, Content};
+use super::pod_status::has_ended;
 use crate::agent::PodHandle;
 use crate::spec::{Container, EnvSource, EnvValue, Pod, Role, VolumeSource};
 use crate::text::fingerprint;
@@ -72,7 +73,10 @@ impl Cluster {
 
     fn is_stale_mirror(&self, binding: &Binding) -> bool {
         let Content::Mirror(mirror) = &binding.content else { return false };
-        binding.is_deleted || self.local_pod(binding).is_none_or(|pod| Mirror::for_local(&pod) != *mirror)
+        // A pod that waited for room starts under the same UID, but no phase can follow the mirror's Failed.
+        let has_begun_anew = |pod: &PodHandle| !pod.machine().state().has_ended() && has_ended(&binding.status());
+        binding.is_deleted
+            || self.local_pod(binding).is_none_or(|pod| Mirror::for_local(&pod) != *mirror || has_begun_anew(&pod))
     }
 
     fn mirror_of(&self, pod: &PodHandle, owner: &Value) -> Value {

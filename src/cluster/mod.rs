@@ -17,6 +17,7 @@ mod report;
 mod server;
 mod services;
 mod supply;
+mod volumes;
 
 use std::rc::Rc;
 

@@ -74,7 +74,7 @@ impl Cluster {
         }
     }
 
-    fn node_path(&self) -> String {
+    pub(super) fn node_path(&self) -> String {
         format!("/api/v1/nodes/{}", self.name())
     }
 

@@ -31,6 +31,8 @@ struct Reporter {
     pod: Option<Rc<PodHandle>>,
     sent: Option<Sent>,
     has_deleted: bool,
+    /// A pod is usually taken on within an instant of the first look.
+    has_looked: bool,
 }
 
 impl Cluster {
@@ -56,7 +58,7 @@ impl Cluster {
             tokio::select! {
                 changed = versions.changed() => if changed.is_err() { break },
                 () = local_change => {}
-                () = sleep_for(pause.or(outcome.is_ok_and(|has_sent| has_sent).then_some(SECOND_LOOK))) => {}
+                () = sleep_for(pause.or(outcome.is_ok_and(|looks_again| looks_again).then_some(SECOND_LOOK))) => {}
             }
         }
         self.node.set_problem(&subject, None);
@@ -64,10 +66,13 @@ impl Cluster {
 }
 
 impl Reporter {
-    /// Returns whether a patch was needed.
+    /// Returns whether a second look is called for.
     async fn report(&mut self, cluster: &Cluster, binding: &Binding) -> Result<bool, Error> {
+        if self.pod.is_none() && binding.is_deleted && cluster.node.abandon(&binding.key, &binding.uid) {
+            return Ok(true);
+        }
         let theirs = binding.status();
-        let status = self.status(binding, &theirs).filter(|status| match &self.sent {
+        let status = self.status(cluster, binding, &theirs).filter(|status| match &self.sent {
             Some(sent) if sent.version >= binding.version => sent.fingerprint != fingerprint(status.to_string(), 32),
             _ => !pod_status::is_applied(status, &theirs),
         });
@@ -82,16 +87,21 @@ impl Reporter {
             // A finalizer may keep the object for long.
             self.has_deleted = true;
         }
-        Ok(status.is_some())
+        let is_first = !std::mem::replace(&mut self.has_looked, true);
+        Ok(status.is_some() || is_first)
     }
 
-    fn status(&self, binding: &Binding, theirs: &Value) -> Option<Value> {
+    fn status(&self, cluster: &Cluster, binding: &Binding, theirs: &Value) -> Option<Value> {
         let Some(pod) = &self.pod else {
             return match &binding.content {
                 Content::Mirror(_) => None,
                 _ if binding.is_deleted => Some(pod_status::of_absent(theirs)),
                 Content::Unsupported(why) => Some(pod_status::of_unsupported(why, binding.generation)),
-                Content::Runnable(_) => None,
+                Content::Runnable(_) if !self.has_looked || pod_status::has_ended(theirs) => None,
+                Content::Runnable(_) => Some(json!({"message": match cluster.node.pod(&binding.key) {
+                    Some(_) => "it waits until an earlier pod of its name is gone; `podward describe` on the node tells why",
+                    None => "it waits for room that stopping pods still hold, or for a problem that `podward get` shows",
+                }})),
             };
         };
         let machine = pod.machine();

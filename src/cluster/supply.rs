@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result};
 use futures_util::future::select_all;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::api::{Outcome, Retry, path_in, sleep_for, text};
+use super::api::{Retry, path_in, sleep_for, text};
 use super::bindings::Binding;
 use super::objects::Lookup;
 use super::{Cluster, services};
 use crate::agent::PodHandle;
 use crate::clock;
-use crate::host::{BoundVolume, Supplies, Token};
+use crate::host::{Supplies, Token};
 use crate::pod::Wall;
-use crate::spec::{Blob, HostPath, HostPathKind, Kind, ObjectKey, Pod, TokenKind};
+use crate::spec::{Blob, Kind, ObjectKey, Pod, TokenKind};
 
 const LONGEST_TOKEN_USE: Duration = Duration::from_secs(24 * 3600);
 /// Renewal goes by the wall clock, which may jump.
@@ -95,7 +95,11 @@ impl Supplier {
         }
         for claim in pod.spec.claim_names() {
             if !self.gathered.volumes.contains_key(claim) {
-                let volume = self.volume(pod, claim).await.with_context(|| format!("claim {claim}"))?;
+                let volume = self
+                    .cluster
+                    .volume_of(&pod.metadata.namespace, claim)
+                    .await
+                    .with_context(|| format!("claim {claim}"))?;
                 self.gathered.volumes.insert(claim.to_owned(), volume);
             }
         }
@@ -136,37 +140,7 @@ impl Supplier {
         let value = answer["status"]["token"].as_str().context("the answer holds no token")?;
         Ok(Token { kind: kind.clone(), value: Blob(value.into()), renew_at: renewal(clock::now().wall, life) })
     }
-
-    async fn volume(&self, pod: &Pod, claim: &str) -> Result<BoundVolume> {
-        let path = format!("{}/{claim}", path_in(&pod.metadata.namespace, "persistentvolumeclaims"));
-        let claim = self.cluster.api.get(&path).await.unless(404)?.context("it does not exist; create it")?;
-        ensure!(claim["status"]["phase"] == "Bound", "it is not bound to a PersistentVolume yet");
-        let name = text(&claim["spec"]["volumeName"]);
-        let spec = &self.cluster.api.get(&format!("/api/v1/persistentvolumes/{name}")).await?["spec"];
-        ensure!(
-            spec["claimRef"]["uid"] == claim["metadata"]["uid"],
-            "PersistentVolume {name} belongs to another claim"
-        );
-        let (is_local, kind) = (spec["local"].is_object(), spec["hostPath"]["type"].clone());
-        let path = match (
-            spec["local"]["path"].as_str().or(spec["hostPath"]["path"].as_str()),
-            spec["csi"]["driver"].as_str(),
-        ) {
-            (Some(path), _) if spec["volumeMode"] != "Block" => path.to_owned(),
-            (_, Some(driver)) => bail!("PersistentVolume {name} needs the CSI driver {driver}, and {ONLY_FOLDERS}"),
-            _ => bail!("PersistentVolume {name} is no folder of this machine, and {ONLY_FOLDERS}"),
-        };
-        let kind = match kind {
-            _ if is_local => Some(HostPathKind::Directory),
-            kind if text(&kind).is_empty() => None,
-            kind => serde_json::from_value(kind).map_err(|error| anyhow!("PersistentVolume {name}: {error}"))?,
-        };
-        Ok(BoundVolume { source: HostPath { path, kind }, is_local })
-    }
 }
-
-const ONLY_FOLDERS: &str =
-    "podward supports only hostPath and local volumes; schedule the pod onto a node with a kubelet";
 
 fn renewal(now: Wall, life_seconds: u64) -> Wall {
     Wall(now.0 + Duration::from_secs(life_seconds / 5 * 4).min(LONGEST_TOKEN_USE).as_millis() as i64)

@@ -1,7 +1,10 @@
 //! Where things are under the root dir. These paths are part of the stored format.
 
 use std::fs::{self, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -169,5 +172,15 @@ impl Layout {
 
     pub fn socket(&self) -> PathBuf {
         self.root.join("podward.sock")
+    }
+
+    /// A socket's path may have only 107 bytes, so it is reached through a handle on the root dir.
+    pub fn with_socket_path<T>(&self, act: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
+        let root = fs::File::open(&self.root)?;
+        act(Self::at(format!("/proc/self/fd/{}", root.as_raw_fd()).as_ref()).socket())
+    }
+
+    pub fn has_agent(&self) -> bool {
+        self.with_socket_path(UnixStream::connect).is_ok()
     }
 }

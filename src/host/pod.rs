@@ -90,15 +90,15 @@ impl PodHost {
         self.dir.join("files").join(name)
     }
 
-    /// Harmless on a pod that is running.
-    pub fn prepare(&self, driver: CgroupDriver) -> Result<()> {
+    /// Harmless on a pod that is running, whose claims keep the modes that its containers have given them.
+    pub fn prepare(&self, driver: CgroupDriver, is_running: bool) -> Result<()> {
         let _busy = locked(&self.busy);
         let pod = self.pod();
         if pod.spec.is_of_cluster() {
             self.store_supplies()?;
         }
         for volume in pod.spec.mounted_volumes() {
-            self.prepare_volume(volume).with_context(|| format!("volume {}", volume.name))?;
+            self.prepare_volume(volume, is_running).with_context(|| format!("volume {}", volume.name))?;
         }
         self.cgroup(driver).create(CgroupLimits::of_pod(&pod.spec))
     }

@@ -46,7 +46,7 @@ impl PodHost {
         }
     }
 
-    pub(super) fn prepare_volume(&self, volume: &Volume) -> Result<()> {
+    pub(super) fn prepare_volume(&self, volume: &Volume, is_running: bool) -> Result<()> {
         let (pod, path) = (self.pod(), self.volume_path(volume));
         let security = &pod.spec.security_context;
         let memory = pod.spec.limit(Resource::Memory).unwrap_or(u64::MAX).min(self.host.allocatable(Resource::Memory));
@@ -74,7 +74,8 @@ impl PodHost {
                     );
                     open_to_all(&path, None)?;
                 }
-                let group = security.fs_group.filter(|_| !claim.read_only && bound.is_none_or(|bound| bound.is_local));
+                let takes_group = !is_running && !claim.read_only && bound.is_none_or(|bound| bound.is_local);
+                let group = security.fs_group.filter(|_| takes_group);
                 group.map_or(Ok(()), |group| give_to_group(&path, group, security.fs_group_change_policy))
             }
             // What was mounted once stays usable if its source has gone since.

@@ -102,12 +102,22 @@ pub fn read_bound_pod(json: &serde_json::Value) -> (Result<Pod, String>, Vec<Str
     let (document, report, mut pod) = (yaml::Node::from_json(json), report::Report::of_cluster(), None);
     decode::document(&field::Field::root(&document, &report), DEFAULT_NAMESPACE, &mut |found| pod = found.object);
     let diagnostics = report.finish();
-    let of = |severity| {
-        let matching = diagnostics.iter().filter(move |found| found.severity == severity);
-        matching.map(|found| format!("{}: {}; {}", found.path, found.cause, found.fix)).collect::<Vec<_>>()
+    let of = |severity| diagnostics.iter().filter(move |found| found.severity == severity);
+    let tell = |found: &Diagnostic| format!("{}: {}; {}", found.path, found.cause, found.fix);
+    if let Some(Object::Pod(pod)) = pod {
+        return (Ok(pod), of(Severity::Warning).map(tell).collect());
+    }
+    // An ephemeral container can never be taken out again, so a bad one must not spoil every later version.
+    let ephemeral =
+        |found: &Diagnostic| found.path.strip_prefix("spec.ephemeralContainers[")?.split(']').next()?.parse().ok();
+    let Some((index, fault)) = of(Severity::Error).find_map(|found| Some((ephemeral(found)?, tell(found)))) else {
+        return (Err(of(Severity::Error).map(tell).collect::<Vec<_>>().join(" | ")), Vec::new());
     };
-    let pod = if let Some(Object::Pod(pod)) = pod { Ok(pod) } else { Err(of(Severity::Error).join(" | ")) };
-    (pod, of(Severity::Warning))
+    let mut rest = json.clone();
+    rest["spec"]["ephemeralContainers"].as_array_mut().map(|containers| containers.remove(index));
+    let (pod, mut warnings) = read_bound_pod(&rest);
+    warnings.insert(0, format!("an ephemeral container is not started: {fault}"));
+    (pod, warnings)
 }
 
 /// Reads one YAML or JSON document of any shape. An empty file gives null.

@@ -313,6 +313,7 @@ impl Machine {
             self.run_post_starts();
             self.stop_containers();
             self.finish_stop();
+            self.conclude_deletion();
             self.provide_sandbox();
             self.launch_containers();
             self.clean_up();

@@ -303,10 +303,12 @@ impl Machine {
         }
         let ran = running.as_ref().map_or(Duration::ZERO, |running| at.since(running.since.boot));
         let stopping = running.as_ref().and_then(|running| running.stopping.as_ref());
+        // The host may have gone down before the stop was through.
+        let suspension = self.state.stop.as_ref().map(|stop| stop.cause).filter(|&cause| cause == StopCause::Suspended);
         let ended = Ended {
             identity,
             started: running.as_ref().map(|running| running.since.wall),
-            stopped_because: stopping.map(|stopping| stopping.cause),
+            stopped_because: stopping.map(|stopping| stopping.cause).or(suspension.filter(|_| running.is_some())),
             killed: stopping.is_some_and(|stopping| stopping.killed) && exit.code == SIGKILL_CODE,
             exit,
         };
@@ -323,6 +325,7 @@ impl Machine {
         state.ended_before = state.ended.replace(ended);
         if let Some(before) = &mut state.ended_before {
             before.exit.certainty = Certainty::Final;
+            state.earlier_failures = state.earlier_failures.saturating_add(before.has_failed().into());
             let removal = Call::RemoveContainer(before.identity.id.clone());
             self.leave_over(removal);
         }
@@ -402,6 +405,11 @@ impl Ended {
     pub fn was_cut_short(&self) -> bool {
         use StopCause::{LivenessFailed, SandboxLost, StartupFailed};
         self.awaits_restart() || matches!(self.stopped_because, Some(LivenessFailed | StartupFailed | SandboxLost))
+    }
+
+    /// A stop that was asked for is no failure, whatever the exit code.
+    pub fn has_failed(&self) -> bool {
+        !self.awaits_restart() && (self.exit.code != 0 || self.was_cut_short())
     }
 
     pub fn awaits_restart(&self) -> bool {

@@ -29,8 +29,8 @@ impl Machine {
         let ready = self.state.published.ready;
         let retries = self.indexes().filter(|&index| self.role(index) != Role::Sidecar).map(|index| {
             let state = &self.state.containers[index];
-            let has_failed = |ended: &Ended| ended.exit.code != 0 && self.fate(index) == Fate::Run;
-            state.ended.as_ref().map_or(0, |ended| ended.identity.attempt + u32::from(has_failed(ended)))
+            let is_retried = state.ended.as_ref().is_some_and(Ended::has_failed) && self.fate(index) == Fate::Run;
+            state.earlier_failures.saturating_add(is_retried.into())
         });
         Progress {
             age: now.boot.since(self.state.accepted.boot),

@@ -138,6 +138,9 @@ pub(super) struct ContainerState {
     pub backoff: Delay,
     #[serde(default, skip_serializing_if = "is_default")]
     pub outdated: Option<Outdated>,
+    /// How many of the runs before `ended` failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_failures: u32,
 }
 
 /// The last instance that was made before the container's image was edited.

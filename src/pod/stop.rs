@@ -306,14 +306,17 @@ impl Machine {
                 self.stop_pod(StopCause::Completed, self.grace());
                 self.conclude(self.apps().all(|index| self.fate(index) == Fate::Succeeded), None);
             }
-            // A cluster's controllers wait for a phase, whatever the restart policy.
-            StopCause::Deleted if self.pod.spec.is_of_cluster() => {
-                let code = |index: usize| self.state.containers[index].ended.as_ref().map(|ended| ended.exit.code);
-                self.conclude(self.apps().all(|index| code(index) == Some(0)), None);
-            }
             _ => {}
         }
         self.set_stop_stage(StopStage::Over);
+    }
+
+    /// A cluster's controllers wait for a phase, whatever the restart policy. The delete may come after the last exit.
+    pub(super) fn conclude_deletion(&mut self) {
+        if self.pod.spec.is_of_cluster() && self.is_over() && !self.state.has_ended() {
+            let code = |index: usize| self.state.containers[index].ended.as_ref().map(|ended| ended.exit.code);
+            self.conclude(self.apps().all(|index| code(index) == Some(0)), None);
+        }
     }
 
     fn deserves_new_sandbox(&self) -> bool {

@@ -63,6 +63,10 @@ impl Choice {
                 Private::socket(layout).display()
             );
         }
+        // An image that is imported for the agent must go where that looks, whatever config file it has.
+        if let Some(agents) = Self::recorded(&Layout::at(layout.root())).filter(|_| layout.has_agent()) {
+            return Ok((agents, "the agent of this root dir uses it".into()));
+        }
         if let Some(earlier) = layout.owners().iter().find_map(bound) {
             return Ok((earlier, because_bound));
         }

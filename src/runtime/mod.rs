@@ -21,7 +21,7 @@ mod translate;
 #[cfg(test)]
 mod wire_tests;
 
-pub use choice::{Choice, Connection, first_answer};
+pub use choice::{Choice, Connection, SYSTEM_SOCKET, first_answer};
 pub use client::{Facts, Runtime};
 pub use containers::Executed;
 pub use credentials::Credentials;

@@ -1,6 +1,7 @@
 //! Which images podward has pulled. Only those can be had again, so only those are ever removed.
 //!
-//! The mark is a label on containerd's record of a name. An import replaces the record, and the label goes with it.
+//! The mark is a label on containerd's record of a name. It holds the image's id, since `ctr` keeps the labels when it
+//! imports another image under that name.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -15,13 +16,14 @@ use crate::pod::{Failure, Wall};
 
 const PULLED_LABEL: &str = "podward.io/pulled";
 
-/// When podward pulled each name.
-pub struct Pulled(BTreeMap<String, Wall>);
+/// When podward pulled each image id under each name.
+pub struct Pulled(BTreeMap<(String, String), Wall>);
 
 impl Pulled {
     /// `None` if any name of the image has come some other way.
     pub fn time_of(&self, image: &StoredImage) -> Option<Wall> {
-        let times = image.tags.iter().chain(&image.digests).map(|name| self.0.get(name).copied());
+        let times =
+            image.tags.iter().chain(&image.digests).map(|name| self.0.get(&(image.id.clone(), name.clone())).copied());
         times.collect::<Option<Vec<Wall>>>()?.into_iter().max()
     }
 }
@@ -31,7 +33,10 @@ impl Runtime {
         let request = native(api::ListImagesRequest { filters: vec![format!("labels.\"{PULLED_LABEL}\"")] });
         let mut client = ImagesClient::new(self.channel.clone()).max_decoding_message_size(LARGEST_MESSAGE);
         let records = self.call("ListImageRecords", client.list(request)).await?.images;
-        let entry = |mut record: api::Image| Some((record.name, record.labels.remove(PULLED_LABEL)?.try_into().ok()?));
+        let entry = |record: api::Image| {
+            let (id, time) = record.labels.get(PULLED_LABEL)?.split_once(' ')?;
+            Some(((id.to_owned(), record.name), time.to_owned().try_into().ok()?))
+        };
         Ok(Pulled(records.into_iter().filter_map(entry).collect()))
     }
 
@@ -40,7 +45,7 @@ impl Runtime {
         let (images, pulled) = tokio::try_join!(self.images(), self.pulled())?;
         let names =
             |image: StoredImage| image.tags.into_iter().chain(image.digests).map(move |name| (image.id.clone(), name));
-        Ok(images.into_iter().flat_map(names).filter(|(_, name)| !pulled.0.contains_key(name)).collect())
+        Ok(images.into_iter().flat_map(names).filter(|pair| !pulled.0.contains_key(pair)).collect())
     }
 
     /// Marks the names that a pull has given to the image `id`. An image that misses its mark is only kept for ever.
@@ -48,7 +53,7 @@ impl Runtime {
         let pulled = self.images().await?.into_iter().filter(|image| image.id == id);
         for name in pulled.flat_map(|image| image.tags.into_iter().chain(image.digests)) {
             if !foreign.contains(&(id.to_owned(), name.clone())) {
-                let labels = [(PULLED_LABEL.to_owned(), crate::clock::now().wall.to_string())].into();
+                let labels = [(PULLED_LABEL.to_owned(), format!("{id} {}", crate::clock::now().wall))].into();
                 let request = api::UpdateImageRequest {
                     image: Some(api::Image { name, labels, ..Default::default() }),
                     update_mask: Some(prost_types::FieldMask { paths: vec![format!("labels.{PULLED_LABEL}")] }),

@@ -125,6 +125,8 @@ impl PodPlan {
     fn refusal(&self, security: &SharedSecurity, user: &ImageUser) -> Option<String> {
         let has_apparmor =
             || std::fs::read("/sys/module/apparmor/parameters/enabled").is_ok_and(|flag| flag.starts_with(b"Y"));
+        // Network plugins ask for these types, to be free of SELinux, and without it they are.
+        let confines = |options: &SeLinuxOptions| !matches!(options.r#type.as_str(), "spc_t" | "unconfined_t");
         let non_root = security.run_as_non_root == Some(true);
         Some(match (user, &security.seccomp_profile) {
             (ImageUser::Uid(0), _) if non_root => {
@@ -143,7 +145,9 @@ impl PodPlan {
             {
                 "appArmorProfile is set, but AppArmor is off on this machine; turn it on or remove the field".into()
             }
-            _ if security.se_linux_options.is_some() && !Path::new("/sys/fs/selinux/enforce").exists() => {
+            _ if security.se_linux_options.as_deref().is_some_and(confines)
+                && !Path::new("/sys/fs/selinux/enforce").exists() =>
+            {
                 "seLinuxOptions is set, but SELinux is off on this machine; turn it on or remove the field".into()
             }
             _ => return None,

@@ -3,10 +3,13 @@
 mod auth;
 mod logs;
 mod stats;
+mod strangers;
 mod streams;
 mod tls;
 
+use std::cell::Cell;
 use std::convert::Infallible;
+use std::net::Ipv6Addr;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -24,10 +27,11 @@ use tokio_rustls::TlsAcceptor;
 
 use super::Cluster;
 use crate::agent::{Node, PodHandle, PodKey};
-use crate::api::{answer_read_only, listen_on, respond, serve_clients};
+use crate::api::{PAUSE_AFTER_ERROR, answer_read_only, listen_on, respond};
 use crate::config::ServerConfig;
 use crate::host::Host;
 use auth::{Guard, User};
+use strangers::{Place, Strangers};
 
 /// For a handshake, and for the head of each request.
 const CLIENT_LIMIT: Duration = Duration::from_secs(10);
@@ -70,7 +74,12 @@ impl Server {
             let cause = "authentication.anonymous.enabled is true and authorization.mode is AlwaysAllow";
             tracing::warn!(event = "port_unguarded", cause, message);
         }
-        Ok(Self { listener: listen_on(config.address, "port")?, tls, config: config.clone() })
+        // To the kubelet, 0.0.0.0 covers IPv6 too.
+        let mut address = config.address;
+        if address.ip().is_unspecified() && host.ip().is_ipv6() {
+            address.set_ip(Ipv6Addr::UNSPECIFIED.into());
+        }
+        Ok(Self { listener: listen_on(address, "port")?, tls, config: config.clone() })
     }
 
     pub async fn serve(self, cluster: Rc<Cluster>) {
@@ -80,18 +89,27 @@ impl Server {
             guard: Guard::new(self.config, cluster.api.own_lane(), cluster.name()),
             stats: stats::Sampler::default(),
         });
-        let serve = |(stream, _)| serve_client(stream, self.tls.clone(), routes.clone());
-        serve_clients(async || self.listener.accept().await, serve).await;
+        let mut strangers = Strangers::default();
+        loop {
+            match self.listener.accept().await {
+                Ok((stream, peer)) => {
+                    let serve = |place| serve_client(stream, self.tls.clone(), routes.clone(), place);
+                    strangers.admit(peer.ip()).map(|place| tokio::task::spawn_local(serve(place)));
+                }
+                Err(_) => tokio::time::sleep(PAUSE_AFTER_ERROR).await,
+            }
+        }
     }
 }
 
-async fn serve_client(stream: TcpStream, tls: TlsAcceptor, routes: Rc<Routes>) {
+async fn serve_client(stream: TcpStream, tls: TlsAcceptor, routes: Rc<Routes>, place: Place) {
+    let place = Cell::new(Some(place));
     // A terminal's keystrokes must not wait for each other.
     let _ = stream.set_nodelay(true);
     let Ok(Ok(stream)) = tokio::time::timeout(CLIENT_LIMIT, tls.accept(stream)).await else { return };
     let certified = stream.get_ref().1.peer_certificates().and_then(|chain| User::of_certificate(chain.first()?));
     let service = hyper::service::service_fn(|request| async {
-        Ok::<_, Infallible>(routes.answer(request, certified.as_ref()).await.unwrap_or_else(refuse))
+        Ok::<_, Infallible>(routes.answer(request, certified.as_ref(), &place).await.unwrap_or_else(refuse))
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(CLIENT_LIMIT);
@@ -110,10 +128,16 @@ fn whole(status: StatusCode, content_type: &'static str, body: String) -> Respon
 }
 
 impl Routes {
-    async fn answer(&self, request: Request, certified: Option<&User>) -> Result<Response, Refusal> {
+    async fn answer(
+        &self,
+        request: Request,
+        certified: Option<&User>,
+        place: &Cell<Option<Place>>,
+    ) -> Result<Response, Refusal> {
         let (method, uri) = (request.method().clone(), request.uri().clone());
         let parts: Vec<&str> = uri.path().split('/').filter(|part| !part.is_empty()).collect();
         self.guard.clear(request.headers(), certified, auth::Need::of(&method, &parts)).await?;
+        place.take();
         let query = Query(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect());
         match (&method, &parts[..]) {
             (_, ["containerLogs" | "exec" | "attach" | "portForward", ..]) if !self.serves_debugging => {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::container::{self, Siblings};
 use super::volume::{self, Volumes};
 use super::{dns, resources, security};
+use crate::manifest::diagnostic::quote;
 use crate::manifest::field::{Field, INT32_MAX};
 use crate::manifest::fields::Fields;
 use crate::manifest::names;
@@ -91,6 +92,11 @@ fn grace(field: Field) -> Option<u32> {
 
 /// An entry without a name, as charts often render, is dropped.
 fn pull_secret(field: &Field) -> Option<NameRef> {
+    let is_impossible = |name: &&str| field.report.is_of_cluster && !(names::DNS_SUBDOMAIN.allows)(name);
+    if let Some(name) = field.child("name").as_text().filter(is_impossible) {
+        field.warn(format!("no Secret can be named {}, so this is dropped", quote(name)), "correct the name");
+        return None;
+    }
     let name = field.fields()?.name("name", &names::DNS_SUBDOMAIN)?;
     field.refers_to(Kind::Secret, &name, None);
     Some(NameRef { name })

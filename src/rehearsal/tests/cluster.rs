@@ -5,7 +5,7 @@ use crate::pod::ConditionKind::{ContainersReady, Ready};
 
 const APPS: &str = "restartPolicy: Never, initContainers: [{@proxy, SIDECAR}], containers: [{@app}, {@other}]";
 
-fn bound_pod(spec: &str) -> Arc<Pod> {
+pub fn bound_pod(spec: &str) -> Arc<Pod> {
     let json = manifest::parse_json_value("test", document(&format!("nodeName: node, {spec}")).as_bytes()).unwrap();
     Arc::new(manifest::read_bound_pod(&json).0.unwrap())
 }
@@ -88,4 +88,13 @@ fn a_deleted_pod_of_a_cluster_ends_by_its_apps_exit_codes() {
         phase(&[("proxy", Script { has_image: false, pull: Response::HANG, ..Script::default() })]),
         Phase::Failed
     );
+}
+
+#[test]
+fn an_ephemeral_container_that_cannot_be_run_is_left_out_and_spoils_nothing() {
+    let spec = "nodeName: node, containers: [{@app}], imagePullSecrets: [{name: myKey}], \
+                ephemeralContainers: [{name: bad, image: Busybox}, {@good}]";
+    let (pod, warnings) = manifest::read_bound_pod(&manifest::parse_json_value("", document(spec).as_bytes()).unwrap());
+    assert_eq!(pod.unwrap().spec.container_names(), "app, good");
+    assert!(matches!(&warnings[..], [one, two] if one.contains("Busybox") && two.contains("myKey")), "{warnings:?}");
 }

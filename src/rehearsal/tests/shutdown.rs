@@ -61,3 +61,16 @@ fn a_pod_of_a_cluster_fails_unless_it_had_succeeded() {
     let finishing = [("setup", exits(1.0, &[0])), ("web", exits(98.0, &[0])), ("logs", lingers(10.0))];
     assert_eq!(shut_down(rehearse_bound(SHOP, &finishing), 45.0).until(200.0).status().phase, Phase::Succeeded);
 }
+
+#[test]
+fn a_shutdown_is_no_failure_of_a_job_even_if_the_host_does_not_wait_for_its_end() {
+    let [setup, _, logs] = scripts();
+    let dies = Script { on_signal: Some((secs(2.0), 143)), ..Script::default() };
+    for host_goes_down_at in [101.0, 150.0] {
+        let mut run = shut_down(rehearse(SHOP, &[setup.clone(), logs.clone(), ("web", dies.clone())]), 45.0);
+        run.until(host_goes_down_at);
+        assert_eq!(run.machine().progress(run.now()).retries, 0);
+        run.cut_power(true).restart_agent().until(300.0);
+        assert_eq!((run.state("web").as_str(), run.machine().progress(run.now()).retries), ("running", 0));
+    }
+}

@@ -26,7 +26,7 @@ impl Life {
     fn new(seed: u64) -> (Self, String) {
         let mut random = Rng::with_seed(seed);
         let spec = generate::spec(&mut random);
-        let pod = pod(&spec);
+        let pod = if seed % 4 >= 2 { cluster::bound_pod(&spec) } else { pod(&spec) };
         let scripts = (0..pod.spec.container_count())
             .map(|index| generate::script(&mut random, pod.spec.role(index) == Role::Init))
             .collect();
@@ -124,6 +124,8 @@ impl Life {
         self.calm_down(TIME_TO_GO);
         assert!(self.is_gone(), "the pod never goes: it {}", self.run.why());
         assert!(self.run.holds_nothing(), "something is left behind");
+        let is_owed_a_phase = self.run.model.pod.spec.is_of_cluster();
+        assert!(!is_owed_a_phase || self.run.machine().phase().is_terminal(), "the cluster never hears how it ended");
     }
 
     /// Left alone, a pod has ended, waits for a time to come, or waits for a container that truly runs.
