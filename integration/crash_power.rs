@@ -81,3 +81,20 @@ fn records_that_the_cut_tore_neither_skip_an_init_nor_repeat_a_finished_pod() {
         finished.assert_count("app start", 1);
     });
 }
+
+#[test]
+fn a_note_of_cni_that_the_power_cut_has_emptied_holds_no_pod_up() {
+    on_node(|node| {
+        let mut agent = node.agent();
+        let pod = agent.start(plain_manifest("web"));
+        node.cut_power(&mut agent);
+        let notes = paths::entries("/var/lib/cni/results");
+        assert!(!notes.is_empty());
+        notes.iter().for_each(|note| std::fs::write(note, "").unwrap());
+        node.containerd().restart();
+        agent.restart();
+        pod.wait_for_restart("app", 1);
+        pod.delete_and_wait();
+        node.assert_nothing_left();
+    });
+}

@@ -11,6 +11,8 @@ use super::{ContainerPlan, PodPlan, Runtime, cri};
 use crate::pod::{Failure, FailureKind, Id, SeenSandbox};
 use crate::spec::Signal;
 
+const CNI_RESULTS: &str = "/var/lib/cni/results";
+
 /// How a command in a container ended.
 pub enum Executed {
     Exited { code: i32, output: Vec<u8> },
@@ -37,12 +39,14 @@ impl Runtime {
     pub async fn stop_sandbox(&self, id: &Id) -> Result<(), Failure> {
         let request = cri::StopPodSandboxRequest { pod_sandbox_id: id.to_string() };
         or_gone(self.call("StopPodSandbox", self.cri().stop_pod_sandbox(request)).await)
+            .map_err(|failure| without_torn_results(id, failure))
     }
 
     /// Also stops it, and removes its containers.
     pub async fn remove_sandbox(&self, id: &Id) -> Result<(), Failure> {
         let request = cri::RemovePodSandboxRequest { pod_sandbox_id: id.to_string() };
         or_gone(self.call("RemovePodSandbox", self.cri().remove_pod_sandbox(request)).await)
+            .map_err(|failure| without_torn_results(id, failure))
     }
 
     pub async fn create(&self, pod: &PodPlan, container: ContainerPlan) -> Result<Id, Failure> {
@@ -97,6 +101,22 @@ impl Runtime {
             Err(status) if status.code() == Code::DeadlineExceeded => Ok(Executed::TimedOut),
             Err(status) => Err(failure(&status)),
         }
+    }
+}
+
+/// CNI does not flush its note of a sandbox's network. After a power cut that file can be empty, and containerd then
+/// fails to stop the sandbox for ever. Without the file, the next try works.
+fn without_torn_results(sandbox: &Id, failure: Failure) -> Failure {
+    if !failure.message.contains("cached result") {
+        return failure;
+    }
+    let files = std::fs::read_dir(CNI_RESULTS).into_iter().flatten().flatten();
+    let of_sandbox = files.filter(|file| file.file_name().to_string_lossy().contains(&format!("-{sandbox}-")));
+    let is_torn = |bytes: Vec<u8>| serde_json::from_slice::<serde::de::IgnoredAny>(&bytes).is_err();
+    let torn = of_sandbox.map(|file| file.path()).filter(|file| std::fs::read(file).is_ok_and(is_torn));
+    match torn.filter(|file| std::fs::remove_file(file).is_ok()).count() {
+        0 => failure,
+        _ => Failure { kind: FailureKind::Interrupted, ..failure },
     }
 }
 

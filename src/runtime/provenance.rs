@@ -53,13 +53,17 @@ impl Runtime {
         let pulled = self.images().await?.into_iter().filter(|image| image.id == id);
         for name in pulled.flat_map(|image| image.tags.into_iter().chain(image.digests)) {
             if !foreign.contains(&(id.to_owned(), name.clone())) {
-                let labels = [(PULLED_LABEL.to_owned(), format!("{id} {}", crate::clock::now().wall))].into();
+                let mut client = ImagesClient::new(self.channel.clone());
+                // An update that lacks the record's target crashes containerd 1.7 and 2, whatever its mask.
+                let found = self.call("GetImage", client.get(native(api::GetImageRequest { name }))).await?.image;
+                let Some(mut record) = found.filter(|record| record.target.is_some()) else { continue };
+                record.labels.insert(PULLED_LABEL.to_owned(), format!("{id} {}", crate::clock::now().wall));
                 let request = api::UpdateImageRequest {
-                    image: Some(api::Image { name, labels, ..Default::default() }),
+                    image: Some(record),
                     update_mask: Some(prost_types::FieldMask { paths: vec![format!("labels.{PULLED_LABEL}")] }),
                     ..Default::default()
                 };
-                self.call("UpdateImage", ImagesClient::new(self.channel.clone()).update(native(request))).await?;
+                self.call("UpdateImage", client.update(native(request))).await?;
             }
         }
         Ok(())
