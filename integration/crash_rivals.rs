@@ -75,6 +75,21 @@ fn a_kubelet_that_comes_later_is_reported_though_it_has_no_pods() {
 }
 
 #[test]
+fn a_pod_whose_sandbox_a_later_kubelet_removes_waits_and_says_why() {
+    on_node(|node| {
+        let agent = node.agent();
+        let pod = agent.start(plain_manifest("web"));
+        let mut kubelet = fake_kubelet(&["--container-runtime-endpoint", paths::CONTAINERD_ENDPOINT]);
+        let sandbox = node.containerd().sandboxes("web").remove(0);
+        node.containerd().kill_task(&sandbox);
+        assert_contains(agent.wait_for_event("kubelet_conflict"), &[&format!("process {}", kubelet.pid())]);
+        pod.assert_count("app start", 1);
+        kubelet.kill();
+        pod.wait_for_restart("app", 1);
+    });
+}
+
+#[test]
 fn a_killed_runs_pod_is_stopped_in_order_even_if_its_collector_is_killed_too() {
     on_node(|node| {
         let app = workload("app").ignores_signals().pre_stop(exec_hook("down"));

@@ -88,6 +88,13 @@ impl Node {
     }
 
     async fn check_for_kubelet(&self, inventory: &Inventory) {
+        // Looking through every process would be most of a relist's cost. A kubelet removes our sandboxes within
+        // seconds, and they are not made again while it is there, so sandboxes that stand prove its absence.
+        let unfinished = self.pods().into_iter().filter(|pod| !pod.machine().is_over());
+        let all_stand = unfinished.map(|pod| pod.machine().has_sandbox()).reduce(|all, one| all && one) == Some(true);
+        if all_stand && inventory.kubelet_pods.is_empty() {
+            return self.set_problem("kubelet", None);
+        }
         let (socket, pods) = (self.runtime().socket().to_owned(), inventory.kubelet_pods.join(", "));
         let kubelet = blocking(move || kubelet_using(&socket)).await;
         let conflict = (kubelet.is_some() || !pods.is_empty()).then(|| {

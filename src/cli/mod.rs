@@ -145,7 +145,7 @@ fn with_log(globals: &Globals, command: impl Future<Output = Result<ExitCode>>) 
 
 fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = builder.enable_all().max_blocking_threads(16).thread_keep_alive(Duration::from_secs(15)).build()?;
+    let runtime = builder.enable_all().max_blocking_threads(16).thread_keep_alive(Duration::from_secs(25)).build()?;
     let tasks = tokio::task::LocalSet::new();
     let outcome = tasks.block_on(&runtime, command);
     // A thread that is blocked on stdin or a dead disk must not keep the process alive.

@@ -16,7 +16,7 @@ pub fn named(name: &str) -> impl Iterator<Item = PathBuf> {
 }
 
 /// The kernel keeps 15 bytes of a name. Any user can give a process any name, so only root's count.
-pub fn has_name(process: &Path, name: &str) -> bool {
+fn has_name(process: &Path, name: &str) -> bool {
     let mut found = [0; 17];
     let length = fs::File::open(process.join("comm")).and_then(|mut file| file.read(&mut found)).unwrap_or(0);
     found[..length].strip_suffix(b"\n") == Some(name.as_bytes())
