@@ -152,7 +152,7 @@ fn power_cut_and_reinstall(driver: Driver) {
     vm.sh(&format!("ls {documents}"));
     assert_contains(vm.sh("dpkg --purge podward"), &["pods run on"]);
     assert_eq!(
-        vm.sh("cat /var/lib/podward/claims/default/data/file; ls /etc/podward/manifests"),
+        vm.sh("cat /var/lib/podward/claims/default/data/file; ls -1 /etc/podward/manifests"),
         "kept\nclaim.json\ndb.json\nlimited.json\n"
     );
 }
