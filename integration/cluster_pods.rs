@@ -6,7 +6,7 @@ use crate::harness::*;
 
 #[test]
 fn status_follows_gates_a_new_sandbox_and_a_crash_loop() {
-    on_cluster(|node, plane, _| {
+    on_cluster(|node, plane, agent| {
         let kube = &plane.kube;
         let gated =
             manifest("gated").restart("OnFailure").init(workload("setup").exits_after(1.0, 0)).app(workload("app"));
@@ -33,6 +33,16 @@ fn status_follows_gates_a_new_sandbox_and_a_crash_loop() {
         pod.wait_until("the second run of the init", |status| status.container("setup").restarts() == 1);
         set("example.com/lb", "False");
         pod.wait_until_not_ready();
+
+        // Here the gate is open before the Node has seen the pod.
+        kube.ask("delete pod gated");
+        agent.kill();
+        kube.add(
+            plain_manifest("gated").with(json!({"nodeName": NODE_NAME, "readinessGates": [{"conditionType": "lb"}]})),
+        );
+        set("lb", "True");
+        agent.restart();
+        pod.wait_until_ready();
 
         let looping = kube.add(manifest("looping").app(workload("app").exits(3)));
         assert_contains(kube.wait_for_event("looping", "BackOff", 2), &["crash loop", "code 3"]);

@@ -154,16 +154,15 @@ impl Folder {
             self.is_watched =
                 self.watch.as_ref().is_some_and(|watch| watch.get_ref().0.add_watch(watched, flags).is_ok());
 
-            let folder_path = watched.to_owned();
             let (folder, only) =
-                (folder_path.clone(), self.path.file_name().filter(|_| is_single_file).map(OsString::from));
-            let listing = blocking(move || list(&folder, only.as_deref())).await;
+                (watched.to_owned(), self.path.file_name().filter(|_| is_single_file).map(OsString::from));
+            let (listing, folder) = blocking(move || (list(&folder, only.as_deref()), folder)).await;
             if self.being_written.is_empty() && listing.as_ref().is_ok_and(|now| self.settled.as_ref() == Some(now)) {
                 return;
             }
-            let (folder, versions, listed) =
-                (folder_path.clone(), self.versions.clone(), listing.as_ref().ok().cloned());
-            let found = blocking(move || listing.map(|listing| read_changed(&folder, listing, &versions))).await;
+            let (versions, listed) = (self.versions.clone(), listing.as_ref().ok().cloned());
+            let (found, folder) =
+                blocking(move || (listing.map(|listing| read_changed(&folder, listing, &versions)), folder)).await;
             // Whatever was touched during the look may have been read half-written.
             let is_stale = self.take_events();
             let now = clock::now().boot;
@@ -173,7 +172,7 @@ impl Folder {
                 Err(error) => self.lose_sight(&error),
             }
             let is_taken =
-                |(name, version): &(OsString, Version)| self.versions.get(&folder_path.join(name)) == Some(version);
+                |(name, version): &(OsString, Version)| self.versions.get(&folder.join(name)) == Some(version);
             self.settled = listed.filter(|listed| self.vanishing.is_empty() && listed.iter().all(is_taken));
             if !is_stale {
                 return;

@@ -264,6 +264,8 @@ impl Node {
         staying.add(&pod);
         present.add(&pod);
         PodHandle::spawn(self, machine, origin, None, true);
+        // Its gates may be open already.
+        self.pod(&key).filter(|pod| pod.is_of_cluster()).into_iter().for_each(|pod| self.follow_assignment(&pod));
     }
 
     /// The same spec gets the same UID, so a pod can be found in the runtime even if its record is lost.
