@@ -52,7 +52,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     let r = &mut registry;
     Metrics {
         pods: add(r, "pods", "Pods by phase", Family::default()),
-        problems: add(r, "problems", "Refused manifests, clashes and unreadable records", Gauge::default()),
+        problems: add(r, "problems", "What podward get shows as a problem", Gauge::default()),
         runtime_up: add(r, "runtime_up", "Whether containerd answers", Gauge::default()),
         restarts: add(r, "container_restarts", "Containers started again", Counter::default()),
         forced_kills: add(r, "forced_kills", "Containers ended by SIGKILL", Counter::default()),

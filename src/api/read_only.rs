@@ -20,14 +20,14 @@ use crate::metrics;
 const TEXT: &str = "text/plain; charset=utf-8";
 const CLIENT_LIMIT: Duration = Duration::from_secs(10);
 
-/// `field` is the config field that names the port.
-pub fn listen_on(address: SocketAddr, field: &str) -> Result<TcpListener> {
+/// `fields` are the config fields that name the port and the address.
+pub fn listen_on(address: SocketAddr, fields: &str) -> Result<TcpListener> {
     let listen = || {
         let listener = std::net::TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
         TcpListener::from_std(listener)
     };
-    listen().with_context(|| format!("cannot listen on {address}; change {field} or address"))
+    listen().with_context(|| format!("cannot listen on {address}; change {fields}"))
 }
 
 pub async fn serve_read_only(listener: TcpListener, node: Rc<Node>) {

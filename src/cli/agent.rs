@@ -103,7 +103,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             layout.root().display()
         );
     }
-    let read_only = config.read_only_address.map(|address| api::listen_on(address, "readOnlyPort")).transpose()?;
+    let read_only =
+        config.read_only_address.map(|address| api::listen_on(address, "readOnlyPort or address")).transpose()?;
     // Each probe in flight holds a descriptor.
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
     let host = Host::new(layout.clone(), config)?;

@@ -85,7 +85,7 @@ async fn runtime(config: &Config, layout: &Layout, findings: &mut Vec<(&str, Fin
         }
     };
     let network = facts.network_trouble.as_ref().map_or(Fine("the pod network is ready".into()), |trouble| {
-        Fault(format!("{trouble}; only hostNetwork pods can run. Put a CNI configuration in /etc/cni/net.d, or configure no endpoint so that podward runs a private containerd"))
+        Fault(format!("{trouble}; only hostNetwork pods can run. Put a CNI configuration in /etc/cni/net.d, or outside a cluster configure no endpoint so that podward runs a private containerd"))
     });
     findings.extend([
         ("socket", Fine(format!("{socket}{}", if choice == Choice::Private { " (private)" } else { "" }))),

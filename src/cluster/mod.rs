@@ -68,7 +68,10 @@ impl Membership {
         Ok(Some(Self {
             credentials: Credentials::check(host, kubeconfig, &cert_dir)?,
             server: config.server.as_ref().map(|server| Server::bind(server, host, &cert_dir)).transpose()?,
-            healthz: config.healthz_address.map(|address| crate::api::listen_on(address, "healthzPort")).transpose()?,
+            healthz: config
+                .healthz_address
+                .map(|address| crate::api::listen_on(address, "healthzPort or healthzBindAddress"))
+                .transpose()?,
         }))
     }
 

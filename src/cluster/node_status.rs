@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::api::condition;
 use crate::agent::Node;
 use crate::clock;
-use crate::host::{Host, Space};
+use crate::host::{Host, Space, architecture};
 use crate::pod::SILENCE_LIMIT;
 use crate::spec::Resource;
 
@@ -37,15 +37,6 @@ impl Default for NodeStatus {
     fn default() -> Self {
         let not_ready = Some("containerd has not answered yet".to_owned());
         Self { not_ready, shortages: [false; 3], address: None, disk: 0, runtime: String::new(), images: Value::Null }
-    }
-}
-
-pub fn architecture() -> &'static str {
-    match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        "powerpc64" => "ppc64le",
-        other => other,
     }
 }
 

@@ -10,8 +10,9 @@ use tokio::time::sleep;
 use super::Cluster;
 use super::api::{Change, Error, Outcome, Retry, Watched, items, text, version_of};
 use super::events::Severity;
-use super::node_status::{NodeStatus, architecture};
+use super::node_status::NodeStatus;
 use crate::clock;
+use crate::host::architecture;
 use crate::pod::Moment;
 
 /// A status that has not changed is sent again after this long.

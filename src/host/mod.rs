@@ -25,7 +25,7 @@ pub use log_reader::{LogLine, LogReader};
 pub use logs::{log_file_name, rotate_log};
 pub use mounts::remove_tree;
 pub use network::Dns;
-pub use node::{Host, Objects, has_capability, require_root};
+pub use node::{Host, Objects, architecture, has_capability, require_root};
 pub use pod::{Furnishings, PodHost};
 pub use supplies::{BoundVolume, Supplies, Token};
 pub use volumes::Mount;

@@ -125,3 +125,14 @@ fn find_ip() -> IpAddr {
     });
     addresses.min_by_key(|(rank, ip)| (ip.is_ipv6(), *rank)).map_or(Ipv4Addr::LOCALHOST.into(), |(_, ip)| ip)
 }
+
+/// This machine's, as images and Nodes name it.
+pub fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "x86" => "386",
+        "powerpc64" => "ppc64le",
+        other => other,
+    }
+}

@@ -19,7 +19,7 @@ pub fn kubelet_using(socket: &Path) -> Option<String> {
     })?;
     Some(format!(
         "a kubelet (process {}) uses the containerd at {}, and would destroy podward's pods; \
-         stop it, or configure no endpoint so that podward runs a private containerd",
+         stop it, or outside a cluster configure no endpoint so that podward runs a private containerd",
         processes::id(&kubelet)?,
         socket.display()
     ))

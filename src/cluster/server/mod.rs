@@ -79,7 +79,7 @@ impl Server {
         if address.ip().is_unspecified() && host.ip().is_ipv6() {
             address.set_ip(Ipv6Addr::UNSPECIFIED.into());
         }
-        Ok(Self { listener: listen_on(address, "port")?, tls, config: config.clone() })
+        Ok(Self { listener: listen_on(address, "port or address")?, tls, config: config.clone() })
     }
 
     pub async fn serve(self, cluster: Rc<Cluster>) {

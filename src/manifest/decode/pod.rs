@@ -150,11 +150,9 @@ fn refuse_unsupported(fields: &Fields) {
     if let Some(claims) = fields.given("resourceClaims") {
         claims.lack(resources::CLAIMED_DEVICES, resources::MOUNT_THE_DEVICE);
     }
-    fields.drop_with_warning(
-        "resources",
-        "requests and limits for the pod as a whole are not enforced, and are dropped",
-        "set resources on each container",
-    );
+    if let Some(resources) = fields.given("resources") {
+        resources.lack("requests and limits for the pod as a whole", "set resources on each container");
+    }
     fields.refuse("hostnameOverride", "podward does not override host names", "use hostname and subdomain");
     if let Some(field) = fields.get("hostUsers").filter(|field| field.boolean() == Some(false)) {
         field.error("podward cannot give a pod a user namespace", "remove the field, and set runAsUser to avoid root");

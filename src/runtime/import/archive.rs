@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::host::architecture;
 use crate::spec::ImageRef;
 use crate::text::hex;
 
@@ -97,17 +98,6 @@ fn references(blobs: &[Blob]) -> HashMap<String, String> {
         .enumerate()
         .map(|(index, blob)| (format!("containerd.io/gc.ref.content.{}", key(index)), blob.digest.clone()))
         .collect()
-}
-
-/// This machine's, as images name it.
-fn architecture() -> &'static str {
-    match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        "x86" => "386",
-        "powerpc64" => "ppc64le",
-        other => other,
-    }
 }
 
 #[derive(Deserialize)]
