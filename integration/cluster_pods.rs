@@ -118,6 +118,7 @@ fn a_pod_that_does_not_fit_fails_and_one_that_needs_what_we_lack_says_so() {
             (inline, "csi volumes"),
             (bound("device", asking(json!({"example.com/gpu": 1}))), "device plugins"),
             (bound("userns", workload("app")).with(json!({"hostUsers": false})), "user namespace"),
+            (bound("pooled", workload("app")).with(json!({"resources": {"limits": {"cpu": 1}}})), "pod as a whole"),
         ];
         for (manifest, cause) in unsupported {
             let pod = kube.add(manifest);

@@ -51,9 +51,9 @@ fn limited() -> Manifest {
         .app(workload("app").option("--quiet", true).with(limits))
 }
 
-/// The container's cgroup and the pod's above it both hold the limits.
+/// The container's cgroup and the pod's above it both hold the limits. Returns the container's.
 #[track_caller]
-fn assert_limited(vm: &Vm, driver: Driver) {
+fn assert_limited(vm: &Vm, driver: Driver) -> String {
     let status = vm.pod("limited").status();
     let (uid, app) = (status.uid(), status.container("app"));
     let (pod, container) = match driver {
@@ -65,13 +65,14 @@ fn assert_limited(vm: &Vm, driver: Driver) {
     };
     let limits = format!("150000 100000\n{}\n59\n", 64 << 20);
     let script = format!(
-        "cd /sys/fs/cgroup/{pod}; cat cpu.max memory.max cpu.weight; cd {container}; cat cpu.max memory.max cpu.weight memory.oom.group"
+        "cd /sys/fs/cgroup/{pod}; cat cpu.max memory.max cpu.weight; cd {container}; cat cpu.max memory.max cpu.weight"
     );
-    assert_eq!(vm.sh(&script), format!("{limits}{limits}1\n"));
+    assert_eq!(vm.sh(&script), format!("{limits}{limits}"));
     assert_eq!(
         vm.sh(&format!("cat /proc/$(head -1 /sys/fs/cgroup/{pod}/{container}/cgroup.procs)/oom_score_adj")),
         "-997\n"
     );
+    format!("/sys/fs/cgroup/{pod}/{container}")
 }
 
 fn limits_and_poweroff(driver: Driver) {
@@ -82,7 +83,8 @@ fn limits_and_poweroff(driver: Driver) {
     }
     vm.wait_until_started(&shop());
     vm.wait_until_started(&limited());
-    assert_limited(&vm, driver);
+    let cgroup = assert_limited(&vm, driver);
+    assert_eq!(vm.sh(&format!("cat {cgroup}/memory.oom.group")), "1\n");
     let greedy = vm.pod("greedy").wait_for_state("app", "terminated OOMKilled 137");
     let cgroups_of_greedy = format!("find /sys/fs/cgroup -name '*pod{}*'", &greedy.uid()[..8]);
     wait_until("the removal of its cgroup", || vm.sh(&cgroups_of_greedy).is_empty());

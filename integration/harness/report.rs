@@ -27,6 +27,7 @@ fn print_tail(title: &str, text: &str, most_lines: usize) {
 /// A panic in one of podward's tasks need not end the process, and no test should pass with one.
 pub fn assert_nothing_panicked() {
     for file in paths::entries(paths::OUTPUT) {
-        assert!(!paths::read(&file).contains("panicked"), "{} tells of a panic", paths::file_name(&file));
+        // Rust's wording. The API server has the bare word in its log.
+        assert!(!paths::read(&file).contains("panicked at "), "{} tells of a panic", paths::file_name(&file));
     }
 }
