@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use serde_json::json;
+
 use crate::harness::*;
 
 const LATEST: &str = "record.json";
@@ -47,6 +49,28 @@ fn a_full_disk_is_reported_harms_no_pod_and_blocks_no_stop() {
 #[test]
 fn a_read_only_disk_is_reported_harms_no_pod_and_blocks_no_stop() {
     pods_are_unharmed_by(SmallDisk::make_read_only, "Read-only");
+}
+
+#[test]
+fn an_edit_that_a_full_disk_kept_from_a_volume_arrives_when_there_is_room() {
+    on_node(|node| {
+        let disk = SmallDisk::mount();
+        let agent = node.agent();
+        let set_mode = |mode: &str| agent.put("settings", &[config_map("settings", json!({"mode": mode}))]);
+        set_mode("old");
+        let pod = manifest("reader").volume("settings", json!({"configMap": {"name": "settings"}}));
+        let pod = agent.start(pod.app(workload("app").mounting(&["settings"])));
+
+        disk.fill();
+        // Larger than what a rewritten record may give back.
+        let long = "new".repeat(30_000);
+        set_mode(&long);
+        assert_contains(agent.wait_for_event("volume_stale"), &["reader", "No space left"]);
+        assert_eq!(pod.inside("app", "cat /settings/mode"), "old");
+
+        disk.repair();
+        wait_until("the edit has arrived", || pod.inside("app", "head -c3 /settings/mode") == "new");
+    });
 }
 
 /// Starts a pod, kills the agent, and spoils the pod's record files.

@@ -21,6 +21,7 @@ use crate::spec::Pod;
 /// How long a slow disk may hold up the pod. After that it goes on ahead of its record.
 const WRITE_PATIENCE: Duration = Duration::from_millis(250);
 const WRITE_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_REFRESH_RETRY: Duration = Duration::from_secs(30);
 
 pub struct PodHandle {
     pub key: PodKey,
@@ -38,6 +39,7 @@ pub struct PodHandle {
     recorded: RefCell<Option<State>>,
     record_trouble: RefCell<Option<String>>,
     awaits_retry: Cell<bool>,
+    refreshing: Cell<Option<AbortHandle>>,
     /// The last sandbox that was stopped without having died, so that containerd has surely ended its shim.
     pub(super) stopped_whole: RefCell<Option<Id>>,
     /// One flush or purge at a time.
@@ -69,6 +71,7 @@ impl PodHandle {
             recorded: RefCell::default(),
             record_trouble: RefCell::default(),
             awaits_retry: Cell::new(false),
+            refreshing: Cell::default(),
             stopped_whole: RefCell::default(),
             flushing: Mutex::new(()),
         });
@@ -125,13 +128,8 @@ impl PodHandle {
     fn refresh_volumes(&self) {
         let spec = &self.host.pod().spec;
         if spec.is_of_cluster() || spec.volumes.iter().any(|volume| volume.source.is_projection()) {
-            let (host, key) = (self.host.clone(), self.key.clone());
-            tokio::task::spawn_blocking(move || {
-                if let Err(error) = host.refresh() {
-                    let (namespace, pod, cause) = (key.namespace, key.name, format!("{error:#}"));
-                    tracing::warn!(event = "volume_stale", namespace, pod, cause, "a volume keeps its last contents");
-                }
-            });
+            let task = spawn_local(refresh_until_done(self.host.clone(), self.key.clone()));
+            self.refreshing.replace(Some(task.abort_handle())).iter().for_each(AbortHandle::abort);
         }
     }
 
@@ -144,6 +142,25 @@ impl PodHandle {
             Some(trouble) => Err(anyhow::Error::msg(trouble)),
             None => blocking(move || Record::flush(&folder)).await,
         }
+    }
+}
+
+/// It ends with the pod at the latest, since a released pod has no volume left to fail.
+async fn refresh_until_done(host: Arc<PodHost>, key: PodKey) {
+    let refresh = || {
+        let host = host.clone();
+        blocking(move || host.refresh())
+    };
+    let Err(error) = refresh().await else { return };
+    let (namespace, pod, cause) = (key.namespace, key.name, format!("{error:#}"));
+    tracing::warn!(event = "volume_stale", namespace, pod, cause, "a volume keeps its last contents");
+    let mut pause = WRITE_RETRY;
+    loop {
+        tokio::time::sleep(pause).await;
+        if refresh().await.is_ok() {
+            return;
+        }
+        pause = LONGEST_REFRESH_RETRY.min(pause * 2);
     }
 }
 

@@ -124,6 +124,8 @@ pub fn write(volume: &Path, files: &Files, group: Option<u32>) -> Result<()> {
         current = format!("..{}", crate::clock::now().wall.0.max(number_of(&current) + 1)).into();
         if_there(fs::remove_dir_all(volume.join(&current)))?;
         fill(&volume.join(&current), files, group)
+            // Each try has a new name, so the halves would pile up.
+            .inspect_err(|_| drop(fs::remove_dir_all(volume.join(&current))))
             .with_context(|| format!("cannot write into {}", volume.display()))?;
         let draft = volume.join("..data_tmp");
         if_there(fs::remove_file(&draft))?;
@@ -196,5 +198,9 @@ mod tests {
         assert_eq!(fs::metadata(volume.join("a")).unwrap().permissions().mode() & 0o777, 0o640);
         assert_eq!(names_in(volume)[1..], [DATA, "a"]);
         assert!(!volume.join(first).exists());
+
+        let before = names_in(volume);
+        write(volume, &files(&[("a", "4"), ("a/inside a file", "5")]), None).unwrap_err();
+        assert_eq!((names_in(volume), fs::read(volume.join("a")).unwrap()), (before, b"3".to_vec()));
     }
 }
