@@ -77,15 +77,20 @@ fn assert_limited(vm: &Vm, driver: Driver) -> String {
 
 fn limits_and_poweroff(driver: Driver) {
     let mut vm = installed(driver);
-    let greedy = workload("app").option("--allocate", 128).with(json!({"resources": {"limits": {"memory": "32Mi"}}}));
-    for manifest in [limited(), manifest("greedy").restart("Never").app(greedy), shop()] {
+    // Several, since containerd misses only some OOM kills.
+    let eaters = ["app", "second", "third", "fourth"];
+    let eater =
+        |name| workload(name).option("--allocate", 128).with(json!({"resources": {"limits": {"memory": "32Mi"}}}));
+    let greedy = eaters.map(eater).into_iter().fold(manifest("greedy").restart("Never"), Manifest::app);
+    for manifest in [limited(), greedy, shop()] {
         vm.add(&manifest);
     }
     vm.wait_until_started(&shop());
     vm.wait_until_started(&limited());
     let cgroup = assert_limited(&vm, driver);
     assert_eq!(vm.sh(&format!("cat {cgroup}/memory.oom.group")), "1\n");
-    let greedy = vm.pod("greedy").wait_for_state("app", "terminated OOMKilled 137");
+    let greedy = vm.pod("greedy").wait_for_phase("Failed");
+    assert_eq!(eaters.map(|name| greedy.container(name).state()), ["terminated OOMKilled 137"; 4]);
     let cgroups_of_greedy = format!("find /sys/fs/cgroup -name '*pod{}*'", &greedy.uid()[..8]);
     wait_until("the removal of its cgroup", || vm.sh(&cgroups_of_greedy).is_empty());
     assert_contains(vm.sh("systemd-inhibit --list --no-pager"), &["podward", "delay"]);

@@ -10,7 +10,7 @@ use super::record::Record;
 use super::redact::redact;
 use super::{Node, PodHandle, blocking};
 use crate::handler::Target;
-use crate::host::PodHost;
+use crate::host::{PodHost, has_oom_kill_in};
 use crate::metrics;
 use crate::pod::{Answer, Call, Failure, FailureKind, Id, Image, Listing, Reply, Sandbox, Seen, SeenSandbox, Verdict};
 use crate::runtime::{ContainerPlan, Credentials, PodPlan, kubelet_using};
@@ -126,7 +126,7 @@ impl Node {
             Call::Start { id, .. } => runtime.start(&id).await.map(done),
             Call::Inspect { container, id } => {
                 let (mut seen, attempt) = runtime.inspect(&id).await?;
-                add_message(pod, container, attempt, &mut seen).await?;
+                explain_exit(pod, container, attempt, &id, &mut seen).await?;
                 Ok(Reply::Seen(seen))
             }
             Call::Hook { container, id, kind } => match spec.spec.container(container).lifecycle.hook(kind) {
@@ -181,7 +181,7 @@ impl Node {
         let mut listing = self.runtime().survey(&self.owner, &pod.host.uid).await?;
         for seen in &mut listing.containers {
             if let Some(index) = pod.host.pod().spec.index_of(&seen.name) {
-                add_message(pod, index, seen.attempt, &mut seen.state).await?;
+                explain_exit(pod, index, seen.attempt, &seen.id, &mut seen.state).await?;
             }
         }
         Ok(listing)
@@ -295,9 +295,13 @@ fn credentials(pod: &PodHost) -> Credentials {
     credentials
 }
 
-/// Joins the container's own last words to the runtime's.
-async fn add_message(pod: &PodHandle, index: usize, attempt: u32, seen: &mut Seen) -> Result<(), Failure> {
+/// Joins the kernel's reason and the container's own last words to the runtime's.
+async fn explain_exit(pod: &PodHandle, index: usize, attempt: u32, id: &Id, seen: &mut Seen) -> Result<(), Failure> {
     let Seen::Exited(exit) = seen else { return Ok(()) };
+    let id = id.clone();
+    if exit.is_unexplained_kill() && blocking(move || has_oom_kill_in(&id.0)).await {
+        exit.blame_memory();
+    }
     exit.message = redact(&pod.host, std::mem::take(&mut exit.message));
     if exit.started.is_some() {
         let code = exit.code;

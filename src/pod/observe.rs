@@ -386,6 +386,16 @@ impl Machine {
     }
 }
 
+impl SeenExit {
+    pub fn is_unexplained_kill(&self) -> bool {
+        self.code == SIGKILL_CODE && self.reason != OOM_KILLED
+    }
+
+    pub fn blame_memory(&mut self) {
+        self.reason = OOM_KILLED.into();
+    }
+}
+
 impl Ended {
     /// Such as `exited with code 137 (OOMKilled)`.
     pub fn describe(&self) -> String {
