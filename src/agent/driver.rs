@@ -14,8 +14,8 @@ use tokio::task::{AbortHandle, spawn_local};
 use super::record::{FORMAT, Origin, Record};
 use super::{Node, PodKey, Source, blocking};
 use crate::clock;
-use crate::host::PodHost;
-use crate::pod::{Action, Call, CallId, Id, Input, Machine, Reply, State};
+use crate::host::{PodHost, has_oom_kill_in};
+use crate::pod::{Action, Call, CallId, Id, Input, Machine, Reply, SIGKILL_CODE, State, doubled};
 use crate::spec::Pod;
 
 /// How long a slow disk may hold up the pod. After that it goes on ahead of its record.
@@ -154,13 +154,11 @@ async fn refresh_until_done(host: Arc<PodHost>, key: PodKey) {
     let Err(error) = refresh().await else { return };
     let (namespace, pod, cause) = (key.namespace, key.name, format!("{error:#}"));
     tracing::warn!(event = "volume_stale", namespace, pod, cause, "a volume keeps its last contents");
-    let mut pause = WRITE_RETRY;
-    loop {
-        tokio::time::sleep(pause).await;
+    for tries in 0.. {
+        tokio::time::sleep(doubled(WRITE_RETRY, tries, LONGEST_REFRESH_RETRY)).await;
         if refresh().await.is_ok() {
             return;
         }
-        pause = LONGEST_REFRESH_RETRY.min(pause * 2);
     }
 }
 
@@ -192,6 +190,9 @@ impl Driver {
             self.calls.remove(call);
             brings_ids = matches!(reply, Ok(Reply::Listing(_) | Reply::Sandbox(_)));
         }
+        if let Input::Exited { id, code: SIGKILL_CODE, .. } = &input {
+            self.ask_kernel_about(id.clone());
+        }
         let (was_current, was_released) = (self.pod.machine().is_current(), self.pod.machine().is_released());
         let actions = self.pod.machine.borrow_mut().step(input, clock::now());
         if brings_ids {
@@ -217,6 +218,16 @@ impl Driver {
             drop(machine);
             self.node.announce(&self.pod, events);
         }
+    }
+
+    /// A busy containerd's status, which is checked in the same way, can come too late to be waited for.
+    fn ask_kernel_about(&self, id: Id) {
+        let pod = self.pod.clone();
+        spawn_local(async move {
+            if let Some(id) = blocking(move || has_oom_kill_in(&id.0).then_some(id)).await {
+                pod.send(Input::OutOfMemory { id });
+            }
+        });
     }
 
     fn begin(&mut self, id: CallId, call: Call) {

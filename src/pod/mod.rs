@@ -42,6 +42,7 @@ mod why;
 pub use backoff::doubled;
 pub use event::{Event, EventKind, Level};
 pub use machine::{Machine, Settings};
+pub use observe::SIGKILL_CODE;
 pub use probe::ProbeReport;
 #[cfg(test)]
 pub use progress::End;
