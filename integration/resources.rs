@@ -76,17 +76,25 @@ fn a_container_over_its_memory_limit_is_reported_as_oom_killed() {
 #[test]
 fn an_oom_kill_that_containerd_missed_is_found_in_the_kernels_log() {
     on_node(|node| {
-        let agent = node.agent();
-        let pod = agent.start(manifest("pair").restart("Never").app(workload("starved")).app(workload("shot")));
-        let [starved, shot] = ["starved", "shot"].map(|name| pod.container(name).id().to_owned());
-        let record = format!("6,1,1,-;oom-kill:cpuset={shot},task_memcg=/kubepods/{starved},task=workload,pid=7\n");
-        bind(paths::write("kmsg", record), "/dev/kmsg");
-        for id in [starved, shot] {
-            node.containerd().kill_task(&id);
-        }
-        let status = pod.wait_for_phase("Failed");
-        let states = ["starved", "shot"].map(|name| status.container(name).state());
-        assert_eq!(states, ["terminated OOMKilled 137", "terminated Error 137"]);
+        let mut agent = node.agent();
+        let names = ["starved", "shot", "unwatched"];
+        let pod = agent.start(names.map(workload).into_iter().fold(manifest("trio").restart("Never"), Manifest::app));
+        let [starved, shot, unwatched] = names.map(|name| pod.container(name).id().to_owned());
+        let record = |victim| format!("6,1,1,-;oom-kill:cpuset={shot},task_memcg=/kubepods/{victim},task=workload\n");
+        bind(paths::write("kmsg", record(&starved) + &record(&unwatched)), "/dev/kmsg");
+        node.containerd().kill_task(&starved);
+        node.containerd().kill_task(&shot);
         assert_eq!(agent.wait_for_event("oom_killed")["container"], "starved");
+        pod.wait_for_state("starved", "terminated OOMKilled 137");
+        pod.wait_for_state("shot", "terminated Error 137");
+
+        // No exit event tells of this one.
+        agent.kill();
+        node.containerd().kill_task(&unwatched);
+        wait_until("its task is gone", || !node.containerd().ctr(&["tasks", "list", "--quiet"]).contains(&unwatched));
+        agent.restart();
+        let status = pod.wait_for_phase("Failed");
+        let states = names.map(|name| status.container(name).state());
+        assert_eq!(states, ["terminated OOMKilled 137", "terminated Error 137", "terminated OOMKilled 137"]);
     });
 }

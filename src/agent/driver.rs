@@ -145,7 +145,6 @@ impl PodHandle {
     }
 }
 
-/// It ends with the pod at the latest, since a released pod has no volume left to fail.
 async fn refresh_until_done(host: Arc<PodHost>, key: PodKey) {
     let refresh = || {
         let host = host.clone();
@@ -181,6 +180,8 @@ impl Driver {
             };
             self.take(input).await;
         }
+        // A successor may get the same folder.
+        self.pod.refreshing.take().iter().for_each(AbortHandle::abort);
         self.node.forget(&self.pod.key);
     }
 

@@ -4,7 +4,7 @@
 //! is sometimes lost.
 
 use std::fs::OpenOptions;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 
 use nix::fcntl::OFlag;
@@ -14,7 +14,10 @@ pub fn has_oom_kill_in(container_id: &str) -> bool {
     // Reading ends with an error at the newest record, instead of waiting for another.
     let log = OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open("/dev/kmsg");
     log.is_ok_and(|log| {
-        let mut records = BufReader::new(log).split(b'\n').map_while(Result::ok);
+        // A broken pipe says only that the oldest records were overwritten meanwhile.
+        let goes_on =
+            |read: &std::io::Result<_>| read.as_ref().err().is_none_or(|it| it.kind() == ErrorKind::BrokenPipe);
+        let mut records = BufReader::new(log).split(b'\n').take_while(goes_on).flatten();
         records
             .any(|record| victims_cgroup(&String::from_utf8_lossy(&record)).is_some_and(|it| it.contains(container_id)))
     })

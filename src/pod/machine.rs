@@ -57,6 +57,8 @@ pub(super) struct Scratch {
     pub in_doubt: bool,
     /// An exit that overtook the news of the start.
     pub early_exit: Option<(i32, Wall)>,
+    /// An OOM kill that did so.
+    pub early_oom: bool,
     /// An exit with 137 and no cause has been looked at twice.
     pub asked_twice: bool,
     pub signal_failed: bool,

@@ -192,12 +192,13 @@ impl Machine {
             age > seconds(probe.initial_delay_seconds) + seconds(probe.period_seconds) * probe.failure_threshold
         };
         let hooked = spec.lifecycle.post_start.is_some() && !self.salvaging;
+        let out_of_memory = self.scratch[index].early_oom;
         let running = Running {
             since: Now { boot: self.now.boot, wall: started },
             post_start: if hooked { HookState::Due } else { HookState::Done },
             startup_passed: spec.startup_probe.as_deref().is_none_or(|probe| self.salvaging && outlived_startup(probe)),
             readiness: if spec.readiness_probe.is_some() { Readiness::NeverPassed } else { Readiness::Passing },
-            out_of_memory: false,
+            out_of_memory,
             stopping: None,
         };
         let Some(live) = &mut self.state.containers[index].live else { return };
@@ -209,6 +210,9 @@ impl Machine {
         };
         self.calls.resume(Slot::Launch(index));
         self.emit_for(index, EventKind::ContainerStarted, message).restart_count = Some(attempt);
+        if out_of_memory {
+            self.report_out_of_memory(index);
+        }
         let scratch = &mut self.scratch[index];
         (scratch.obstacle, scratch.in_doubt) = (None, false);
         if let Some((code, at)) = scratch.early_exit.take() {
@@ -249,6 +253,9 @@ impl Machine {
             let state = &mut self.state.containers[index];
             let is_news = if state.running_id() == Some(id) {
                 state.running_mut().is_some_and(|running| !std::mem::replace(&mut running.out_of_memory, true))
+            } else if state.is_live(id) {
+                self.scratch[index].early_oom = true;
+                false
             } else {
                 let exit = state.ended_as(id).map(|ended| &mut ended.exit).filter(|exit| exit.code != 0);
                 exit.is_some_and(|exit| std::mem::replace(&mut exit.reason, OOM_KILLED.into()) != OOM_KILLED)

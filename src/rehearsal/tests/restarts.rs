@@ -95,3 +95,22 @@ fn a_restart_on_request_keeps_the_sandbox_and_the_order_and_needs_no_back_off() 
     assert_eq!(run.status().pod_ip, address);
     assert!(run.machine().restart_refusal(Some(0)).is_some());
 }
+
+#[test]
+fn an_oom_kill_is_the_reason_once_however_early_or_late_it_is_heard_of() {
+    for steps_after_start in 0..20 {
+        let mut run = rehearse("restartPolicy: Never, containers: [{@a}]", &[("a", exits(0.0, &[137]))]);
+        while run.journal().is_empty() {
+            assert!(run.advance(secs(1.0)));
+        }
+        let id = run.model.containers[0].seen.id.clone();
+        for _ in 0..steps_after_start {
+            run.advance(secs(1.0));
+        }
+        for _ in ["containerd", "the kernel"] {
+            run.give(Input::OutOfMemory { id: id.clone() });
+        }
+        let outcome = (run.until(10.0).state("a"), run.events_of(EventKind::OomKilled).len());
+        assert_eq!(outcome, ("OOMKilled 137".into(), 1), "after {steps_after_start} steps");
+    }
+}
