@@ -12,7 +12,7 @@ use crate::spec::{HookKind, RestartPolicy, Role, Signal};
 /// A signalled container lives at least this long, whatever the deadline.
 const SIGNAL_FLOOR: Duration = Duration::from_secs(2);
 /// A delete has at least this grace. Hooks and order get as much when the deadline passed during an outage.
-const LEAST_GRACE: Duration = Duration::from_secs(1);
+pub(super) const LEAST_GRACE: Duration = Duration::from_secs(1);
 
 impl Stopping {
     pub fn kill_time(&self, signalled: Moment) -> Moment {

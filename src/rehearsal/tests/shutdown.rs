@@ -74,3 +74,17 @@ fn a_shutdown_is_no_failure_of_a_job_even_if_the_host_does_not_wait_for_its_end(
         assert_eq!((run.state("web").as_str(), run.machine().progress(run.now()).retries), ("running", 0));
     }
 }
+
+#[test]
+fn hooks_and_order_get_their_second_if_the_time_ran_out_before_the_stop_could_begin() {
+    let spec = "initContainers: [{@mesh, SIDECAR}], containers: [{@web, lifecycle: {preStop: {EXEC}}}]";
+    for is_deleted_too in [false, true] {
+        let mut run = rehearse(spec, &[("web", Script { pre_stop: takes(0.5), ..lingers(0.25) })]);
+        run.until(100.0).stop_containerd().give(Input::Shutdown(secs(5.0)));
+        if is_deleted_too {
+            run.remove_manifest();
+        }
+        run.until(110.0).start_containerd().until(120.0);
+        assert_eq!(run.story("web preStop|SIG"), "110 web preStop, 110.5 web SIGTERM, 110.75 mesh SIGTERM");
+    }
+}
