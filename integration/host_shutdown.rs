@@ -45,6 +45,25 @@ fn groups_stop_in_turn_and_pods_stay_down_until_the_shutdown_is_called_off() {
 }
 
 #[test]
+fn a_hook_is_not_skipped_because_containerd_was_away_for_all_of_the_pods_time() {
+    on_node(|node| {
+        let logind = Logind::start();
+        let agent = node.agent_with(shutdown_groups());
+        let pod = agent.start(manifest("web").grace(300).app(workload("app").pre_stop(sleep_hook(300))));
+        wait_until("the lock", || logind.is_delayed());
+        node.containerd().kill();
+        agent.wait_for_event("runtime_unavailable");
+        logind.announce_shutdown(true);
+        wait_until("the lock's release", || !logind.is_delayed());
+
+        let returned = now();
+        node.containerd().restart();
+        assert_between("the hook's second", pod.wait_for("app signal") - returned, 1.0..);
+        assert_eq!(agent.wait_for_event("hook_abandoned")["hook"], "preStop");
+    });
+}
+
+#[test]
 fn without_logind_the_agent_says_so_and_runs_on() {
     on_node(|node| {
         let agent = node.agent_with(json!({"shutdownGracePeriod": "30s"}));
