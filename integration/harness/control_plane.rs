@@ -66,9 +66,10 @@ impl ControlPlane {
 
         let common = format!("--kubeconfig={admin} --leader-elect=false --secure-port=0");
         start("kube-scheduler", &common);
+        // A claim that the binder sees before its volume waits for the next round, by default 15 s.
         let own = format!(
             "--root-ca-file={0} --cluster-signing-cert-file={0} --cluster-signing-key-file={1}
-             --flex-volume-plugin-dir={SCRATCH}/flex",
+             --flex-volume-plugin-dir={SCRATCH}/flex --pvclaimbinder-sync-period=1s",
             ca.certificate, ca.key
         );
         start("kube-controller-manager", &format!("{common} {own} {controller_flags}"));
