@@ -51,7 +51,9 @@ fn exits_during_an_outage_keep_their_codes() {
                     pod.exit(name, code);
                     pod.wait_for(&format!("{name} exit"));
                 }
-                let_pass(0.5);
+                // The shim resends 1, 3 and 6 s after an exit. containerd returns well before the last, since a
+                // resend in the moment before podward has subscribed is lost.
+                let_pass(3.2);
             });
             let status = pod.wait_for_phase("Failed");
             let states = ["good", "bad"].map(|name| status.container(name).state());

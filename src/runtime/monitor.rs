@@ -1,5 +1,6 @@
 //! Holds the event subscription, and notices when containerd goes and comes.
 
+use std::path::Path;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,8 @@ use containerd_client::services::v1::SubscribeRequest;
 use containerd_client::services::v1::events_client::EventsClient;
 use prost::Message;
 use prost_types::Any;
-use tokio::time::sleep;
+use tokio::net::UnixStream;
+use tokio::time::{sleep, sleep_until};
 
 use super::client::{NAMESPACE, failure};
 use super::{Connection, Facts, Runtime};
@@ -18,6 +20,7 @@ use crate::pod::{Failure, FailureKind, Id, Wall};
 const PING_INTERVAL: Duration = Duration::from_secs(4);
 const PING_LIMIT: Duration = Duration::from_secs(5);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
+const KNOCK_INTERVAL: Duration = Duration::from_millis(5);
 
 pub enum News {
     /// Events flow from here on. What happened before must be found by listing.
@@ -78,9 +81,21 @@ impl Connection {
                 never = pin!(heartbeat()) => never,
             };
             report(Duration::ZERO, runtime.explain(&broken));
+            let next_try = Instant::now() + RECONNECT_INTERVAL;
             self.revive().await;
-            sleep(RECONNECT_INTERVAL).await;
+            pause_unless_opened(runtime.socket(), next_try).await;
         }
+    }
+}
+
+/// Ends early if a closed socket opens: an exit that a shim resends before we have subscribed is lost for good.
+async fn pause_unless_opened(socket: &Path, until: Instant) {
+    let is_open = || async { UnixStream::connect(socket).await.is_ok() };
+    if is_open().await {
+        return sleep_until(until.into()).await;
+    }
+    while Instant::now() < until && !is_open().await {
+        sleep(KNOCK_INTERVAL).await;
     }
 }
 
@@ -114,4 +129,32 @@ fn decode(event: Any) -> Option<News> {
     let at = exit.exited_at.map(|time| Wall(time.seconds.saturating_mul(1000) + i64::from(time.nanos) / 1_000_000));
     let at = at.unwrap_or_else(|| crate::clock::now().wall);
     Some(News::Exited { id: exit.id.as_str().into(), code: exit.exit_status.cast_signed(), at })
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::net::UnixListener;
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_socket_that_opens_cuts_the_pause_short() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("containerd.sock");
+        let lasts_to_its_end = || async {
+            let until = Instant::now() + RECONNECT_INTERVAL;
+            pause_unless_opened(&socket, until).await;
+            Instant::now() >= until
+        };
+        assert!(lasts_to_its_end().await, "the socket stayed closed");
+
+        let mut pause = pin!(pause_unless_opened(&socket, Instant::now() + Duration::from_secs(3600)));
+        assert!(pause.as_mut().now_or_never().is_none());
+        let _listener = UnixListener::bind(&socket).unwrap();
+        timeout(Duration::from_secs(60), pause).await.expect("the socket has opened");
+
+        assert!(lasts_to_its_end().await, "the socket was open all along");
+    }
 }
