@@ -19,10 +19,10 @@ fn config_maps_and_secrets_are_awaited_kept_fresh_and_never_on_disk() {
         let pod = kube.add(pod.volume("keys", json!({"secret": {"secretName": "keys"}})).app(app));
         let missing = "Secret default/keys does not exist; create it in the cluster";
         pod.wait_until("the cause", |status| status.container("app").waiting_message().contains(missing));
-        kube.wait_for_event("fed", "FailedMount", 1, &[]);
+        kube.wait_for_event("fed", "FailedMount", 1);
 
         kube.apply(&[secret("keys", json!({"PASSWORD": "hunter2hunter2"}))]);
-        kube.wait_for_event("fed", "Unhealthy", 1, &["[secret]"]);
+        assert_contains(kube.wait_for_event("fed", "Unhealthy", 1), &["[secret]"]);
         assert_eq!(kube.sh("fed", "echo $PASSWORD"), "hunter2hunter2\n");
         kube.apply(&[
             config_map("settings", json!({"ready": "1"})),
@@ -98,9 +98,9 @@ fn a_pull_secret_and_a_runtime_class_come_from_the_cluster() {
         let pod =
             manifest("private").with(json!({"imagePullSecrets": [{"name": "login"}], "runtimeClassName": "usual"}));
         kube.start(pod.app(workload("app").image(&image)));
-        kube.wait_for_event("private", "Pulled", 1, &[]);
+        kube.wait_for_event("private", "Pulled", 1);
         kube.add(plain_manifest("exotic").with(json!({"runtimeClassName": "exotic"})));
-        kube.wait_for_event("exotic", "FailedCreatePodSandBox", 1, &["no runtime for \"absent\""]);
+        assert_contains(kube.wait_for_event("exotic", "FailedCreatePodSandBox", 1), &["no runtime for \"absent\""]);
     });
 }
 
@@ -143,12 +143,14 @@ fn host_path_and_local_volumes_are_mounted_and_a_csi_volume_says_why_not() {
 
         // Bound past the scheduler, a pod must not get this machine's folder of the same name.
         kube.add(claiming("stray", &["elsewhere"]).with(json!({"nodeName": NODE_NAME})));
-        kube.wait_for_event("stray", "FailedMount", 1, &["claim elsewhere", "not bound"]);
+        assert_contains(kube.wait_for_event("stray", "FailedMount", 1), &["claim elsewhere", "not bound"]);
         provide("elsewhere", local_to("other"));
-        kube.wait_for_event("stray", "FailedMount", 1, &["belongs to another node"]);
+        kube.wait_for_items("events --field-selector involvedObject.name=stray,reason=FailedMount", |events| {
+            events.into_iter().find(|event| event["message"].to_string().contains("belongs to another node"))
+        });
         let pod = kube.add(claiming("attached", &["csi"]));
         pod.wait_until("the cause", |status| status.container("app").waiting_message().contains("disk.example.com"));
-        kube.wait_for_event("attached", "FailedMount", 1, &["CSI driver", "only hostPath and local"]);
+        assert_contains(kube.wait_for_event("attached", "FailedMount", 1), &["CSI driver", "only hostPath and local"]);
         kube.ask("delete pod attached --timeout=60s");
     });
 }

@@ -38,7 +38,7 @@ fn the_node_describes_itself_and_is_not_ready_while_containerd_is_away() {
 
         node.containerd().kill();
         wait_until("NotReady", || Status(kube.get("node node")).condition("Ready") == "False KubeletNotReady");
-        kube.wait_for_event("node", "NodeNotReady", 1, &["containerd is not answering"]);
+        assert_eq!(kube.wait_for_event("node", "NodeNotReady", 1), "containerd is not answering");
         node.containerd().restart();
         kube.wait_for_node(NODE_NAME);
 

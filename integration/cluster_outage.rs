@@ -65,7 +65,7 @@ fn without_the_api_server_pods_run_probe_and_restart_and_status_catches_up() {
         assert_eq!(steady.wait_until_not_ready().container("app").id(), id);
         steady.assert_count("app start", 1);
         steady.assert_never("app signal");
-        kube.wait_for_event("needy", "Killing", 1, &[]);
+        kube.wait_for_event("needy", "Killing", 1);
         assert_eq!(
             wait_for("exec", || kube.attempt("exec needy -- sh -c env").ok()).matches("hunter2hunter2").count(),
             1

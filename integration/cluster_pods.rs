@@ -45,7 +45,7 @@ fn status_follows_gates_a_new_sandbox_and_a_crash_loop() {
         pod.wait_until_ready();
 
         let looping = kube.add(manifest("looping").app(workload("app").exits(3)));
-        kube.wait_for_event("looping", "BackOff", 2, &["crash loop", "code 3"]);
+        assert_contains(kube.wait_for_event("looping", "BackOff", 2), &["crash loop", "code 3"]);
         assert_eq!(looping.status().container("app").last_state(), "terminated Error 3");
     });
 }
@@ -66,7 +66,7 @@ fn an_image_edit_restarts_that_container_alone() {
 
         // An edit that podward cannot follow harms nothing, and one made while it is down is not missed.
         kube.ask("set image pod/edited app=NOT_AN_IMAGE");
-        kube.wait_for_event("edited", "Unsupported", 1, &["runs on", "not an image reference"]);
+        assert_contains(kube.wait_for_event("edited", "Unsupported", 1), &["runs on", "not an image reference"]);
         agent.kill();
         kube.ask("set image pod/edited app=podward.test/workload:2 proxy=podward.test/workload:2");
         agent.restart();
@@ -125,13 +125,13 @@ fn a_pod_that_does_not_fit_fails_and_one_that_needs_what_we_lack_says_so() {
             let status = pod.wait_until("a reason", |status| status.field("reason") == "Unsupported");
             assert_eq!(status.phase(), "Pending");
             assert_contains(status.field("message"), &[cause]);
-            kube.wait_for_event(&pod.name, "Unsupported", 1, &[cause]);
+            assert_contains(kube.wait_for_event(&pod.name, "Unsupported", 1), &[cause]);
             pod.assert_never("app start");
         }
 
         let greedy = kube.add(bound("greedy", asking(json!({"cpu": 10_000}))));
         assert_eq!(greedy.wait_for_phase("Failed").field("reason"), "OutOfcpu");
-        kube.wait_for_event("greedy", "OutOfcpu", 1, &[]);
+        kube.wait_for_event("greedy", "OutOfcpu", 1);
         let done = kube.add(bound("done", workload("app").exits(0)).restart("Never"));
         done.wait_for_phase("Succeeded");
         // Even without its record, a pod that the cluster knows to have ended does not run again.

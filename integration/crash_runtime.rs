@@ -51,7 +51,7 @@ fn exits_during_an_outage_keep_their_codes() {
                     pod.exit(name, code);
                     pod.wait_for(&format!("{name} exit"));
                 }
-                // The shim resends 1, 3 and 6 s after an exit. containerd returns well before the last, since a
+                // The shim resends 1, 3 and 6 s after an exit. containerd returns well before the third, since a
                 // resend in the moment before podward has subscribed is lost.
                 let_pass(3.2);
             });

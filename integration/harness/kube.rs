@@ -186,17 +186,13 @@ impl Kube {
         })
     }
 
-    /// Waits for an Event about that object that came at least `count` times and contains all `parts`.
-    /// Others may precede it: the control plane decides what an object waits for first.
+    /// Waits for an Event about that object whose count is at least `count`.
     #[track_caller]
-    pub fn wait_for_event(&self, name: &str, reason: &str, count: u64, parts: &[&str]) {
-        let says_it = |message: &str| parts.iter().all(|part| message.contains(part));
-        let fits =
-            |event: &Value| event["count"].as_u64() >= Some(count) && event["message"].as_str().is_some_and(says_it);
-        wait_until(&format!("{reason} about {name}, {count} times, with {parts:?}"), || {
-            let events = self.get(&format!("events --field-selector involvedObject.name={name},reason={reason}"));
-            events["items"].as_array().is_some_and(|events| events.iter().any(fits))
-        });
+    pub fn wait_for_event(&self, name: &str, reason: &str, count: u64) -> String {
+        self.wait_for_items(&format!("events --field-selector involvedObject.name={name},reason={reason}"), |events| {
+            let event = events.iter().find(|event| event["count"].as_u64() >= Some(count))?;
+            event["message"].as_str().map(str::to_owned)
+        })
     }
 
     /// `subject` is such as `--user=name`.
