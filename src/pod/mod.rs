@@ -22,6 +22,7 @@ mod backoff;
 mod calls;
 mod edit;
 mod event;
+mod exit;
 mod hook;
 mod launch;
 mod machine;
@@ -41,8 +42,8 @@ mod why;
 
 pub use backoff::doubled;
 pub use event::{Event, EventKind, Level};
+pub use exit::SIGKILL_CODE;
 pub use machine::{Machine, Settings};
-pub use observe::SIGKILL_CODE;
 pub use probe::ProbeReport;
 #[cfg(test)]
 pub use progress::End;

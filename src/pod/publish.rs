@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::exit::STATUS_UNKNOWN;
 use super::machine::Link;
-use super::observe::STATUS_UNKNOWN;
 use super::restart::Fate;
 use super::state::{Certainty, Ended, Flag, Running};
 use super::status::*;
