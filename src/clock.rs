@@ -19,10 +19,10 @@ pub fn now() -> Now {
 /// Sleeps for ever without a deadline.
 pub async fn sleep_until(deadline: Option<Moment>) {
     // Tokio's clock stands still during a suspend, so a long sleep is checked now and then.
-    const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+    const MAX_SLEEP: Duration = Duration::from_secs(60);
     let Some(deadline) = deadline else { return std::future::pending().await };
     while now().boot < deadline {
-        tokio::time::sleep(deadline.since(now().boot).min(LONGEST_SLEEP)).await;
+        tokio::time::sleep(deadline.since(now().boot).min(MAX_SLEEP)).await;
     }
 }
 

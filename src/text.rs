@@ -38,10 +38,10 @@ pub fn for_terminal(line: &str) -> String {
 
 /// The start of a program's output, on one line.
 pub fn excerpt(output: &[u8]) -> String {
-    const LONGEST: usize = 256;
-    let start = String::from_utf8_lossy(&output[..output.len().min(LONGEST)]);
+    const MAX_LENGTH: usize = 256;
+    let start = String::from_utf8_lossy(&output[..output.len().min(MAX_LENGTH)]);
     let line = start.split_whitespace().collect::<Vec<_>>().join(" ");
-    format!("{}{}", printable(&line), if output.len() > LONGEST { "..." } else { "" })
+    format!("{}{}", printable(&line), if output.len() > MAX_LENGTH { "..." } else { "" })
 }
 
 /// The columns of a terminal. Anything else has no limit, so that a sentence stays on one line for `grep`.

@@ -26,7 +26,7 @@ use options::Contender::{Floor, Kubelet, Podward};
 use options::{Contender, Group, Options};
 
 /// Every wait has a limit of its own.
-const TIME_LIMIT: Duration = Duration::from_secs(4 * 3600);
+const TIMEOUT: Duration = Duration::from_secs(4 * 3600);
 
 type Scenario = fn(Contender, &Options, &mut Results);
 
@@ -54,7 +54,7 @@ fn main() {
         return options.contenders.iter().for_each(|contender| println!("{contender}"));
     }
     let args: Vec<String> = std::env::args().skip(1).collect();
-    isolate(&args.iter().map(String::as_str).collect::<Vec<_>>(), TIME_LIMIT, |node| bench(node, &options));
+    isolate(&args.iter().map(String::as_str).collect::<Vec<_>>(), TIMEOUT, |node| bench(node, &options));
 }
 
 fn bench(node: &mut Node, options: &Options) {

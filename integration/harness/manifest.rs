@@ -139,7 +139,7 @@ impl Container {
         self
     }
 
-    /// Passes an option to the workload; `integration/workload/run.rs` lists them.
+    /// Passes an option to the workload; `integration/programs/run.rs` lists them.
     pub fn option(self, name: &str, value: impl ToString) -> Self {
         self.with(json!({"args": [name, value.to_string()]}))
     }

@@ -64,7 +64,7 @@ pub use status::{ContainerStatus, Status};
 pub use vm::Vm;
 pub use wait::{holds_for, let_pass, wait_for, wait_until};
 
-const TEST_TIME_LIMIT: Duration = Duration::from_secs(240);
+const TEST_TIMEOUT: Duration = Duration::from_secs(240);
 
 /// Runs the calling test on a node whose containerd is up and holds the workload's image.
 pub fn on_node(test: impl FnOnce(&mut Node)) {
@@ -78,5 +78,5 @@ pub fn on_node(test: impl FnOnce(&mut Node)) {
 pub fn on_bare_node(test: impl FnOnce(&mut Node)) {
     let thread = std::thread::current();
     let name = thread.name().expect("a test's thread is named after the test");
-    isolate(&[name, "--exact", "--include-ignored", "--nocapture"], TEST_TIME_LIMIT, test);
+    isolate(&[name, "--exact", "--include-ignored", "--nocapture"], TEST_TIMEOUT, test);
 }

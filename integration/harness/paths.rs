@@ -25,7 +25,7 @@ pub fn repository(file: &str) -> String {
     format!("{}/{file}", env!("CARGO_MANIFEST_DIR"))
 }
 
-/// A statically linked program of `integration/workload`.
+/// A statically linked program of `integration/programs`.
 pub fn workload_program(name: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("workloads").join(name);
     assert!(path.exists(), "{} is missing: scripts/test builds it", path.display());

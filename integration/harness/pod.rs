@@ -37,7 +37,7 @@ impl Pod {
         Self { name: name.into(), place: Place::Node }
     }
 
-    /// Chooses how a container answers the probes of one switch; `integration/workload` lists the answers.
+    /// Chooses how a container answers the probes of one switch; `integration/programs` lists the answers.
     pub fn set(&self, container: &str, switch: &str, answer: &str) {
         let file = format!("{} {container} {switch}", self.name);
         if self.afar(&format!("printf %s '{answer}' > draft; mv draft '{file}'")).is_none() {

@@ -13,9 +13,9 @@ pub fn print() {
     print_tail("/pods", &statuses.iter().map(|status| format!("{status:?}\n")).collect::<String>(), 30);
 }
 
-fn print_tail(title: &str, text: &str, most_lines: usize) {
+fn print_tail(title: &str, text: &str, max_lines: usize) {
     let lines: Vec<&str> = text.lines().collect();
-    let left_out = lines.len().saturating_sub(most_lines);
+    let left_out = lines.len().saturating_sub(max_lines);
     if !lines.is_empty() {
         println!("\n--- {title}, from line {} ---", left_out + 1);
     }

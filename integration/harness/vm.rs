@@ -19,7 +19,7 @@ use super::process::{command, output_of};
 use super::wait::wait_for;
 
 /// For each line of output, a boot's first included.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Vm {
     folder: TempDir,
@@ -40,7 +40,7 @@ impl Line {
     fn answer(&self) -> Result<String, String> {
         let mut text = String::new();
         loop {
-            let line = self.output.recv_timeout(PATIENCE).map_err(|_| format!("the VM fell silent after: {text}"))?;
+            let line = self.output.recv_timeout(TIMEOUT).map_err(|_| format!("the VM fell silent after: {text}"))?;
             match line.rsplit_once("@@done ") {
                 Some((last, "0")) => return Ok(text + last),
                 Some((last, code)) => return Err(format!("exit code {code}: {text}{last}")),

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// Long enough for anything on a busy machine. A test that must rule out a timer sets that timer well above this.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
@@ -13,7 +13,7 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up after {PATIENCE:?} of waiting for: {what}");
+        assert!(began.elapsed() < TIMEOUT, "gave up after {TIMEOUT:?} of waiting for: {what}");
         // Quick at first, but a long wait must not take the processor from other tests.
         sleep((began.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(150)));
     }

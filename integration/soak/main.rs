@@ -27,7 +27,7 @@ const PODS_AT_ONCE: usize = 8;
 /// The allocator's own slack. Over 1,000 lives it lets about 2 KiB a life pass.
 const HEAP_TOLERANCE_KIB: u64 = 768;
 /// The agent keeps the events of this many pods that are gone.
-const MOST_HISTORIES: usize = 200;
+const MAX_HISTORIES: usize = 200;
 
 #[derive(Parser)]
 #[command(bin_name = "scripts/soak", about = "Churns pods under kills of the agent and of containerd")]
@@ -151,7 +151,7 @@ fn lasting_leaks(node: &mut Node, agent: &Agent) -> Vec<String> {
         let damaged = paths::entries(format!("{}/damaged", paths::ROOT_DIR));
         leaks.extend(pod_files().iter().chain(&damaged).map(|file| format!("file {}", file.display())));
         let histories = paths::entries(format!("{}/history", paths::ROOT_DIR)).len();
-        leaks.extend((histories > MOST_HISTORIES).then(|| format!("{histories} histories")));
+        leaks.extend((histories > MAX_HISTORIES).then(|| format!("{histories} histories")));
         if leaks.is_empty() || now() > deadline {
             return leaks;
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Node, PodHandle, PodKey, Problem};
-use crate::host::Supplies;
+use crate::host::Resolved;
 use crate::pod::{Grace, Input};
 use crate::spec::Pod;
 
@@ -76,7 +76,7 @@ impl Node {
         self.note_change();
     }
 
-    pub fn supply(&self, pod: &PodHandle, delivery: Result<Supplies, String>) {
+    pub fn supply(&self, pod: &PodHandle, delivery: Result<Resolved, String>) {
         if pod.host.supply(delivery) {
             pod.take_new_data();
             self.note_change();

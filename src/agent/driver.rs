@@ -19,9 +19,9 @@ use crate::pod::{Action, Call, CallId, Id, Input, Machine, Reply, SIGKILL_CODE, 
 use crate::spec::Pod;
 
 /// How long a slow disk may hold up the pod. After that it goes on ahead of its record.
-const WRITE_PATIENCE: Duration = Duration::from_millis(250);
+const WRITE_TIMEOUT: Duration = Duration::from_millis(250);
 const WRITE_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_REFRESH_RETRY: Duration = Duration::from_secs(30);
+const MAX_REFRESH_RETRY: Duration = Duration::from_secs(30);
 
 pub struct PodHandle {
     pub key: PodKey,
@@ -122,7 +122,7 @@ impl PodHandle {
         // Noted now, a Secret is still known after its next edit.
         self.host.secrets();
         self.refresh_volumes();
-        self.send(Input::Nudge);
+        self.send(Input::Retry);
     }
 
     fn refresh_volumes(&self) {
@@ -154,7 +154,7 @@ async fn refresh_until_done(host: Arc<PodHost>, key: PodKey) {
     let (namespace, pod, cause) = (key.namespace, key.name, format!("{error:#}"));
     tracing::warn!(event = "volume_stale", namespace, pod, cause, "a volume keeps its last contents");
     for tries in 0.. {
-        tokio::time::sleep(doubled(WRITE_RETRY, tries, LONGEST_REFRESH_RETRY)).await;
+        tokio::time::sleep(doubled(WRITE_RETRY, tries, MAX_REFRESH_RETRY)).await;
         if refresh().await.is_ok() {
             return;
         }
@@ -267,7 +267,7 @@ impl Driver {
                 Err(error) => pod.record_failed(format!("{error:#}")),
             }
         });
-        let _ = tokio::time::timeout(WRITE_PATIENCE, outcome).await;
+        let _ = tokio::time::timeout(WRITE_TIMEOUT, outcome).await;
     }
 }
 
@@ -276,7 +276,7 @@ impl PodHandle {
         if self.record_trouble.take().is_some() {
             let (namespace, pod) = (&self.key.namespace, &self.key.name);
             tracing::info!(event = "record_restored", namespace, pod, "the pod's record is up to date again");
-            self.send(Input::Nudge);
+            self.send(Input::Retry);
         }
         if needs_flush {
             let node = node.clone();

@@ -23,10 +23,10 @@ use crate::pod::Moment;
 /// An editor or git takes a file away for less than this when it rewrites it.
 const VANISH_DELAY: Duration = Duration::from_millis(200);
 /// A file that is open for writing is read when it is closed, or after this long without a write.
-const WRITE_LIMIT: Duration = Duration::from_secs(2);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 /// For a folder that cannot be watched.
 const BLIND_INTERVAL: Duration = Duration::from_secs(1);
-const MOST_FAULTS_SHOWN: usize = 10;
+const MAX_FAULTS_SHOWN: usize = 10;
 
 /// Changes whenever a file does.
 type Version = (u64, u64, i64, i64);
@@ -127,7 +127,7 @@ impl Folder {
                     self.path.join(&name).symlink_metadata().is_ok_and(|found| found.is_file() && found.nlink() == 1)
                 };
                 if event.mask.contains(Flags::IN_MODIFY) || (event.mask.contains(Flags::IN_CREATE) && is_new_file()) {
-                    self.being_written.insert(name, clock::now().boot + WRITE_LIMIT);
+                    self.being_written.insert(name, clock::now().boot + WRITE_TIMEOUT);
                 } else {
                     if !event.mask.contains(Flags::IN_ATTRIB) {
                         self.being_written.remove(&name);
@@ -193,10 +193,10 @@ impl Folder {
         self.node.review.notify_one();
     }
 
-    async fn accept(&mut self, files: Vec<Sighting>, now: Moment) {
+    async fn accept(&mut self, files: Vec<Observed>, now: Moment) {
         let present: BTreeSet<PathBuf> = files.iter().map(|file| file.path.clone()).collect();
         let (mut drafts, mut has_changed) = (Vec::new(), false);
-        for Sighting { path, contents } in files {
+        for Observed { path, contents } in files {
             let is_being_written = path.file_name().is_some_and(|name| self.being_written.contains_key(name));
             if let Some((version, loaded)) =
                 contents.filter(|(version, _)| !is_being_written && version_of(&path) == *version)
@@ -250,8 +250,8 @@ impl Folder {
         let mut catalog = self.node.catalog.borrow_mut();
         let (errors, remarks): (Vec<_>, Vec<_>) =
             loaded.diagnostics.iter().partition(|found| found.severity == Severity::Error);
-        let mut faults: Vec<String> = errors.iter().take(MOST_FAULTS_SHOWN).map(ToString::to_string).collect();
-        if errors.len() > MOST_FAULTS_SHOWN {
+        let mut faults: Vec<String> = errors.iter().take(MAX_FAULTS_SHOWN).map(ToString::to_string).collect();
+        if errors.len() > MAX_FAULTS_SHOWN {
             faults.push("`podward check` lists the rest".into());
         } else if errors.is_empty() && loaded.documents == 0 {
             faults.push("it is empty; delete the file to remove its pods".into());
@@ -282,7 +282,7 @@ fn store(drafts: Vec<Draft>, stale: &[PathBuf]) -> Vec<Draft> {
     drafts
 }
 
-struct Sighting {
+struct Observed {
     path: PathBuf,
     /// Only for a file that has changed.
     contents: Option<(Version, Loaded)>,
@@ -320,10 +320,10 @@ fn list(folder: &Path, only: Option<&OsStr>) -> io::Result<Listing> {
     Ok(listing)
 }
 
-fn read_changed(folder: &Path, listing: Listing, versions: &BTreeMap<PathBuf, Version>) -> Vec<Sighting> {
+fn read_changed(folder: &Path, listing: Listing, versions: &BTreeMap<PathBuf, Version>) -> Vec<Observed> {
     let sight = |(name, version)| {
         let path = folder.join(name);
-        Sighting { contents: (versions.get(&path) != Some(&version)).then(|| (version, manifest::read(&path))), path }
+        Observed { contents: (versions.get(&path) != Some(&version)).then(|| (version, manifest::read(&path))), path }
     };
     listing.into_iter().map(sight).collect()
 }

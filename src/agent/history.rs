@@ -16,7 +16,7 @@ use crate::text::fingerprint;
 /// A history is two files, and the older is dropped when the newer reaches this size.
 const HALF_BYTES: u64 = 128 << 10;
 /// Histories of pods that are gone.
-const MOST_DEPARTED: usize = 200;
+const MAX_DEPARTED: usize = 200;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PodEvent {
@@ -107,10 +107,10 @@ pub fn files_in(folder: &Path) -> Vec<PathBuf> {
 pub fn prune(folder: &Path, in_use: &std::collections::HashSet<PathBuf>) {
     let mut departed = files_in(folder);
     departed.retain(|file| !in_use.contains(file));
-    if departed.len() > MOST_DEPARTED {
+    if departed.len() > MAX_DEPARTED {
         departed
             .sort_by_cached_key(|file| std::cmp::Reverse(fs::metadata(file).and_then(|found| found.modified()).ok()));
-        for file in &departed[MOST_DEPARTED..] {
+        for file in &departed[MAX_DEPARTED..] {
             let _ = (fs::remove_file(older_half(file)), fs::remove_file(file));
         }
     }

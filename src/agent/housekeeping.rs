@@ -12,7 +12,7 @@ use super::record::Record;
 use super::{Node, PodKey, Problem, blocking, history};
 use crate::host::PodHost;
 use crate::pod::Input;
-use crate::runtime::{Holdings, Inventory, kubelet_using};
+use crate::runtime::{Inventory, PodResources, kubelet_using};
 use crate::spec::Pod;
 
 /// CRI lags behind an exit, so one from just before the subscription shows only in a later listing.
@@ -61,9 +61,9 @@ impl Node {
         let Ok(mut inventory) = self.runtime().inventory(&self.owner).await else { return };
         self.check_for_kubelet(&inventory).await;
         for pod in self.pods() {
-            let Holdings { sandboxes, containers, .. } = inventory.pods.remove(&pod.host.uid).unwrap_or_default();
+            let PodResources { sandboxes, containers, .. } = inventory.pods.remove(&pod.host.uid).unwrap_or_default();
             if !pod.machine().agrees_with(&[sandboxes, containers].concat()) {
-                pod.send(Input::Doubt);
+                pod.send(Input::ListingDiffers);
             }
         }
         // What a pod had while it was being listed is not left over.
@@ -130,20 +130,20 @@ impl Node {
         };
         for folder in self.host.layout.pod_folders() {
             if let [namespace, name, uid] = folder.split('_').collect::<Vec<_>>()[..] {
-                inventory.pods.entry(uid.to_owned()).or_insert_with(|| Holdings {
+                inventory.pods.entry(uid.to_owned()).or_insert_with(|| PodResources {
                     namespace: namespace.into(),
                     name: name.into(),
-                    ..Holdings::default()
+                    ..PodResources::default()
                 });
             }
         }
-        for (uid, holdings) in inventory.pods.into_iter().filter(|(uid, _)| !is_kept(uid)) {
-            let key = PodKey { namespace: holdings.namespace.clone(), name: holdings.name.clone() };
+        for (uid, resources) in inventory.pods.into_iter().filter(|(uid, _)| !is_kept(uid)) {
+            let key = PodKey { namespace: resources.namespace.clone(), name: resources.name.clone() };
             if self.collecting.borrow_mut().insert(uid.clone()) {
                 let node = self.clone();
                 tokio::task::spawn_local(async move {
                     let (namespace, pod) = (&key.namespace, &key.name);
-                    match node.collect(&key, &uid, holdings).await {
+                    match node.collect(&key, &uid, resources).await {
                         Ok(()) => tracing::warn!(
                             event = "orphan_removed",
                             namespace,
@@ -168,10 +168,10 @@ impl Node {
         }
     }
 
-    async fn collect(&self, key: &PodKey, uid: &str, holdings: Holdings) -> Result<()> {
-        let stops = holdings.containers.iter().map(|(id, _)| self.runtime().stop(id, ORPHAN_GRACE));
+    async fn collect(&self, key: &PodKey, uid: &str, resources: PodResources) -> Result<()> {
+        let stops = resources.containers.iter().map(|(id, _)| self.runtime().stop(id, ORPHAN_GRACE));
         join_all(stops).await.into_iter().collect::<Result<(), _>>()?;
-        for (id, _) in holdings.sandboxes {
+        for (id, _) in resources.sandboxes {
             self.remove_broken_sandbox(id).await?;
         }
         self.give_up_records(|held| held.uid() == uid)?;

@@ -18,7 +18,7 @@ use crate::spec::{ImageRef, Pod};
 
 const INTERVAL: Duration = Duration::from_secs(300);
 /// A run of pulls shares one look.
-const LEAST_GAP: Duration = Duration::from_secs(2);
+const MIN_GAP: Duration = Duration::from_secs(2);
 
 fn is_as_full_as(space: Space, percent: u8) -> bool {
     u128::from(space.used()) * 100 >= u128::from(space.all) * u128::from(percent)
@@ -36,7 +36,7 @@ impl Node {
             if let Ok(problem) = self.collect_images(policy, &mut last_used).await {
                 self.set_problem("images", problem);
             }
-            sleep(LEAST_GAP).await;
+            sleep(MIN_GAP).await;
             tokio::select! { () = sleep(INTERVAL) => {}, () = self.image_pulled.notified() => {} }
         }
     }
@@ -65,7 +65,7 @@ impl Node {
         if !is_over(policy.high_percent) {
             return Ok(None);
         }
-        ours.retain(|(pulled, image)| now.since(*pulled) >= policy.least_age && !is_needed(image, &needed));
+        ours.retain(|(pulled, image)| now.since(*pulled) >= policy.min_age && !is_needed(image, &needed));
         ours.sort_by_key(|(pulled, image)| last_used.get(&image.id).map_or(*pulled, |used| *used.max(pulled)));
         // Images share layers, so only the disk can tell what a removal has freed.
         for (_, image) in ours.into_iter().take_while(|_| is_over(policy.low_percent)) {

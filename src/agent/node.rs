@@ -20,12 +20,12 @@ use super::{PodHandle, blocking};
 use crate::config::CgroupDriver;
 use crate::host::Host;
 use crate::pod::{Event, Id, Input, Moment};
-use crate::runtime::{Connection, News, Runtime};
+use crate::runtime::{Connection, Runtime, RuntimeEvent};
 use crate::spec::{Kind, Meta, ObjectKey, Pod};
 use crate::{clock, metrics};
 
 /// Exits of containers that no pod knows yet, or that are someone else's.
-const MOST_UNCLAIMED: usize = 256;
+const MAX_UNCLAIMED: usize = 256;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PodKey {
@@ -295,10 +295,10 @@ impl Node {
         self.note_change();
     }
 
-    fn hear(&self, news: News) {
+    fn hear(&self, news: RuntimeEvent) {
         let now = clock::now();
         match news {
-            News::Back(facts) => {
+            RuntimeEvent::Back(facts) => {
                 let away = match self.link.get() {
                     Link::Down { since } => Some(now.boot.since(since)),
                     _ => None,
@@ -316,7 +316,7 @@ impl Node {
                 self.set_link(Link::Up);
                 self.runtime_returned.notify_one();
             }
-            News::Lost { silent_for, why } => {
+            RuntimeEvent::Lost { silent_for, why } => {
                 tracing::error!(
                     event = "runtime_unavailable",
                     cause = why,
@@ -324,11 +324,11 @@ impl Node {
                 );
                 self.set_link(Link::Down { since: now.boot.minus(silent_for) });
             }
-            News::Exited { id, code, at } => {
+            RuntimeEvent::Exited { id, code, at } => {
                 metrics::count_event_lag(now.wall.since(at));
                 self.route(id.clone(), Input::Exited { id, code, at });
             }
-            News::OutOfMemory { id } => self.route(id.clone(), Input::OutOfMemory { id }),
+            RuntimeEvent::OutOfMemory { id } => self.route(id.clone(), Input::OutOfMemory { id }),
         }
     }
 
@@ -337,7 +337,7 @@ impl Node {
             return pod.send(input);
         }
         let mut unclaimed = self.unclaimed.borrow_mut();
-        if unclaimed.len() == MOST_UNCLAIMED {
+        if unclaimed.len() == MAX_UNCLAIMED {
             unclaimed.pop_front();
         }
         unclaimed.push_back((id, input));

@@ -18,12 +18,12 @@ use crate::spec::{Kind, Object, ObjectKey, Pod, ProbeKind};
 use crate::text::excerpt;
 
 /// A probe that has not answered by now makes us check on containerd, which must answer within as long again.
-const SUSPICION: Duration = Duration::from_millis(400);
+const STALL_TIMEOUT: Duration = Duration::from_millis(400);
 
 /// A sandbox that takes longer is waiting for something, and must not hold up the others.
-const LONGEST_TURN: Duration = Duration::from_secs(2);
+const MAX_TURN: Duration = Duration::from_secs(2);
 
-const SUPPLY_PATIENCE: Duration = Duration::from_secs(2);
+const SUPPLY_TIMEOUT: Duration = Duration::from_secs(2);
 
 fn of_host(error: anyhow::Error) -> Failure {
     Failure::new(FailureKind::Config, format!("{error:#}"))
@@ -64,7 +64,7 @@ impl Node {
         let (runtime, spec, driver) = (self.runtime(), pod.host.pod(), self.cgroup_driver());
         let done = |()| Reply::Done;
         match call {
-            Call::Survey => self.survey(pod).await.map(Reply::Listing),
+            Call::List => self.survey(pod).await.map(Reply::Listing),
             Call::Prepare => {
                 // A pod that never had a record could not be stopped in order after a crash.
                 if let Some(trouble) = pod.record_trouble().filter(|_| !Record::exists(&pod.host.dir)) {
@@ -72,7 +72,7 @@ impl Node {
                 }
                 // A cluster usually answers at once, and that wait is nothing to warn of.
                 let is_settled = || (pod.host.supplies().is_ok() || pod.is_leaving()).then_some(());
-                let _ = tokio::time::timeout(SUPPLY_PATIENCE, self.until(is_settled)).await;
+                let _ = tokio::time::timeout(SUPPLY_TIMEOUT, self.until(is_settled)).await;
                 let is_running = pod.machine().has_sandbox();
                 on_host(pod, move |host| host.prepare(driver, is_running)).await.map(done)
             }
@@ -163,7 +163,7 @@ impl Node {
         }
         let plan = self.plan(pod).await?;
         let give_way = async {
-            tokio::time::sleep(LONGEST_TURN).await;
+            tokio::time::sleep(MAX_TURN).await;
             drop(place);
             std::future::pending().await
         };
@@ -219,10 +219,9 @@ impl Node {
         image: Image,
     ) -> Result<Id, Failure> {
         let (ips, target) = (sandbox.ips.clone(), target_of(pod, index)?);
-        let (plan, furnishings) =
-            tokio::try_join!(self.plan(pod), on_host(pod, move |host| host.furnish(index, attempt, &ips)))?;
-        let id =
-            self.runtime().create(&plan, ContainerPlan { index, attempt, sandbox, image, target, furnishings }).await?;
+        let (plan, inputs) =
+            tokio::try_join!(self.plan(pod), on_host(pod, move |host| host.container_inputs(index, attempt, &ips)))?;
+        let id = self.runtime().create(&plan, ContainerPlan { index, attempt, sandbox, image, target, inputs }).await?;
         let (host, linked) = (pod.host.clone(), id.clone());
         tokio::task::spawn_blocking(move || host.link_log(&host.pod().spec.container(index).name, attempt, &linked));
         Ok(id)
@@ -249,11 +248,11 @@ impl Node {
             return target.probe(probe).await;
         }
         let began = Instant::now();
-        let is_stalled = || async { Box::pin(self.runtime().ping(SUSPICION)).await.is_err() };
+        let is_stalled = || async { Box::pin(self.runtime().ping(STALL_TIMEOUT)).await.is_err() };
         let mut was_stalled = false;
         let watch = async {
             while minds_runtime && !was_stalled {
-                tokio::time::sleep(SUSPICION).await;
+                tokio::time::sleep(STALL_TIMEOUT).await;
                 was_stalled = is_stalled().await;
             }
             std::future::pending().await

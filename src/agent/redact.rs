@@ -4,12 +4,12 @@ use crate::host::PodHost;
 use crate::spec::Object;
 
 /// Hiding a shorter value would garble ordinary words, and give the value away by where it does so.
-const SHORTEST: usize = 4;
+const MIN_LENGTH: usize = 4;
 /// Output is cut short before it gets here, so a long value is known by its start.
-const LONGEST: usize = 64;
+const MAX_LENGTH: usize = 64;
 
 pub fn redact(pod: &PodHost, mut text: String) -> String {
-    if text.len() < SHORTEST {
+    if text.len() < MIN_LENGTH {
         return text;
     }
     for secret in pod.secrets() {
@@ -29,8 +29,8 @@ pub fn redact(pod: &PodHost, mut text: String) -> String {
 }
 
 fn without(text: String, value: &str) -> String {
-    let start = &value[..value.floor_char_boundary(LONGEST)];
-    if start.len() < SHORTEST || !text.contains(start) {
+    let start = &value[..value.floor_char_boundary(MAX_LENGTH)];
+    if start.len() < MIN_LENGTH || !text.contains(start) {
         return text;
     }
     let text = text.replace(value, "[secret]");

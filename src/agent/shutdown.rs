@@ -12,7 +12,7 @@ use crate::pod::{Input, human};
 use crate::systemd::Logind;
 
 /// After the last group's time: for its SIGKILLs, the records, and the statuses that a cluster is owed.
-const LAST_WORDS: Duration = Duration::from_secs(5);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(5);
 
 impl Node {
@@ -39,7 +39,8 @@ impl Node {
             if !logind.is_shutting_down().await? {
                 self.resume_pods();
                 lock = Some(logind.delay_shutdown().await?);
-                let raised = logind.raise_limit_to(self.host.config.shutdown.total().saturating_add(LAST_WORDS)).await;
+                let raised =
+                    logind.raise_limit_to(self.host.config.shutdown.total().saturating_add(FINISH_TIMEOUT)).await;
                 let message = "a host shutdown would wait less long than the pods may need".to_owned();
                 self.set_problem("logind", raised.err().map(|why| Problem::new("shutdown_unwatched", message, why)));
                 logind.until_shutting_down_is(true).await?;
@@ -73,7 +74,7 @@ impl Node {
             let _ = timeout(time, self.until(|| members.iter().copied().all(has_stood_down).then_some(()))).await;
         }
         let is_done = |pod: &Rc<PodHandle>| has_stood_down(pod) && !self.owes_status(pod);
-        let _ = timeout(LAST_WORDS, async {
+        let _ = timeout(FINISH_TIMEOUT, async {
             self.until(|| pods.iter().all(is_done).then_some(())).await;
             self.disk_caught_up().await;
         })

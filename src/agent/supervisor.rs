@@ -141,7 +141,7 @@ impl Node {
             let plan = workload::plan(
                 object,
                 &members.remove(&owner).unwrap_or_default(),
-                self.host.config.pods.longest_restart_delay,
+                self.host.config.pods.max_restart_delay,
             );
             survey.review_in = survey.review_in.into_iter().chain(plan.review_in).min();
             for claim in plan.claims.into_iter().map(Object::PersistentVolumeClaim) {

@@ -24,8 +24,8 @@ async fn serve_clients<C, F: Future<Output = ()> + 'static>(
     mut accept: impl AsyncFnMut() -> std::io::Result<C>,
     serve: impl Fn(C) -> F,
 ) {
-    const MOST_CLIENTS: usize = 256;
-    let places = Arc::new(Semaphore::new(MOST_CLIENTS));
+    const MAX_CLIENTS: usize = 256;
+    let places = Arc::new(Semaphore::new(MAX_CLIENTS));
     while let Ok(place) = places.clone().acquire_owned().await {
         match accept().await.map(&serve) {
             Ok(serving) => drop(tokio::task::spawn_local(async move { (serving.await, drop(place)) })),

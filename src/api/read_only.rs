@@ -18,7 +18,7 @@ use crate::agent::Node;
 use crate::metrics;
 
 const TEXT: &str = "text/plain; charset=utf-8";
-const CLIENT_LIMIT: Duration = Duration::from_secs(10);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `fields` are the config fields that name the port and the address.
 pub fn listen_on(address: SocketAddr, fields: &str) -> Result<TcpListener> {
@@ -55,7 +55,7 @@ async fn serve(stream: TcpStream, answer: Answer) {
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
     let connection = builder.keep_alive(false).max_buf_size(16 << 10).serve_connection(TokioIo::new(stream), service);
-    let _ = tokio::time::timeout(CLIENT_LIMIT, connection).await;
+    let _ = tokio::time::timeout(CLIENT_TIMEOUT, connection).await;
 }
 
 pub fn answer_read_only(node: &Node, method: &Method, path: &str) -> Response<Full<Bytes>> {

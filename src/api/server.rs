@@ -22,8 +22,8 @@ use crate::host::Layout;
 use crate::pod::{Input, Phase, human};
 use crate::spec::ProbeKind;
 
-const LONGEST_REQUEST: u64 = 128 << 20;
-const REQUEST_LIMIT: Duration = Duration::from_secs(30);
+const MAX_REQUEST_BYTES: u64 = 128 << 20;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// A watcher hears at most this often, and at least this often if a status changes by time alone.
 const WATCH_GAPS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
 /// A follower who falls further behind than this many events is cut off.
@@ -46,11 +46,11 @@ pub async fn serve_socket(listener: UnixListener, node: Rc<Node>) {
 async fn serve(stream: UnixStream, node: Rc<Node>) {
     let is_root = stream.peer_cred().is_ok_and(|peer| peer.uid() == 0);
     let (reader, writer) = stream.into_split();
-    let (mut reader, mut answers) = (BufReader::new(reader.take(LONGEST_REQUEST)), Answers(writer));
+    let (mut reader, mut answers) = (BufReader::new(reader.take(MAX_REQUEST_BYTES)), Answers(writer));
     let outcome = async {
         ensure!(is_root, "only root may use this socket");
         let mut line = Vec::new();
-        timeout(REQUEST_LIMIT, reader.read_until(b'\n', &mut line)).await??;
+        timeout(REQUEST_TIMEOUT, reader.read_until(b'\n', &mut line)).await??;
         // The parser's own message may quote a Secret.
         let request = serde_json::from_slice(&line)
             .ok()

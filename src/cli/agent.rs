@@ -21,10 +21,10 @@ use crate::runtime::{Connection, SYSTEM_SOCKET, kubelet_using};
 use crate::{api, systemd};
 
 /// How long recovery may keep clients waiting for a containerd that is slow to answer.
-const RECOVERY_PATIENCE: Duration = Duration::from_secs(5);
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(5);
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(30);
 /// For the last writes, which a crash would lose without harm.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Keep the pods of a manifest folder, or of a cluster, running. SIGTERM leaves them running
 #[derive(clap::Args)]
@@ -141,7 +141,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         () = signals.next() => {}
     }
     tracing::info!(event = "agent_stopped", "exiting; pods are left running");
-    let _ = tokio::time::timeout(EXIT_PATIENCE, node.disk_caught_up()).await;
+    let _ = tokio::time::timeout(EXIT_TIMEOUT, node.disk_caught_up()).await;
     if node.pods().is_empty() {
         connection.close().await;
     }
@@ -154,7 +154,7 @@ async fn serve(
     read_only: Option<TcpListener>,
     membership: Option<Membership>,
 ) -> ! {
-    let _ = tokio::time::timeout(RECOVERY_PATIENCE, node.until(|| node.has_recovered().then_some(()))).await;
+    let _ = tokio::time::timeout(RECOVERY_TIMEOUT, node.until(|| node.has_recovered().then_some(()))).await;
     if let Some(listener) = socket {
         spawn_local(api::serve_socket(listener, node.clone()));
     }

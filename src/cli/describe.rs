@@ -16,7 +16,7 @@ use crate::spec::HookKind;
 use crate::text::{Colour, Palette, printable, width_of, wrap};
 
 const LAST_LINES: usize = 5;
-const LONGEST_LINE: usize = 300;
+const MAX_LINE_BYTES: usize = 300;
 const LAST_EVENTS: usize = 12;
 const LABEL_WIDTH: usize = 14;
 
@@ -137,7 +137,7 @@ fn describe_container(page: &mut Page, report: &PodReport, index: usize, history
         for (number, line) in lines.into_iter().chain(log.unfinished()).enumerate() {
             page.field(
                 if number == 0 { "  Output:" } else { "" },
-                &format!("| {:.LONGEST_LINE$}", String::from_utf8_lossy(&line.text)),
+                &format!("| {:.MAX_LINE_BYTES$}", String::from_utf8_lossy(&line.text)),
             );
         }
     }

@@ -21,7 +21,7 @@ use crate::runtime::{ExecProcess, ExecRequest, Runtime};
 use crate::spec::Signal;
 
 const AS_IF_BY_SIGPIPE: u32 = 141;
-const CALL_LIMIT: Duration = Duration::from_secs(30);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// After the exit, a child that holds the pipes open is not waited for beyond this much silence.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
 
@@ -103,7 +103,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let (from_output, from_errors) = (receive(&output)?, receive(&errors)?);
     let to_input = pipe::OpenOptions::new().read_write(true).open_sender(&input)?;
 
-    let runtime = Runtime::new(&snapshot.runtime_socket, CALL_LIMIT);
+    let runtime = Runtime::new(&snapshot.runtime_socket, CALL_TIMEOUT);
     let request = ExecRequest {
         command: &args.command,
         terminal,

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::{Globals, note};
 use crate::manifest;
-use crate::rehearsal::explain;
+use crate::simulation::pod::explain;
 use crate::text::{Colour, Palette, width_of, wrap};
 
 /// Show a manifest's start order, stop order, and the arithmetic of its probes and grace period

@@ -112,12 +112,12 @@ impl Merger {
 
 /// Prints every container's output from a thread, so that a slow reader holds up nothing else.
 pub struct LiveOutput {
-    news: Sender<News>,
+    news: Sender<LogChange>,
     printed: oneshot::Receiver<io::Result<()>>,
 }
 
 /// A reader is opened at once, so its files stay readable however soon the pod is removed.
-enum News {
+enum LogChange {
     Started(String, LogReader),
     Exited(String, LogReader),
     Finished,
@@ -140,10 +140,10 @@ impl LiveOutput {
                 (EventKind::ContainerStarted, Some(attempt)) => {
                     let log = pod.host.log_file(container, attempt);
                     logs.insert(label.clone(), log.clone());
-                    News::Started(label, LogReader::open(log, None))
+                    LogChange::Started(label, LogReader::open(log, None))
                 }
                 (EventKind::ContainerExited, _) if let Some(log) = logs.remove(&label) => {
-                    News::Exited(label, LogReader::open(log, None))
+                    LogChange::Exited(label, LogReader::open(log, None))
                 }
                 _ => return true,
             };
@@ -154,7 +154,7 @@ impl LiveOutput {
 
     /// A reader who has left has lost nothing that they wanted.
     pub async fn finish(self) -> anyhow::Result<()> {
-        let _ = self.news.send(News::Finished);
+        let _ = self.news.send(LogChange::Finished);
         match self.printed.await {
             Ok(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(error).context("some of the containers' output is lost")
@@ -164,18 +164,18 @@ impl LiveOutput {
     }
 }
 
-fn print_until_told(heard: &Receiver<News>) -> io::Result<()> {
+fn print_until_told(heard: &Receiver<LogChange>) -> io::Result<()> {
     let mut merger = Merger::default();
     loop {
         let has_more = merger.print()?;
         match heard.recv_timeout(if has_more { Duration::ZERO } else { POLL }) {
-            Ok(News::Started(label, reader)) => merger.add(label, reader)?,
-            Ok(News::Exited(label, later)) => {
+            Ok(LogChange::Started(label, reader)) => merger.add(label, reader)?,
+            Ok(LogChange::Exited(label, later)) => {
                 if let Some(stream) = merger.streams.iter_mut().find(|stream| stream.label == label) {
                     stream.reader.catch_up_with(later);
                 }
             }
-            Ok(News::Finished) | Err(RecvTimeoutError::Disconnected) => return merger.finish(),
+            Ok(LogChange::Finished) | Err(RecvTimeoutError::Disconnected) => return merger.finish(),
             Err(RecvTimeoutError::Timeout) => {}
         }
     }

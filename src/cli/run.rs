@@ -21,7 +21,7 @@ use crate::workload::JobVerdict;
 
 const KILLED: u8 = 137;
 /// After a second Ctrl-C, a containerd that does not answer is not waited for any longer than this.
-const KILL_PATIENCE: Duration = Duration::from_secs(30);
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Run pods in the foreground. Ctrl-C stops them in order, and a second Ctrl-C kills them
 #[derive(clap::Args)]
@@ -126,7 +126,7 @@ async fn attend(node: &Rc<Node>, stop_after: Option<Duration>, signals: &mut Sto
         () = node.clear(Grace::FromSpec) => {}
         () = signals.next() => tokio::select! {
             () = node.clear(Grace::Kill) => {}
-            () = async { tokio::select! { () = signals.next() => {}, () = tokio::time::sleep(KILL_PATIENCE) => {} } } => {
+            () = async { tokio::select! { () = signals.next() => {}, () = tokio::time::sleep(KILL_TIMEOUT) => {} } } => {
                 bail!("gave up waiting for the pods to go; the next `podward run` or agent on this root dir removes them")
             }
         },

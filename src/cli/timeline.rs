@@ -14,7 +14,7 @@ use crate::timeline::Timeline;
 use crate::{clock, log};
 
 /// A `run` of many pods would bury its own output under more than this.
-const MOST_AFTER_RUN: usize = 5;
+const MAX_AFTER_RUN: usize = 5;
 
 /// Chart a pod's start, probes, hooks, signals and exits, also after it is gone
 #[derive(clap::Args)]
@@ -60,7 +60,7 @@ pub fn show_after_run(history: &[PodEvent]) {
                 .account()
                 .into_iter()
                 .for_each(|message| tracing::info!(event = "timeline", namespace, pod, message));
-        } else if number < MOST_AFTER_RUN {
+        } else if number < MAX_AFTER_RUN {
             note(&format!("\n{}", timeline.to_text(width_of(&stderr()).min(120), Palette::of(&stderr()))));
         } else {
             note(&format!("{pod}: {}", timeline.account().unwrap_or_default()));

@@ -16,9 +16,9 @@ use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::pod::doubled;
 
-const REQUEST_LIMIT: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Each request in flight is a connection.
-const MOST_REQUESTS: usize = 8;
+const MAX_REQUESTS: usize = 8;
 const JSON: &str = "application/json";
 
 #[derive(Clone)]
@@ -120,19 +120,19 @@ pub enum Change<T> {
 
 impl Api {
     pub fn new() -> Self {
-        let places = Rc::new(Semaphore::new(MOST_REQUESTS));
+        let places = Rc::new(Semaphore::new(MAX_REQUESTS));
         Self { client: watch::Sender::new(None), places, wants_reconnect: Rc::default() }
     }
 
     /// The same connection for requests that must not queue behind the others.
     pub fn own_lane(&self) -> Self {
-        Self { places: Rc::new(Semaphore::new(MOST_REQUESTS)), ..self.clone() }
+        Self { places: Rc::new(Semaphore::new(MAX_REQUESTS)), ..self.clone() }
     }
 
     /// Replaces every connection, those of the watches too.
     pub fn connect(&self, mut config: kube::Config) -> Result<(), Error> {
         config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("podward/", env!("CARGO_PKG_VERSION")))));
-        (config.connect_timeout, config.default_retry) = (Some(REQUEST_LIMIT), false);
+        (config.connect_timeout, config.default_retry) = (Some(REQUEST_TIMEOUT), false);
         self.client.send_replace(Some(Client::try_from(config)?));
         Ok(())
     }
@@ -151,8 +151,8 @@ impl Api {
             let _place = self.places.acquire().await;
             self.client().await.request(request.map_err(kube::Error::HttpError)?).await
         };
-        let silence = || Error { code: None, message: format!("no answer within {REQUEST_LIMIT:?}") };
-        Ok(tokio::time::timeout(REQUEST_LIMIT, exchange).await.map_err(|_| silence())??)
+        let silence = || Error { code: None, message: format!("no answer within {REQUEST_TIMEOUT:?}") };
+        Ok(tokio::time::timeout(REQUEST_TIMEOUT, exchange).await.map_err(|_| silence())??)
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, Error> {

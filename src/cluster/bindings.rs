@@ -65,13 +65,13 @@ impl Bindings {
 }
 
 /// One version of a pod, with what the supervisor is to make of it and what podward will not honour.
-struct Sighting {
+struct Observed {
     binding: Binding,
     assignment: Option<Assignment>,
     warnings: Vec<String>,
 }
 
-fn read(mut object: Value) -> Sighting {
+fn read(mut object: Value) -> Observed {
     // The items of a list do not state their kind.
     (object["apiVersion"], object["kind"]) = (json!("v1"), json!("Pod"));
     let (status, meta) = (object["status"].take(), &object["metadata"]);
@@ -106,7 +106,7 @@ fn read(mut object: Value) -> Sighting {
         is_deleted,
         status: status.to_string().into(),
     };
-    Sighting { binding, assignment, warnings }
+    Observed { binding, assignment, warnings }
 }
 
 impl Cluster {
@@ -116,7 +116,7 @@ impl Cluster {
         let selector = format!("spec.nodeName={}", self.name());
         let note =
             |outcome| self.note_answer("pods", "the Node's pods cannot be listed; those it has run on", &outcome);
-        let tell = |change: Change<Sighting>| match change {
+        let tell = |change: Change<Observed>| match change {
             Change::Listed(listed) => {
                 let is_listed = |known: &Binding| listed.iter().any(|seen| seen.binding.key == known.key);
                 self.bindings.all().iter().filter(|known| !is_listed(known)).for_each(|gone| self.unbind(&gone.key));
@@ -126,7 +126,7 @@ impl Cluster {
                 note(Ok(()));
             }
             Change::Applied(seen) => self.bind(seen),
-            Change::Deleted(Sighting { binding, assignment, .. }) => {
+            Change::Deleted(Observed { binding, assignment, .. }) => {
                 // Its last version may be the first to hold the grace of a forced delete.
                 self.node.assign(&binding.key, assignment);
                 self.unbind(&binding.key);
@@ -136,7 +136,7 @@ impl Cluster {
         self.api.watch(Watched { api_version: "v1", plural: "pods", namespace: None, selector }, read, tell).await
     }
 
-    fn bind(self: &Rc<Self>, Sighting { mut binding, assignment, warnings }: Sighting) {
+    fn bind(self: &Rc<Self>, Observed { mut binding, assignment, warnings }: Observed) {
         let key = binding.key.clone();
         self.node.assign(&key, assignment);
         let known = self.bindings.by_name.borrow().get(&key).filter(|known| known.borrow().uid == binding.uid).cloned();

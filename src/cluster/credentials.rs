@@ -25,11 +25,11 @@ use crate::pod::Wall;
 
 /// The kubelet's name, so that either can take over from the other.
 const CURRENT: &str = "kubelet-client-current.pem";
-const APPROVAL_LIMIT: Duration = Duration::from_secs(15 * 60);
+const APPROVAL_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// A request that was denied is not made again sooner.
 const DENIAL_PAUSE: Duration = Duration::from_secs(60);
 /// The wall clock may jump, and someone else may replace the certificate.
-const LONGEST_SLEEP: Duration = Duration::from_secs(300);
+const MAX_SLEEP: Duration = Duration::from_secs(300);
 
 pub struct Credentials {
     node_name: String,
@@ -139,10 +139,10 @@ impl Credentials {
                     let wait = validity.renewal(fraction, obtained).since(now);
                     if !self.rotates || !wait.is_zero() {
                         cluster.node.set_problem("certificate", None);
-                        sleep(if self.rotates { wait.min(LONGEST_SLEEP) } else { LONGEST_SLEEP }).await;
+                        sleep(if self.rotates { wait.min(MAX_SLEEP) } else { MAX_SLEEP }).await;
                         continue;
                     }
-                    self.obtain(&cluster.api, validity.until.since(now).min(APPROVAL_LIMIT)).await
+                    self.obtain(&cluster.api, validity.until.since(now).min(APPROVAL_TIMEOUT)).await
                 }
                 (Ok(None), _) => std::future::pending().await,
                 (_, Some(bootstrap)) => self.bootstrap(bootstrap).await,
@@ -167,7 +167,7 @@ impl Credentials {
     async fn bootstrap(&self, file: &Path) -> Result<()> {
         let api = Api::new();
         api.connect(resolve(file)?)?;
-        self.obtain(&api, APPROVAL_LIMIT).await?;
+        self.obtain(&api, APPROVAL_TIMEOUT).await?;
         let (mut kubeconfig, current) = (json!(read(file)?), self.cert_dir.join(CURRENT));
         kubeconfig["users"] = json!([{"name": "node", "user": {"client-certificate": current, "client-key": current}}]);
         for context in kubeconfig["contexts"].as_array_mut().into_iter().flatten() {

@@ -17,8 +17,8 @@ use crate::spec::{HookKind, Role};
 
 const BACKLOG: usize = 1024;
 /// How many Events are remembered, so that a repeat only raises a count.
-const MOST_REMEMBERED: usize = 256;
-const LONGEST_MESSAGE: usize = 1024;
+const MAX_REMEMBERED: usize = 256;
+const MAX_MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 pub enum Severity {
@@ -61,7 +61,7 @@ impl Events {
     }
 
     pub fn add(&self, subject: Subject, severity: Severity, reason: &str, mut message: String) {
-        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         let event = Event { subject, severity, reason: reason.to_owned(), message };
         let _ = self.0.try_send((event, clock::now().wall.whole_seconds()));
     }
@@ -140,7 +140,7 @@ impl Cluster {
                 retry.pause().await;
             }
             known.push_front(entry);
-            known.truncate(MOST_REMEMBERED);
+            known.truncate(MAX_REMEMBERED);
         }
     }
 

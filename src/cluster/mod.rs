@@ -4,6 +4,7 @@
 //! needs no path of its own, and no pod ever waits for a request.
 
 mod api;
+mod auth;
 mod bindings;
 mod credentials;
 mod events;

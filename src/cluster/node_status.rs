@@ -10,16 +10,16 @@ use super::api::condition;
 use crate::agent::Node;
 use crate::clock;
 use crate::host::{Host, Space, architecture};
-use crate::pod::SILENCE_LIMIT;
+use crate::pod::SILENCE_TIMEOUT;
 use crate::spec::Resource;
 
 /// The kubelet that podward stands in for. Tools compare this with the control plane's version.
 const KUBELET_VERSION: &str = concat!("v1.34.0+podward-", env!("CARGO_PKG_VERSION"));
-const ANSWER_LIMIT: Duration = Duration::from_secs(2);
-const MOST_IMAGES: usize = 50;
-const MOST_NAMES_OF_AN_IMAGE: usize = 5;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_IMAGES: usize = 50;
+const MAX_NAMES_OF_AN_IMAGE: usize = 5;
 /// Of all process ids, in percent.
-const LEAST_FREE_IDS: u64 = 1;
+const MIN_FREE_IDS: u64 = 1;
 
 /// What can change while the agent runs.
 #[derive(Clone, PartialEq)]
@@ -51,28 +51,28 @@ impl NodeStatus {
         let (memory, ids) = (Space::of_memory(), Space::of_process_ids());
         let disk = Space::of_disk(host.layout.root());
         self.shortages = [
-            memory.is_some_and(|memory| config.least_memory.is_crossed(memory.free, memory.all)),
-            disk.is_some_and(|disk| config.least_disk.is_crossed(disk.free, disk.all)),
-            ids.is_some_and(|ids| ids.free * 100 < ids.all * LEAST_FREE_IDS),
+            memory.is_some_and(|memory| config.min_memory.is_crossed(memory.free, memory.all)),
+            disk.is_some_and(|disk| config.min_disk.is_crossed(disk.free, disk.all)),
+            ids.is_some_and(|ids| ids.free * 100 < ids.all * MIN_FREE_IDS),
         ];
         (self.address, self.disk) = (Some(host.ip()), disk.unwrap_or_default().all);
         if node.is_shutting_down() {
             self.not_ready = Some("the node is shutting down".into());
         } else if node.is_runtime_up() {
-            let _ = tokio::time::timeout(ANSWER_LIMIT, self.ask_runtime(node)).await;
-        } else if node.runtime_silence() >= Some(SILENCE_LIMIT) {
+            let _ = tokio::time::timeout(ANSWER_TIMEOUT, self.ask_runtime(node)).await;
+        } else if node.runtime_silence() >= Some(SILENCE_TIMEOUT) {
             self.not_ready = Some("containerd is not answering".into());
         }
     }
 
     async fn ask_runtime(&mut self, node: &Node) -> Option<()> {
-        let facts = node.runtime().facts(ANSWER_LIMIT).await.ok()?;
+        let facts = node.runtime().facts(ANSWER_TIMEOUT).await.ok()?;
         self.not_ready = facts.network_trouble.map(|trouble| format!("containerd has no pod network: {trouble}"));
         self.runtime = facts.version.replacen(" v", " ", 1).replacen(' ', "://", 1);
         let mut images = node.runtime().images().await.ok()?;
         images.sort_by(|a, b| (b.size, &a.tags, &a.digests).cmp(&(a.size, &b.tags, &b.digests)));
-        let images = images.iter().take(MOST_IMAGES).map(|image| {
-            let names: Vec<_> = image.digests.iter().chain(&image.tags).take(MOST_NAMES_OF_AN_IMAGE).collect();
+        let images = images.iter().take(MAX_IMAGES).map(|image| {
+            let names: Vec<_> = image.digests.iter().chain(&image.tags).take(MAX_NAMES_OF_AN_IMAGE).collect();
             json!({"names": names, "sizeBytes": image.size})
         });
         self.images = images.collect();

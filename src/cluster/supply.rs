@@ -15,20 +15,20 @@ use super::objects::Lookup;
 use super::{Cluster, services};
 use crate::agent::PodHandle;
 use crate::clock;
-use crate::host::{Supplies, Token};
+use crate::host::{Resolved, Token};
 use crate::pod::Wall;
 use crate::spec::{Blob, Kind, ObjectKey, Pod, TokenKind};
 
-const LONGEST_TOKEN_USE: Duration = Duration::from_secs(24 * 3600);
+const MAX_TOKEN_USE: Duration = Duration::from_secs(24 * 3600);
 /// Renewal goes by the wall clock, which may jump.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+const MAX_SLEEP: Duration = Duration::from_secs(60);
 
-struct Supplier {
+struct Resolver {
     cluster: Rc<Cluster>,
     pod: Rc<PodHandle>,
     followed: BTreeMap<ObjectKey, watch::Receiver<Lookup>>,
     /// Grows as answers come. It begins as what the pod had before a restart of the agent.
-    gathered: Supplies,
+    gathered: Resolved,
 }
 
 impl Cluster {
@@ -38,14 +38,14 @@ impl Cluster {
         let supply = async {
             let pod = self.node.until(|| self.local_pod(&binding)).await;
             let gathered = (*pod.host.supplies().unwrap_or_default()).clone();
-            Supplier { cluster: self.clone(), pod, followed: BTreeMap::new(), gathered }.run().await;
+            Resolver { cluster: self.clone(), pod, followed: BTreeMap::new(), gathered }.run().await;
         };
         tokio::select! { () = unbound => {}, () = supply => {} }
         self.node.set_problem(&format!("supplies of {}", binding.uid), None);
     }
 }
 
-impl Supplier {
+impl Resolver {
     async fn run(mut self) {
         let (cluster, handle) = (self.cluster.clone(), self.pod.clone());
         let (mut retry, mut directory) = (Retry::default(), cluster.services.0.subscribe());
@@ -62,7 +62,7 @@ impl Supplier {
             cluster.node.supply(&handle, delivery);
 
             let now = clock::now().wall;
-            let renewal = self.gathered.tokens.iter().map(|token| token.renew_at.since(now).min(LONGEST_SLEEP)).min();
+            let renewal = self.gathered.tokens.iter().map(|token| token.renew_at.since(now).min(MAX_SLEEP)).min();
             let object_changes = self.followed.values_mut().map(|object| Box::pin(object.changed()));
             let object_changes: Vec<_> = object_changes.collect();
             let is_another = || !std::sync::Arc::ptr_eq(&pod, &handle.host.pod()) || handle.machine().is_over();
@@ -111,9 +111,9 @@ impl Supplier {
         Ok(())
     }
 
-    fn assemble(&mut self, pod: &Pod, fetched: &Result<(), String>) -> Result<Supplies, String> {
+    fn assemble(&mut self, pod: &Pod, fetched: &Result<(), String>) -> Result<Resolved, String> {
         let lookups: Vec<Lookup> = self.followed.values_mut().map(|it| it.borrow_and_update().clone()).collect();
-        let Supplies { tokens, volumes, runtime_handler, .. } = self.gathered.clone();
+        let Resolved { tokens, volumes, runtime_handler, .. } = self.gathered.clone();
         let has_all = pod.spec.tokens().all(|kind| tokens.iter().any(|token| token.kind == *kind))
             && pod.spec.claim_names().all(|claim| volumes.contains_key(claim))
             && pod.spec.runtime_class_name.is_some() == runtime_handler.is_some();
@@ -123,7 +123,7 @@ impl Supplier {
         let objects = lookups.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
         let service_variables = services::variables(&self.cluster.services.0.borrow(), pod)
             .ok_or("the cluster's Services have not been listed yet")?;
-        Ok(Supplies { objects, tokens, volumes, runtime_handler, service_variables })
+        Ok(Resolved { objects, tokens, volumes, runtime_handler, service_variables })
     }
 
     async fn token(&self, Pod { metadata, spec }: &Pod, kind: &TokenKind) -> Result<Token> {
@@ -143,7 +143,7 @@ impl Supplier {
 }
 
 fn renewal(now: Wall, life_seconds: u64) -> Wall {
-    Wall(now.0 + Duration::from_secs(life_seconds / 5 * 4).min(LONGEST_TOKEN_USE).as_millis() as i64)
+    Wall(now.0 + Duration::from_secs(life_seconds / 5 * 4).min(MAX_TOKEN_USE).as_millis() as i64)
 }
 
 #[cfg(test)]

@@ -23,8 +23,8 @@ pub struct ClusterConfig {
     pub rotates_certificates: bool,
     pub lease_duration: Duration,
     /// With less than these free, the Node reports pressure.
-    pub least_memory: Threshold,
-    pub least_disk: Threshold,
+    pub min_memory: Threshold,
+    pub min_disk: Threshold,
     pub healthz_address: Option<SocketAddr>,
     pub server: Option<ServerConfig>,
 }
@@ -100,7 +100,7 @@ impl Threshold {
 
 impl ClusterConfig {
     pub(super) fn read(fields: &mut Fields, folder: &Path, address: Option<IpAddr>) -> Self {
-        let (least_memory, least_disk) = fields.section("evictionHard", |fields| {
+        let (min_memory, min_disk) = fields.section("evictionHard", |fields| {
             (fields.parsed("memory.available", Threshold::parse), fields.parsed("nodefs.available", Threshold::parse))
         });
         let healthz_host = fields.take("healthzBindAddress").unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST));
@@ -116,8 +116,8 @@ impl ClusterConfig {
             lease_duration: Duration::from_secs(
                 fields.take_set::<u16>("nodeLeaseDurationSeconds").unwrap_or(40).into(),
             ),
-            least_memory: least_memory.unwrap_or(Threshold::Bytes(100 << 20)),
-            least_disk: least_disk.unwrap_or(Threshold::Percent(10.0)),
+            min_memory: min_memory.unwrap_or(Threshold::Bytes(100 << 20)),
+            min_disk: min_disk.unwrap_or(Threshold::Percent(10.0)),
             healthz_address: fields.take_set("healthzPort").map(|port| SocketAddr::new(healthz_host, port)),
             server: fields.take("enableServer").unwrap_or(true).then_some(server),
         }
@@ -193,8 +193,8 @@ mod tests {
     #[test]
     fn thresholds_and_taints_are_read_as_the_kubelet_reads_them() {
         let config = read(serde_json::json!({"evictionHard": {"memory.available": "1Ki", "nodefs.available": "0%"}})).0;
-        assert_eq!([1023, 1024].map(|free| config.least_memory.is_crossed(free, 1 << 30)), [true, false]);
-        assert!(!config.least_disk.is_crossed(0, 100));
+        assert_eq!([1023, 1024].map(|free| config.min_memory.is_crossed(free, 1 << 30)), [true, false]);
+        assert!(!config.min_disk.is_crossed(0, 100));
         assert_eq!([9, 10].map(|free| Threshold::Percent(10.0).is_crossed(free, 100)), [true, false]);
         let taint = Taint { key: "a/b".into(), value: "c".into(), effect: Effect::NoExecute };
         assert_eq!("a/b=c:NoExecute".parse(), Ok(taint));

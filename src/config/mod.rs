@@ -72,7 +72,7 @@ pub struct ImagePolicy {
     /// 100 turns the collection off.
     pub high_percent: u8,
     pub low_percent: u8,
-    pub least_age: Duration,
+    pub min_age: Duration,
 }
 
 #[derive(Debug, Clone)]
@@ -103,7 +103,7 @@ impl Config {
         if let Some(kind) = fields.take::<String>("kind") {
             ensure!(kind == "KubeletConfiguration", "kind is {kind:?}, but --config takes a KubeletConfiguration");
         }
-        let longest_restart_delay = fields.section("crashLoopBackOff", |fields| {
+        let max_restart_delay = fields.section("crashLoopBackOff", |fields| {
             let delay = fields.duration("maxContainerRestartPeriod", 300);
             fields.require((1..=300).contains(&delay.as_secs()), "maxContainerRestartPeriod: must be from 1s to 300s");
             delay
@@ -142,12 +142,12 @@ impl Config {
             reserved: ["systemReserved", "kubeReserved"].map(|name| fields.take(name).unwrap_or_default()),
             seccomp_default: fields.take("seccompDefault").unwrap_or(false),
             allowed_unsafe_sysctls: fields.take("allowedUnsafeSysctls").unwrap_or_default(),
-            pods: pod::Settings { longest_restart_delay },
+            pods: pod::Settings { max_restart_delay },
             shutdown: ShutdownPlan::read(&mut fields),
             images: ImagePolicy {
                 high_percent: fields.take("imageGCHighThresholdPercent").unwrap_or(85),
                 low_percent: fields.take("imageGCLowThresholdPercent").unwrap_or(80),
-                least_age: fields.duration("imageMinimumGCAge", 120),
+                min_age: fields.duration("imageMinimumGCAge", 120),
             },
             cluster,
             cluster_only,

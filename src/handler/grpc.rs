@@ -13,7 +13,7 @@ use crate::spec::Grpc;
 
 /// A flag for compression, then the length.
 const FRAME_HEADER: usize = 5;
-const LONGEST_REPLY: usize = 10 << 10;
+const MAX_REPLY_BYTES: usize = 10 << 10;
 
 pub async fn check(check: &Grpc, host: String) -> Result<Answer, Trouble> {
     let stream = connect(&host, check.port).await?;
@@ -51,7 +51,7 @@ async fn call(
     let mut reply = Vec::new();
     while let Some(chunk) = body.data().await {
         reply.extend(chunk?);
-        if reply.len() > LONGEST_REPLY {
+        if reply.len() > MAX_REPLY_BYTES {
             return Ok(Answer::new(Verdict::Failed, "the gRPC answer is too long for a health check"));
         }
     }

@@ -12,9 +12,9 @@ use super::net::{Trouble, authority, connect};
 use crate::pod::{Answer, Verdict};
 use crate::spec::{HttpGet, Scheme};
 
-const LONGEST_BODY: usize = 10 << 10;
-const LONGEST_HEAD: usize = 256 << 10;
-const MOST_REQUESTS: usize = 10;
+const MAX_BODY_BYTES: usize = 10 << 10;
+const MAX_HEAD_BYTES: usize = 256 << 10;
+const MAX_REQUESTS: usize = 10;
 // Servers and meshes recognise probes by these.
 const PROBE_AGENT: &str = "kube-probe/1.34";
 const HOOK_AGENT: &str = "kube-lifecycle/1.34";
@@ -75,7 +75,7 @@ fn headers(get: &HttpGet, agent: &'static str) -> HeaderMap {
 }
 
 async fn follow(mut url: Url, headers: &HeaderMap, at_timeout: &mut Answer) -> Result<Answer, Trouble> {
-    for _ in 0..MOST_REQUESTS {
+    for _ in 0..MAX_REQUESTS {
         let connection = connect(&url.host, url.port).await?;
         let reply = match url.scheme {
             Scheme::Http => exchange(connection, &url, headers, at_timeout).await?,
@@ -104,7 +104,7 @@ async fn follow(mut url: Url, headers: &HeaderMap, at_timeout: &mut Answer) -> R
         }
         url = next;
     }
-    Err(Trouble::Theirs(format!("stopped after {MOST_REQUESTS} redirects")))
+    Err(Trouble::Theirs(format!("stopped after {MAX_REQUESTS} redirects")))
 }
 
 async fn exchange(
@@ -119,7 +119,7 @@ async fn exchange(
     request.headers_mut().entry(HOST).or_insert(host);
     let mut builder = hyper::client::conn::http1::Builder::new();
     // As lenient as Go's client, which is what servers have been tried against.
-    builder.max_buf_size(LONGEST_HEAD).title_case_headers(true).ignore_invalid_headers_in_responses(true);
+    builder.max_buf_size(MAX_HEAD_BYTES).title_case_headers(true).ignore_invalid_headers_in_responses(true);
     let (mut sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(Trouble::theirs)?;
     let reply = async {
         let (head, mut incoming) = sender.send_request(request).await.map_err(Trouble::theirs)?.into_parts();
@@ -129,11 +129,11 @@ async fn exchange(
         let without_head = std::mem::replace(at_timeout, stalled);
         let mut body = Ok(Vec::new());
         while let Ok(read) = &mut body
-            && read.len() < LONGEST_BODY
+            && read.len() < MAX_BODY_BYTES
             && let Some(frame) = incoming.frame().await
         {
             match frame {
-                Ok(frame) => read.extend(frame.data_ref().into_iter().flatten().take(LONGEST_BODY)),
+                Ok(frame) => read.extend(frame.data_ref().into_iter().flatten().take(MAX_BODY_BYTES)),
                 Err(error) => body = Err(error.to_string()),
             }
         }

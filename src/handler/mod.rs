@@ -89,7 +89,7 @@ impl Target<'_> {
                 Ok(Answer { verdict, summary: format!("exit code {code}"), output: start_of(&output) })
             }
             Ok(Executed::TimedOut) => Ok(timed_out(timeout.unwrap_or_default())),
-            Err(failure) if failure.is_passing() => Err(failure),
+            Err(failure) if failure.is_transient() => Err(failure),
             Err(failure) => {
                 // containerd wraps runc's message in four of its own.
                 let cause = failure.message.rsplit("unable to start container process: ").next().unwrap_or_default();

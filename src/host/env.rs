@@ -84,7 +84,7 @@ impl Environment {
     fn set(&mut self, name: String, value: String) -> Result<()> {
         // Values that refer to each other can double at each step.
         ensure!(
-            name.len() + value.len() <= LONGEST_VARIABLE,
+            name.len() + value.len() <= MAX_VARIABLE_BYTES,
             "variable {name} is longer than the 128 KiB that Linux allows; mount the value as a file"
         );
         // runc would refuse it with an error that quotes it.
@@ -109,7 +109,7 @@ impl Environment {
 }
 
 /// With the `=` and the closing NUL, 128 KiB.
-const LONGEST_VARIABLE: usize = (128 << 10) - 2;
+const MAX_VARIABLE_BYTES: usize = (128 << 10) - 2;
 
 fn as_variable(value: &[u8], object: &ObjectKey, key: &str) -> Result<String> {
     let cause = || format!("key {key:?} of {object} is not text, so it cannot be a variable; mount it as a file");

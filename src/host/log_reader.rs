@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use super::logs::rotated_parts;
 
 /// A longer line is handed out in pieces, so that memory stays bounded.
-const LONGEST_LINE: usize = 1 << 20;
+const MAX_LINE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, PartialEq)]
 pub struct LogLine {
@@ -136,7 +136,7 @@ impl Iterator for LogReader {
                 begun.text.append(&mut line.text);
                 line = LogLine { is_complete: line.is_complete, ..begun };
             }
-            if line.is_complete || line.text.len() >= LONGEST_LINE {
+            if line.is_complete || line.text.len() >= MAX_LINE_BYTES {
                 return Some(line);
             }
             self.begun[stream] = Some(line);

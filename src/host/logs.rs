@@ -13,7 +13,7 @@ use crate::spec::TerminationMessagePolicy;
 
 /// Log collectors look for links here.
 const LINK_DIR: &str = "/var/log/containers";
-const LONGEST_MESSAGE: u64 = 4096;
+const MAX_MESSAGE_BYTES: u64 = 4096;
 const ALL_MESSAGES: usize = 12_288;
 const FALLBACK_LINES: usize = 80;
 const FALLBACK_BYTES: usize = 2048;
@@ -107,9 +107,9 @@ impl PodHost {
         let container = pod.spec.container(index);
         let mut message = Vec::new();
         if let Ok(mut file) = fs::File::open(self.message_file(&container.name, attempt)) {
-            let start = file.metadata().map_or(0, |found| found.len().saturating_sub(LONGEST_MESSAGE));
+            let start = file.metadata().map_or(0, |found| found.len().saturating_sub(MAX_MESSAGE_BYTES));
             let _ =
-                file.seek(SeekFrom::Start(start)).and_then(|_| file.take(LONGEST_MESSAGE).read_to_end(&mut message));
+                file.seek(SeekFrom::Start(start)).and_then(|_| file.take(MAX_MESSAGE_BYTES).read_to_end(&mut message));
         }
         if message.is_empty()
             && code != 0

@@ -28,6 +28,6 @@ pub use logs::{log_file_name, rotate_log};
 pub use mounts::remove_tree;
 pub use network::Dns;
 pub use node::{Host, Objects, architecture, has_capability, require_root};
-pub use pod::{Furnishings, PodHost};
-pub use supplies::{BoundVolume, Supplies, Token};
+pub use pod::{ContainerInputs, PodHost};
+pub use supplies::{BoundVolume, Resolved, Token};
 pub use volumes::Mount;

@@ -12,7 +12,7 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use super::files::if_there;
 
 /// Mounts can be stacked, and a detached one uncovers the next.
-const MOST_UNMOUNT_ROUNDS: usize = 64;
+const MAX_UNMOUNT_ROUNDS: usize = 64;
 
 /// Does nothing if a file system is mounted there already.
 pub fn mount_tmpfs(path: &Path, size: u64) -> Result<()> {
@@ -41,7 +41,7 @@ fn mount_points(mountinfo: &[u8]) -> impl Iterator<Item = PathBuf> {
 /// Detaches all that is mounted at or below `path`.
 pub fn unmount_below(path: &Path) -> Result<()> {
     let path = path.canonicalize()?;
-    for _ in 0..MOST_UNMOUNT_ROUNDS {
+    for _ in 0..MAX_UNMOUNT_ROUNDS {
         let mountinfo = fs::read("/proc/self/mountinfo").context("cannot list the mounts")?;
         let mut below: Vec<PathBuf> = mount_points(&mountinfo).filter(|point| point.starts_with(&path)).collect();
         below.sort();

@@ -14,9 +14,9 @@ use crate::spec::{DnsPolicy, Pod};
 /// systemd-resolved lists here the servers behind its loopback stub.
 const RESOLVED_UPSTREAM: &str = "/run/systemd/resolve/resolv.conf";
 // The resolver's own limits.
-const MOST_SERVERS: usize = 3;
-const MOST_SEARCHES: usize = 32;
-const LONGEST_SEARCH_LIST: usize = 2048;
+const MAX_SERVERS: usize = 3;
+const MAX_SEARCHES: usize = 32;
+const MAX_SEARCH_LIST_LENGTH: usize = 2048;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Dns {
@@ -80,12 +80,12 @@ impl Dns {
             dns.options
                 .push(option.value.as_ref().map_or(option.name.clone(), |value| format!("{}:{value}", option.name)));
         }
-        for (list, most) in [(&mut dns.servers, MOST_SERVERS), (&mut dns.searches, MOST_SEARCHES)] {
+        for (list, most) in [(&mut dns.servers, MAX_SERVERS), (&mut dns.searches, MAX_SEARCHES)] {
             let mut seen = std::collections::HashSet::new();
             list.retain(|entry| seen.insert(entry.clone()));
             list.truncate(most);
         }
-        while dns.searches.join(" ").len() > LONGEST_SEARCH_LIST {
+        while dns.searches.join(" ").len() > MAX_SEARCH_LIST_LENGTH {
             dns.searches.pop();
         }
         Ok(dns)

@@ -18,7 +18,7 @@ use crate::config::CgroupDriver;
 use crate::spec::{Kind, Object, ObjectKey, Pod, QosClass, expand};
 
 /// What a container is given.
-pub struct Furnishings {
+pub struct ContainerInputs {
     pub command: Vec<String>,
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
@@ -61,7 +61,7 @@ impl PodHost {
 
     /// The pod's Secrets, with their earlier versions, which a running container still has in its variables.
     pub fn secrets(&self) -> Vec<Arc<Object>> {
-        const MOST_EARLIER: usize = 32;
+        const MAX_EARLIER: usize = 32;
         let (pod, objects, mut known) = (self.pod(), self.objects(), locked(&self.secrets));
         let names: Vec<&str> = pod
             .spec
@@ -76,7 +76,7 @@ impl PodHost {
             known.retain(|other| !Arc::ptr_eq(other, secret));
             known.push(secret.clone());
         }
-        let surplus = known.len().saturating_sub(names.len() + MOST_EARLIER);
+        let surplus = known.len().saturating_sub(names.len() + MAX_EARLIER);
         known.drain(..surplus);
         known.clone()
     }
@@ -115,7 +115,7 @@ impl PodHost {
         results.fold(self.refresh_supplies(), Result::and)
     }
 
-    pub fn furnish(&self, index: usize, attempt: u32, ips: &[IpAddr]) -> Result<Furnishings> {
+    pub fn container_inputs(&self, index: usize, attempt: u32, ips: &[IpAddr]) -> Result<ContainerInputs> {
         let _busy = locked(&self.busy);
         let pod = self.pod();
         let container = pod.spec.container(index);
@@ -139,7 +139,7 @@ impl PodHost {
         if let Some(stale) = attempt.checked_sub(2) {
             if_there(fs::remove_file(self.message_file(&container.name, stale)))?;
         }
-        Ok(Furnishings { command, args, env: env.into_pairs(), mounts })
+        Ok(ContainerInputs { command, args, env: env.into_pairs(), mounts })
     }
 
     pub(super) fn message_file(&self, container: &str, attempt: u32) -> PathBuf {

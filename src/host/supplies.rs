@@ -19,11 +19,11 @@ use crate::pod::Wall;
 use crate::spec::{Blob, HostPath, Object, TokenKind};
 
 /// Only what is written takes memory.
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Supplies {
+pub struct Resolved {
     /// Those of the pod's ConfigMaps and Secrets that exist.
     pub objects: Vec<Arc<Object>>,
     pub tokens: Vec<Token>,
@@ -50,7 +50,7 @@ pub struct BoundVolume {
 }
 
 /// The supplies, or why the pod has none yet. A local pod needs none.
-pub(super) type Delivery = Result<Arc<Supplies>, String>;
+pub(super) type Delivery = Result<Arc<Resolved>, String>;
 
 impl PodHost {
     fn supplies_file(&self) -> PathBuf {
@@ -62,12 +62,12 @@ impl PodHost {
         stored.ok_or_else(|| "the API server has not confirmed yet that the pod is this node's".to_owned())
     }
 
-    pub fn supplies(&self) -> Result<Arc<Supplies>> {
+    pub fn supplies(&self) -> Result<Arc<Resolved>> {
         locked(&self.supplies).clone().map_err(|why| anyhow!(why))
     }
 
-    /// Supplies that the pod has are never taken away. Returns whether anything changed.
-    pub fn supply(&self, delivery: Result<Supplies, String>) -> bool {
+    /// Resolved that the pod has are never taken away. Returns whether anything changed.
+    pub fn supply(&self, delivery: Result<Resolved, String>) -> bool {
         let (delivery, mut present) = (delivery.map(Arc::new), locked(&self.supplies));
         let is_news = *present != delivery && (delivery.is_ok() || present.is_err());
         if is_news {
@@ -88,7 +88,7 @@ impl PodHost {
     pub(super) fn store_supplies(&self) -> Result<()> {
         let supplies = self.supplies()?;
         make_private_dir(&self.scratch("supplies"))?;
-        mount_tmpfs(&self.scratch("supplies"), MOST_BYTES)?;
+        mount_tmpfs(&self.scratch("supplies"), MAX_BYTES)?;
         replace(&self.supplies_file(), &serde_json::to_vec(&supplies)?)
     }
 

@@ -10,7 +10,7 @@ use super::Line;
 
 /// Lines beyond this are dropped and counted.
 const BACKLOG_BYTES: usize = 1 << 20;
-const FLUSH_LIMIT: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Backlog {
     text: String,
@@ -66,5 +66,5 @@ pub fn start() {
 
 /// Waits a little for the backlog to be written.
 pub fn flush() {
-    let _ = DRAINED.wait_timeout_while(backlog(), FLUSH_LIMIT, |backlog| backlog.writing || !backlog.text.is_empty());
+    let _ = DRAINED.wait_timeout_while(backlog(), FLUSH_TIMEOUT, |backlog| backlog.writing || !backlog.text.is_empty());
 }

@@ -118,12 +118,12 @@ pub(super) fn quote(text: &str) -> String {
 
 /// The candidate that `text` is most likely a misspelling of.
 pub(super) fn nearest<'c>(text: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
-    const LONGEST_COMPARED: usize = 64;
-    if text.len() > LONGEST_COMPARED {
+    const MAX_COMPARED_LENGTH: usize = 64;
+    if text.len() > MAX_COMPARED_LENGTH {
         return None;
     }
     let text = text.to_ascii_lowercase();
-    (candidates.into_iter().filter(|candidate| candidate.len() <= LONGEST_COMPARED))
+    (candidates.into_iter().filter(|candidate| candidate.len() <= MAX_COMPARED_LENGTH))
         .map(|candidate| (strsim::osa_distance(&text, &candidate.to_ascii_lowercase()), candidate))
         .filter(|(distance, candidate)| *distance <= (candidate.len() / 3).clamp(1, 4))
         .min()

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 const FIRST_DELAY: Duration = Duration::from_secs(10);
-pub const LONGEST_DELAY: Duration = Duration::from_secs(300);
+pub const MAX_DELAY: Duration = Duration::from_secs(300);
 /// After this long without trouble, the count starts again.
-const CALM: Duration = Duration::from_secs(600);
+const RESET_AFTER: Duration = Duration::from_secs(600);
 
 /// Counts failures in a row.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -21,12 +21,12 @@ impl Backoff {
 
     /// The delay after a failed pull, `quiet` after the one before: 10, 20, 40 s and so on.
     pub fn after_failed_pull(&mut self, quiet: Duration) -> Duration {
-        doubled(FIRST_DELAY, self.count(quiet), LONGEST_DELAY)
+        doubled(FIRST_DELAY, self.count(quiet), MAX_DELAY)
     }
 
     /// Adds a failure, and returns how many came before it.
     fn count(&mut self, calm: Duration) -> u32 {
-        let before = if calm > CALM { 0 } else { self.0 };
+        let before = if calm > RESET_AFTER { 0 } else { self.0 };
         self.0 = before.saturating_add(1);
         before
     }

@@ -9,7 +9,7 @@ use crate::spec::ProbeKind;
 /// Each slot holds one call at a time.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Slot {
-    Survey,
+    List,
     Host,
     Sandbox,
     Sweep,
@@ -24,7 +24,7 @@ pub enum Slot {
 impl Slot {
     pub fn of(call: &Call) -> Self {
         match *call {
-            Call::Survey => Self::Survey,
+            Call::List => Self::List,
             Call::Prepare | Call::Release | Call::Purge => Self::Host,
             Call::RunSandbox { .. } | Call::StopSandbox(_) => Self::Sandbox,
             Call::RemoveSandbox(_) | Call::RemoveContainer(_) => Self::Sweep,
@@ -43,16 +43,16 @@ impl Slot {
 
 /// The first pause, which doubles, and the longest.
 #[derive(Clone, Copy)]
-pub struct Pace(Duration, Duration);
+pub struct RetryDelay(Duration, Duration);
 
-impl Pace {
+impl RetryDelay {
     /// For what is about to change by itself.
-    pub const BRISK: Self = Self(Duration::from_millis(10), Duration::from_millis(500));
+    pub const FAST: Self = Self(Duration::from_millis(10), Duration::from_millis(500));
     /// For what somebody has to put right.
-    pub const PATIENT: Self = Self(Duration::from_millis(250), Duration::from_secs(5));
+    pub const SLOW: Self = Self(Duration::from_millis(250), Duration::from_secs(5));
 
     pub fn after(failure: &Failure) -> Self {
-        if failure.is_passing() { Self::BRISK } else { Self::PATIENT }
+        if failure.is_transient() { Self::FAST } else { Self::SLOW }
     }
 }
 
@@ -103,7 +103,7 @@ impl Calls {
         self.open.iter().any(|open| matches(&open.call))
     }
 
-    pub fn pause(&mut self, slot: Slot, Pace(first, longest): Pace, now: Moment) {
+    pub fn pause(&mut self, slot: Slot, RetryDelay(first, longest): RetryDelay, now: Moment) {
         let count = self.pauses.iter().find(|pause| pause.slot == slot).map_or(0, |pause| pause.count);
         self.resume(slot);
         self.pauses.push(Pause { slot, until: now + doubled(first, count, longest), count: count.saturating_add(1) });

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::calls::{Pace, Slot};
+use super::calls::{RetryDelay, Slot};
 use super::machine::HostStage;
 use super::restart::Fate;
 use super::state::{Delay, FailedPull, Identity, Running};
@@ -136,7 +136,7 @@ impl Machine {
                 return self.calls.resume(Slot::Launch(index));
             }
         }
-        self.calls.pause(Slot::Launch(index), Pace::PATIENT, self.now.boot);
+        self.calls.pause(Slot::Launch(index), RetryDelay::SLOW, self.now.boot);
         if let Some(next_pull) = self.failed_pull(index).map(|failed| failed.delay.until) {
             self.calls.end_pause_by(Slot::Launch(index), next_pull);
         }
@@ -158,7 +158,7 @@ impl Machine {
     }
 
     pub(super) fn pull_failed(&mut self, index: usize, failure: &Failure) {
-        if failure.is_passing() {
+        if failure.is_transient() {
             return;
         }
         let (image, now) = (self.spec(index).image.to_string(), self.now.boot);
@@ -186,7 +186,7 @@ impl Machine {
         self.wants_survey = true;
         // A better image may be imported, but a registry is not asked again and again.
         let is_local = self.spec(index).image_pull_policy != PullPolicy::Always;
-        if failure.kind == FailureKind::NotFound || (is_local && !failure.is_passing()) {
+        if failure.kind == FailureKind::NotFound || (is_local && !failure.is_transient()) {
             self.scratch[index].stage = Stage::Begin;
         }
         self.block(index, "CreateContainerError", failure);
@@ -206,7 +206,7 @@ impl Machine {
         scratch.in_doubt = true;
         // What is left of a start that was cut off can make the next one fail. A fault of the container's own
         // shows again on the instance that replaces this one.
-        scratch.is_untouched &= !failure.is_passing();
+        scratch.is_untouched &= !failure.is_transient();
         if scratch.is_untouched {
             scratch.start_refused = true;
             // Usually the runtime marks it as exited, and the exit is what gets logged.
@@ -218,7 +218,7 @@ impl Machine {
     /// Shows why the container waits, and logs it unless it is a repeat.
     pub(super) fn block(&mut self, index: usize, reason: &'static str, failure: &Failure) {
         let obstacle = Some(Obstacle { reason, message: failure.message.clone() });
-        if !failure.is_passing() && self.scratch[index].obstacle != obstacle {
+        if !failure.is_transient() && self.scratch[index].obstacle != obstacle {
             self.scratch[index].obstacle = obstacle;
             self.emit_for(index, EventKind::ContainerFailed, format!("cannot start ({reason})")).warn().cause(failure);
         }

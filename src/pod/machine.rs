@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::backoff::LONGEST_DELAY;
-use super::calls::{Calls, OpenCall, Pace, Slot};
+use super::backoff::MAX_DELAY;
+use super::calls::{Calls, OpenCall, RetryDelay, Slot};
 use super::launch::{Obstacle, Stage};
 use super::observe::SURVEY_TROUBLE;
 use super::probe::Probers;
@@ -17,12 +17,12 @@ use crate::spec::{Container, Pod, Role};
 /// The node's settings that bear on a pod's life.
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
-    pub longest_restart_delay: Duration,
+    pub max_restart_delay: Duration,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { longest_restart_delay: LONGEST_DELAY }
+        Self { max_restart_delay: MAX_DELAY }
     }
 }
 
@@ -221,7 +221,7 @@ impl Machine {
             Input::OutOfMemory { id } => self.hear_out_of_memory(&id),
             Input::RuntimeBack => {
                 // A listing that was asked for before the gap cannot vouch for it.
-                self.cancel(Slot::Survey);
+                self.cancel(Slot::List);
                 (self.link, self.wants_survey) = (Link::Unsurveyed, true);
                 self.calls.resume_all();
                 self.forget_probe_failures();
@@ -231,8 +231,8 @@ impl Machine {
                     self.link = Link::Away { since: self.now.boot.minus(silent_for) };
                 }
             }
-            Input::Doubt => self.wants_survey = true,
-            Input::Nudge => self.calls.resume_all(),
+            Input::ListingDiffers => self.wants_survey = true,
+            Input::Retry => self.calls.resume_all(),
             Input::Delete(grace) => self.request_deletion(grace),
             Input::Fail { reason, message } => {
                 if !self.is_ending() {
@@ -250,7 +250,7 @@ impl Machine {
         let took = self.now.boot.since(since);
         match (call, result) {
             (call, Err(failure)) => self.take_failure(call, failure),
-            (Call::Survey, Ok(Reply::Listing(listing))) => self.merge_listing(listing),
+            (Call::List, Ok(Reply::Listing(listing))) => self.merge_listing(listing),
             (Call::Prepare, Ok(_)) => self.host_reached(HostStage::Prepared),
             (Call::Release, Ok(_)) => self.host_reached(HostStage::Released),
             (Call::Purge, Ok(_)) => self.host_reached(HostStage::Purged),
@@ -278,10 +278,10 @@ impl Machine {
 
     fn take_failure(&mut self, call: Call, failure: Failure) {
         if !matches!(call, Call::Probe { .. }) {
-            self.calls.pause(Slot::of(&call), Pace::after(&failure), self.now.boot);
+            self.calls.pause(Slot::of(&call), RetryDelay::after(&failure), self.now.boot);
         }
         match call {
-            Call::Survey => {
+            Call::List => {
                 self.wants_survey = true;
                 self.note_obstacle(EventKind::PodBlocked, SURVEY_TROUBLE, &failure);
             }

@@ -49,7 +49,7 @@ pub use probe::ProbeReport;
 pub use progress::End;
 pub use progress::Progress;
 pub use protocol::*;
-pub use publish::SILENCE_LIMIT;
+pub use publish::SILENCE_TIMEOUT;
 pub use shutdown::SHUTDOWN_REASON;
 pub use state::State;
 pub use status::*;

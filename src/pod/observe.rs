@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::calls::{Pace, Slot};
+use super::calls::{RetryDelay, Slot};
 use super::exit::{OOM_KILLED, SIGKILL_CODE, START_ERROR, STATUS_UNKNOWN, is_lost_code, plain_reason};
 use super::machine::Link;
 use super::state::{Certainty, Ended, Exit, HookState, Identity, Instance, Readiness, Running, StopCause};
@@ -38,18 +38,18 @@ impl Machine {
         self.give_up_on_sandbox();
         // What is being made may or may not be in a listing, which could then prove nothing by its absence.
         let making = self.calls.any(|call| matches!(call, Call::RunSandbox { .. } | Call::Create { .. }));
-        if self.wants_survey && !making && !matches!(self.link, Link::Away { .. }) && self.call(Call::Survey) {
+        if self.wants_survey && !making && !matches!(self.link, Link::Away { .. }) && self.call(Call::List) {
             self.wants_survey = false;
         }
     }
 
     /// Nothing is made or declared gone while this holds.
     pub(super) fn is_surveying(&self) -> bool {
-        self.wants_survey || self.calls.get(Slot::Survey).is_some()
+        self.wants_survey || self.calls.get(Slot::List).is_some()
     }
 
     pub(super) fn merge_listing(&mut self, Listing { sandboxes, mut containers }: Listing) {
-        self.calls.resume(Slot::Survey);
+        self.calls.resume(Slot::List);
         self.obstacle.take_if(|obstacle| obstacle.starts_with(SURVEY_TROUBLE));
         if self.link == Link::Unsurveyed {
             (self.link, self.resumed) = (Link::Known, self.now.boot);
@@ -107,7 +107,7 @@ impl Machine {
         } else {
             self.settle(index, id, seen);
         }
-        self.calls.pause(Slot::Inspect(index), Pace::BRISK, self.now.boot);
+        self.calls.pause(Slot::Inspect(index), RetryDelay::FAST, self.now.boot);
     }
 
     /// Applies the runtime's word on the live instance.

@@ -46,9 +46,9 @@ pub enum Input {
         silent_for: Duration,
     },
     /// A listing disagrees with the machine.
-    Doubt,
+    ListingDiffers,
     /// Something that the pod may be waiting for has changed.
-    Nudge,
+    Retry,
     Delete(Grace),
     /// The pod's Job has failed, so the pod fails and stops, but stays on view.
     Fail {
@@ -93,7 +93,7 @@ pub struct CallId(pub(super) u64);
 #[derive(Debug, Clone, PartialEq)]
 pub enum Call {
     /// List the pod's sandboxes and containers: [`Reply::Listing`].
-    Survey,
+    List,
     /// Make the pod's folders, volumes and cgroup. Harmless when they exist.
     Prepare,
     /// [`Reply::Sandbox`].
@@ -193,7 +193,7 @@ impl Failure {
     }
 
     /// Whether this says nothing about the pod, so that the call is simply made again.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.kind, FailureKind::Interrupted | FailureKind::Conflict)
     }
 }

@@ -12,14 +12,14 @@ use super::{EventKind, Id, Machine, Moment, Wall, human};
 use crate::spec::Role;
 
 /// The phase turns `Unknown` once containerd has been silent for this long.
-pub const SILENCE_LIMIT: Duration = Duration::from_secs(5);
+pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A failed pull reads `ErrImagePull` for this long, and then `ImagePullBackOff`.
 const PULL_ERROR_SHOWN: Duration = Duration::from_secs(2);
 
 impl Machine {
     /// Brings the phase and the conditions up to date, and announces what changed.
     pub(super) fn publish(&mut self) {
-        let is_silent = if let Link::Away { since } = self.link { self.due(since + SILENCE_LIMIT) } else { false };
+        let is_silent = if let Link::Away { since } = self.link { self.due(since + SILENCE_TIMEOUT) } else { false };
         let phase = match &self.state.outcome {
             Some(outcome) if outcome.succeeded => Phase::Succeeded,
             Some(_) => Phase::Failed,

@@ -84,7 +84,7 @@ impl Machine {
             return;
         }
         let cause = ended.describe();
-        let wait = state.backoff.failures.after_crash(ran, self.settings.longest_restart_delay);
+        let wait = state.backoff.failures.after_crash(ran, self.settings.max_restart_delay);
         (state.backoff.from, state.backoff.until) = (exited, exited + wait);
         if !wait.is_zero() && self.fate(index) == Fate::Run && (!self.is_ending() || died_in_service) {
             let message = format!("crash loop: restarting in {}", human(wait));

@@ -8,7 +8,7 @@ use super::state::{SandboxState, StopCause, StopStage};
 use super::{Call, EventKind, Failure, Id, Machine, SeenContainer, SeenSandbox, human};
 
 /// A sandbox that is being made gets this long to finish before a delete cancels it, however short the grace.
-const LEAST_SANDBOX_WAIT: Duration = Duration::from_secs(5);
+const MIN_SANDBOX_WAIT: Duration = Duration::from_secs(5);
 
 impl Machine {
     pub(super) fn sandbox_id(&self) -> Option<&Id> {
@@ -94,7 +94,7 @@ impl Machine {
             return;
         }
         let (now, delay) = (self.now.boot, &mut self.state.sandbox_backoff);
-        let wait = delay.failures.after_crash(now.since(state.since), self.settings.longest_restart_delay);
+        let wait = delay.failures.after_crash(now.since(state.since), self.settings.max_restart_delay);
         (delay.from, delay.until) = (now, now + wait);
         self.emit(EventKind::SandboxLost, "the sandbox died").warn().cause(how);
         // If its shim died, so did the containers.
@@ -140,7 +140,7 @@ impl Machine {
             return;
         };
         let deadline = self.state.stop.as_ref().map_or(since, |stop| stop.deadline);
-        if self.due(deadline.max(since + LEAST_SANDBOX_WAIT)) {
+        if self.due(deadline.max(since + MIN_SANDBOX_WAIT)) {
             self.cancel(Slot::Sandbox);
             self.wants_survey = true;
             self.survey();
@@ -179,7 +179,7 @@ impl Machine {
     /// Shows what holds up the pod, and logs it unless it is a repeat.
     pub(super) fn note_obstacle(&mut self, kind: EventKind, what: &str, failure: &Failure) {
         let obstacle = Some(format!("{what}: {failure}"));
-        if !failure.is_passing() && self.obstacle != obstacle {
+        if !failure.is_transient() && self.obstacle != obstacle {
             self.obstacle = obstacle;
             self.emit(kind, format!("{what}; trying again")).warn().cause(failure);
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::state::{StopCause, StopStage};
-use super::stop::LEAST_GRACE;
+use super::stop::MIN_GRACE;
 use super::{Machine, Moment};
 
 /// Jobs' failure policies and users' scripts know a shutdown by these words.
@@ -22,7 +22,7 @@ impl Machine {
             self.conclude(false, Some((SHUTDOWN_REASON, SHUTDOWN_MESSAGE)));
         }
         // A stop with no grace at all would skip the hooks.
-        let deadline = if deadline <= self.resumed { self.resumed + LEAST_GRACE } else { deadline };
+        let deadline = if deadline <= self.resumed { self.resumed + MIN_GRACE } else { deadline };
         self.stop_pod(
             if is_final { StopCause::Terminated } else { StopCause::Suspended },
             deadline.since(self.now.boot),

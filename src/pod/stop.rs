@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::calls::{Pace, Slot};
+use super::calls::{RetryDelay, Slot};
 use super::restart::Fate;
 use super::state::{Certainty, Delay, Deletion, HookState, Outcome, PodStop, StopCause, StopStage, Stopping};
 use super::time::seconds;
@@ -12,7 +12,7 @@ use crate::spec::{HookKind, RestartPolicy, Role, Signal};
 /// A signalled container lives at least this long, whatever the deadline.
 const SIGNAL_FLOOR: Duration = Duration::from_secs(2);
 /// A delete has at least this grace. Hooks and order get as much when the deadline passed during an outage.
-pub(super) const LEAST_GRACE: Duration = Duration::from_secs(1);
+pub(super) const MIN_GRACE: Duration = Duration::from_secs(1);
 
 impl Stopping {
     pub fn kill_time(&self, signalled: Moment) -> Moment {
@@ -59,7 +59,7 @@ impl Machine {
             && let Some(grace) = deletion.waiting.take()
         {
             let forced = grace == Grace::Kill;
-            let length = if forced { Duration::ZERO } else { seconds(deletion.grace_seconds).max(LEAST_GRACE) };
+            let length = if forced { Duration::ZERO } else { seconds(deletion.grace_seconds).max(MIN_GRACE) };
             self.stop_pod(StopCause::Deleted, length);
             if let Some(stop) = &mut self.state.stop {
                 stop.forced |= forced;
@@ -219,7 +219,7 @@ impl Machine {
             return;
         }
         let slept_through = stopping.since < stopping.deadline && stopping.deadline <= self.resumed;
-        let patience = if slept_through { self.resumed + LEAST_GRACE } else { stopping.deadline };
+        let patience = if slept_through { self.resumed + MIN_GRACE } else { stopping.deadline };
         self.run_hook(index, HookKind::PreStop);
         if self.due(patience) {
             self.abandon_hook(index, HookKind::PreStop, "it used up the grace period");
@@ -263,12 +263,12 @@ impl Machine {
 
     pub(super) fn kill_confirmed(&mut self, index: usize) {
         self.scratch[index].in_doubt = true;
-        self.calls.pause(Slot::Kill(index), Pace::PATIENT, self.now.boot);
+        self.calls.pause(Slot::Kill(index), RetryDelay::SLOW, self.now.boot);
     }
 
     pub(super) fn signal_failed(&mut self, index: usize, failure: &Failure) {
         self.scratch[index].in_doubt = true;
-        if !failure.is_passing()
+        if !failure.is_transient()
             && !std::mem::replace(&mut self.scratch[index].signal_failed, true)
             && failure.kind != FailureKind::NotFound
         {

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 use super::client::STILL_STARTING;
-use super::private::{Private, START_LIMIT};
+use super::private::{Private, START_TIMEOUT};
 use super::processes::is_same_file;
 use super::{Facts, Runtime, kubelet_using};
 use crate::config::Config;
@@ -99,7 +99,7 @@ pub async fn first_answer(runtime: &Runtime) -> Result<Facts, Failure> {
     let began = Instant::now();
     loop {
         match runtime.facts(FIRST_ANSWER).await {
-            Err(failure) if failure.message.contains(STILL_STARTING) && began.elapsed() < START_LIMIT => {
+            Err(failure) if failure.message.contains(STILL_STARTING) && began.elapsed() < START_TIMEOUT => {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
             answer => return answer,

@@ -20,7 +20,7 @@ use crate::metrics;
 use crate::pod::{Failure, FailureKind, human};
 
 /// containerd's own limit on a message.
-pub(super) const LARGEST_MESSAGE: usize = 16 << 20;
+pub(super) const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// The containerd namespace that CRI uses.
 pub const NAMESPACE: &str = "k8s.io";
 
@@ -61,11 +61,11 @@ impl Runtime {
     }
 
     pub(super) fn cri(&self) -> RuntimeServiceClient<Channel> {
-        RuntimeServiceClient::new(self.channel.clone()).max_decoding_message_size(LARGEST_MESSAGE)
+        RuntimeServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub(super) fn cri_images(&self) -> ImageServiceClient<Channel> {
-        ImageServiceClient::new(self.channel.clone()).max_decoding_message_size(LARGEST_MESSAGE)
+        ImageServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     /// Makes a call within the usual time limit.
@@ -115,7 +115,7 @@ impl Runtime {
         let is_systemd =
             match within(limit, "RuntimeConfig", self.cri().runtime_config(cri::RuntimeConfigRequest {})).await {
                 Ok(reply) => reply.linux.is_some_and(|linux| linux.cgroup_driver() == cri::CgroupDriver::Systemd),
-                Err(failure) if failure.is_passing() => return Err(failure),
+                Err(failure) if failure.is_transient() => return Err(failure),
                 Err(_) => {
                     let default = config["containerd"]["defaultRuntimeName"].as_str().unwrap_or("runc");
                     config["containerd"]["runtimes"][default]["options"]["SystemdCgroup"] == true

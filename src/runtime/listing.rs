@@ -12,7 +12,7 @@ use crate::pod::{Failure, FailureKind, Id, Listing, Sandbox, Seen, SeenContainer
 #[derive(Default)]
 pub struct Inventory {
     /// This owner's pods, by UID.
-    pub pods: BTreeMap<String, Holdings>,
+    pub pods: BTreeMap<String, PodResources>,
     /// The pods that a kubelet made, as `namespace/name`.
     pub kubelet_pods: Vec<String>,
     /// Sandboxes of any owner.
@@ -21,7 +21,7 @@ pub struct Inventory {
 
 /// Ids, each with whether it is up.
 #[derive(Default)]
-pub struct Holdings {
+pub struct PodResources {
     pub namespace: String,
     pub name: String,
     pub sandboxes: Vec<(Id, bool)>,
@@ -70,10 +70,13 @@ impl Runtime {
             let cri::PodSandboxMetadata { name, uid, namespace, .. } = sandbox.metadata.unwrap_or_default();
             match sandbox.labels.get(OWNER_LABEL) {
                 Some(label) if label == owner => {
-                    let holdings =
-                        inventory.pods.entry(uid).or_insert(Holdings { namespace, name, ..Holdings::default() });
-                    holdings.sandboxes.push((sandbox.id.as_str().into(), is_up));
-                    holdings.containers.extend(by_sandbox.remove(&sandbox.id).unwrap_or_default());
+                    let resources = inventory.pods.entry(uid).or_insert(PodResources {
+                        namespace,
+                        name,
+                        ..PodResources::default()
+                    });
+                    resources.sandboxes.push((sandbox.id.as_str().into(), is_up));
+                    resources.containers.extend(by_sandbox.remove(&sandbox.id).unwrap_or_default());
                 }
                 None if sandbox.labels.contains_key(UID_LABEL) => {
                     inventory.kubelet_pods.push(format!("{namespace}/{name}"))

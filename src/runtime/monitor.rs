@@ -18,11 +18,11 @@ use crate::pod::{Failure, FailureKind, Id, Wall};
 
 /// Only a freeze needs a ping to be noticed, and pings are most of what an idle agent does.
 const PING_INTERVAL: Duration = Duration::from_secs(4);
-const PING_LIMIT: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
-const KNOCK_INTERVAL: Duration = Duration::from_millis(5);
+const SOCKET_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-pub enum News {
+pub enum RuntimeEvent {
     /// Events flow from here on. What happened before must be found by listing.
     Back(Facts),
     /// Comes once for each outage, with the cause and the fix.
@@ -42,12 +42,12 @@ pub enum News {
 
 impl Connection {
     /// Tells of containerd for ever. A private one that has died is started again.
-    pub async fn monitor(&self, tell: impl Fn(News)) -> ! {
+    pub async fn monitor(&self, tell: impl Fn(RuntimeEvent)) -> ! {
         let runtime = &self.runtime;
         let reported = std::cell::Cell::new(false);
         let report = |silent_for, why| {
             if !reported.replace(true) {
-                tell(News::Lost { silent_for, why });
+                tell(RuntimeEvent::Lost { silent_for, why });
             }
         };
         // The subscription outlasts a freeze, so that the exits during one still arrive with their codes.
@@ -56,14 +56,14 @@ impl Connection {
             loop {
                 let asked = Instant::now();
                 let answer = match is_known {
-                    true => runtime.ping(PING_LIMIT).await.map(|()| None),
-                    false => runtime.facts(PING_LIMIT).await.map(Some),
+                    true => runtime.ping(PING_TIMEOUT).await.map(|()| None),
+                    false => runtime.facts(PING_TIMEOUT).await.map(Some),
                 };
                 is_known = answer.is_ok();
                 match answer {
                     Ok(facts) => {
                         reported.set(false);
-                        facts.into_iter().for_each(|facts| tell(News::Back(facts)));
+                        facts.into_iter().for_each(|facts| tell(RuntimeEvent::Back(facts)));
                         sleep(PING_INTERVAL).await;
                     }
                     Err(failure) => {
@@ -95,13 +95,13 @@ async fn pause_unless_opened(socket: &Path, until: Instant) {
         return sleep_until(until.into()).await;
     }
     while Instant::now() < until && !is_open().await {
-        sleep(KNOCK_INTERVAL).await;
+        sleep(SOCKET_POLL_INTERVAL).await;
     }
 }
 
 impl Runtime {
     /// Returns when the stream breaks.
-    async fn relay_events(&self, tell: &impl Fn(News)) -> Failure {
+    async fn relay_events(&self, tell: &impl Fn(RuntimeEvent)) -> Failure {
         let filters =
             ["/tasks/exit", "/tasks/oom"].map(|topic| format!(r#"namespace=="{NAMESPACE}",topic=="{topic}""#));
         let request = SubscribeRequest { filters: filters.into() };
@@ -120,15 +120,17 @@ impl Runtime {
     }
 }
 
-fn decode(event: Any) -> Option<News> {
+fn decode(event: Any) -> Option<RuntimeEvent> {
     if event.type_url.ends_with("TaskOOM") {
-        return Some(News::OutOfMemory { id: TaskOom::decode(&*event.value).ok()?.container_id.as_str().into() });
+        return Some(RuntimeEvent::OutOfMemory {
+            id: TaskOom::decode(&*event.value).ok()?.container_id.as_str().into(),
+        });
     }
     // Every exec ends with such an event too, under an id of its own.
     let exit = TaskExit::decode(&*event.value).ok().filter(|exit| exit.id == exit.container_id)?;
     let at = exit.exited_at.map(|time| Wall(time.seconds.saturating_mul(1000) + i64::from(time.nanos) / 1_000_000));
     let at = at.unwrap_or_else(|| crate::clock::now().wall);
-    Some(News::Exited { id: exit.id.as_str().into(), code: exit.exit_status.cast_signed(), at })
+    Some(RuntimeEvent::Exited { id: exit.id.as_str().into(), code: exit.exit_status.cast_signed(), at })
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use containerd_client::services::v1 as api;
 use containerd_client::services::v1::images_client::ImagesClient;
 
-use super::client::{LARGEST_MESSAGE, native};
+use super::client::{MAX_MESSAGE_BYTES, native};
 use super::images::image_spec;
 use super::{Runtime, StoredImage, cri};
 use crate::pod::{Failure, Wall};
@@ -31,7 +31,7 @@ impl Pulled {
 impl Runtime {
     pub async fn pulled(&self) -> Result<Pulled, Failure> {
         let request = native(api::ListImagesRequest { filters: vec![format!("labels.\"{PULLED_LABEL}\"")] });
-        let mut client = ImagesClient::new(self.channel.clone()).max_decoding_message_size(LARGEST_MESSAGE);
+        let mut client = ImagesClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let records = self.call("ListImageRecords", client.list(request)).await?.images;
         let entry = |record: api::Image| {
             let (id, time) = record.labels.get(PULLED_LABEL)?.split_once(' ')?;

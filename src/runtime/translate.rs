@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::cri;
-use crate::host::{CgroupLimits, Dns, Furnishings, log_file_name};
+use crate::host::{CgroupLimits, ContainerInputs, Dns, log_file_name};
 use crate::pod::{Failure, Id, Image, Sandbox};
 use crate::spec::{Container, Pod, Propagation, Protocol, QosClass, Resource, Role};
 use crate::text::fingerprint;
@@ -43,7 +43,7 @@ pub struct ContainerPlan {
     pub image: Image,
     /// The container whose processes this one sees.
     pub target: Option<Id>,
-    pub furnishings: Furnishings,
+    pub inputs: ContainerInputs,
 }
 
 fn signed(value: u64) -> i64 {
@@ -113,7 +113,7 @@ impl PodPlan {
         let spec = self.pod.spec.container(plan.index);
         let security_context = Some(self.container_security(spec, &plan)?);
         let annotations = self.annotations(spec, &plan);
-        let Furnishings { command, args, env, mounts } = plan.furnishings;
+        let ContainerInputs { command, args, env, mounts } = plan.inputs;
         let mounts = mounts.into_iter().map(|mount| cri::Mount {
             container_path: mount.inside,
             host_path: mount.source.display().to_string(),
@@ -222,7 +222,7 @@ mod tests {
             sandbox: Sandbox { id: "s".into(), attempt: 0, ips: vec![] },
             image: Image { id: String::new(), reference: String::new(), stop_signal: None, user: ImageUser::Uid(0) },
             target: None,
-            furnishings: Furnishings { command: vec![], args: vec![], env: vec![], mounts: vec![] },
+            inputs: ContainerInputs { command: vec![], args: vec![], env: vec![], mounts: vec![] },
         };
         plan.container_config(container).unwrap()
     }

@@ -9,7 +9,7 @@ use crate::pod::Wall;
 const QUIET_MS: u64 = 8000;
 /// Besides the first.
 const LATEST_SCENES: usize = 3;
-const MOST_NOTES: usize = 8;
+const MAX_NOTES: usize = 8;
 
 pub struct Scene<'a> {
     timeline: &'a Timeline,
@@ -120,8 +120,8 @@ impl Scene<'_> {
             .marks_of(row)
             .map(|mark| format!("{} {}", length(mark.at_ms - self.range.start()), mark.label))
             .collect();
-        if notes.len() > MOST_NOTES {
-            let left_out = notes.len() - MOST_NOTES + 1;
+        if notes.len() > MAX_NOTES {
+            let left_out = notes.len() - MAX_NOTES + 1;
             notes.splice(2..2 + left_out, [format!("({left_out} more)")]);
         }
         let open = row.spans.iter().filter(|span| span.end_ms.is_none() && self.range.contains(&span.start_ms));

@@ -4,7 +4,7 @@ use super::scenes::Scene;
 use super::{MarkKind, Row, SpanKind, Timeline};
 use crate::text::{Colour, Palette, pack, printable, wrap};
 
-const LONGEST_NAME: usize = 16;
+const MAX_NAME_LENGTH: usize = 16;
 const DEADLINE: (char, Colour) = ('┃', Colour::Red);
 const LEGEND: [&str; 10] = [
     "░ pull or sandbox",
@@ -40,7 +40,7 @@ fn mark_glyph(kind: MarkKind) -> (char, Colour) {
 
 impl Timeline {
     pub fn to_text(&self, width: usize, palette: Palette) -> String {
-        let names = self.rows.iter().map(|row| row.name().len()).max().unwrap_or(0).min(LONGEST_NAME);
+        let names = self.rows.iter().map(|row| row.name().len()).max().unwrap_or(0).min(MAX_NAME_LENGTH);
         let room = width.max(60) - names - 4;
         let (chart, notes) = (room * 9 / 20, room - room * 9 / 20);
         let mut lines = vec![palette.paint(Colour::Bold, format_args!("Timeline of {}/{}", self.namespace, self.pod))];

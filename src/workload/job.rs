@@ -14,7 +14,7 @@ const FIRST_RETRY_DELAY: Duration = Duration::from_secs(10);
 const TOO_MANY_FAILURES: &str = "BackoffLimitExceeded";
 const TOO_LATE: &str = "DeadlineExceeded";
 
-pub fn plan(job: &Job, members: &Members, longest_delay: Duration) -> Plan {
+pub fn plan(job: &Job, members: &Members, max_delay: Duration) -> Plan {
     let spec = &job.spec;
     let mut plan = Plan::default();
     let place =
@@ -38,7 +38,7 @@ pub fn plan(job: &Job, members: &Members, longest_delay: Duration) -> Plan {
     if plan.verdict.is_some() || is_enough || spec.suspend || pods.len() < members.len() {
         return plan;
     }
-    let delay = doubled(FIRST_RETRY_DELAY, u32::try_from(failed.saturating_sub(1)).unwrap_or(u32::MAX), longest_delay);
+    let delay = doubled(FIRST_RETRY_DELAY, u32::try_from(failed.saturating_sub(1)).unwrap_or(u32::MAX), max_delay);
     if let Some(since_failure) = failures().map(|end| end.ago).min().filter(|&since| since < delay) {
         plan.review_within(delay - since_failure);
         return plan;

@@ -43,11 +43,11 @@ impl Plan {
     }
 }
 
-/// `longest_delay` caps the wait before a Job's failed pod is tried again.
-pub fn plan(object: &Object, members: &Members, longest_delay: Duration) -> Plan {
+/// `max_delay` caps the wait before a Job's failed pod is tried again.
+pub fn plan(object: &Object, members: &Members, max_delay: Duration) -> Plan {
     match (object, object.workload()) {
         (Object::Pod(pod), _) => Plan { pods: vec![Arc::new(pod.clone())], ..Plan::default() },
-        (Object::Job(job), _) => job::plan(job, members, longest_delay),
+        (Object::Job(job), _) => job::plan(job, members, max_delay),
         (_, Some(workload)) => replicas::plan(workload, members),
         _ => Plan::default(),
     }

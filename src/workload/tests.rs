@@ -3,7 +3,7 @@
 use super::*;
 use crate::pod::End;
 
-const LONGEST_DELAY: Duration = Duration::from_secs(30);
+const MAX_DELAY: Duration = Duration::from_secs(30);
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -37,7 +37,7 @@ impl World {
     }
 
     fn plan(&self) -> Plan {
-        plan(&self.object, &self.members, LONGEST_DELAY)
+        plan(&self.object, &self.members, MAX_DELAY)
     }
 
     /// Does what the supervisor would, and says what: `-name` is a delete, and `+name:image` a new pod.

@@ -1,11 +1,10 @@
 //! Port 10250, through which the API server reaches into pods. Nothing is served before the caller is cleared.
 
-mod auth;
 mod logs;
 mod stats;
-mod strangers;
 mod streams;
 mod tls;
+mod unauthenticated;
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -26,29 +25,30 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
 use super::Cluster;
+use super::auth::{self, Guard, User};
 use crate::agent::{Node, PodHandle, PodKey};
 use crate::api::{PAUSE_AFTER_ERROR, answer_read_only, listen_on, respond};
 use crate::config::ServerConfig;
 use crate::host::Host;
-use auth::{Guard, User};
-use strangers::{Place, Strangers};
+
+use unauthenticated::{Place, Unauthenticated};
 
 /// For a handshake, and for the head of each request.
-const CLIENT_LIMIT: Duration = Duration::from_secs(10);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Request = http::Request<Incoming>;
 type Chunks = LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>;
 type Response = http::Response<Either<Full<Bytes>, StreamBody<Chunks>>>;
 
 /// An answer other than the one that was asked for. Its text reaches kubectl's user.
-struct Refusal(StatusCode, String);
+pub struct Refusal(pub StatusCode, pub String);
 
 impl Refusal {
     fn bad_request(why: impl Into<String>) -> Self {
         Self(StatusCode::BAD_REQUEST, why.into())
     }
 
-    fn of_runtime(error: impl std::fmt::Display) -> Self {
+    pub fn of_runtime(error: impl std::fmt::Display) -> Self {
         Self(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
     }
 }
@@ -89,12 +89,12 @@ impl Server {
             guard: Guard::new(self.config, cluster.api.own_lane(), cluster.name()),
             stats: stats::Sampler::default(),
         });
-        let mut strangers = Strangers::default();
+        let mut unauthenticated = Unauthenticated::default();
         loop {
             match self.listener.accept().await {
                 Ok((stream, peer)) => {
                     let serve = |place| serve_client(stream, self.tls.clone(), routes.clone(), place);
-                    strangers.admit(peer.ip()).map(|place| tokio::task::spawn_local(serve(place)));
+                    unauthenticated.admit(peer.ip()).map(|place| tokio::task::spawn_local(serve(place)));
                 }
                 Err(_) => tokio::time::sleep(PAUSE_AFTER_ERROR).await,
             }
@@ -106,13 +106,13 @@ async fn serve_client(stream: TcpStream, tls: TlsAcceptor, routes: Rc<Routes>, p
     let place = Cell::new(Some(place));
     // A terminal's keystrokes must not wait for each other.
     let _ = stream.set_nodelay(true);
-    let Ok(Ok(stream)) = tokio::time::timeout(CLIENT_LIMIT, tls.accept(stream)).await else { return };
+    let Ok(Ok(stream)) = tokio::time::timeout(CLIENT_TIMEOUT, tls.accept(stream)).await else { return };
     let certified = stream.get_ref().1.peer_certificates().and_then(|chain| User::of_certificate(chain.first()?));
     let service = hyper::service::service_fn(|request| async {
         Ok::<_, Infallible>(routes.answer(request, certified.as_ref(), &place).await.unwrap_or_else(refuse))
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(CLIENT_LIMIT);
+    builder.timer(TokioTimer::new()).header_read_timeout(CLIENT_TIMEOUT);
     let _ = builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
 }
 

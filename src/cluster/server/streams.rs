@@ -11,11 +11,11 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 
-use super::{CLIENT_LIMIT, Query, Refusal, Request, Response};
+use super::{CLIENT_TIMEOUT, Query, Refusal, Request, Response};
 use crate::agent::{Node, PodHandle};
 use crate::runtime::{Channels, Stream};
 
-const LONGEST_ERROR: usize = 16 << 10;
+const MAX_ERROR_BYTES: usize = 16 << 10;
 
 pub fn into_container(pod: &PodHandle, name: &str, is_exec: bool, query: &Query) -> Result<Stream, Refusal> {
     let index = pod.host.pod().spec.find_container(name).map_err(Refusal::bad_request)?;
@@ -49,7 +49,7 @@ pub async fn relay(node: &Node, stream: Stream, request: Request) -> Result<Resp
         return Err(Refusal::bad_request("this route needs an upgrade to SPDY or WebSocket"));
     }
     let url = node.runtime().stream_url(stream).await.map_err(Refusal::of_runtime)?;
-    let relayed = tokio::time::timeout(CLIENT_LIMIT, upgrade_at(&url, request)).await;
+    let relayed = tokio::time::timeout(CLIENT_TIMEOUT, upgrade_at(&url, request)).await;
     let relayed = relayed.context("it does not answer").flatten();
     relayed.map_err(|error| Refusal::of_runtime(format!("containerd's streaming server: {error:#}")))
 }
@@ -83,6 +83,6 @@ async fn upgrade_at(url: &str, request: Request) -> Result<Response> {
         });
     }
     let (head, body) = answer.into_parts();
-    let body = Limited::new(body, LONGEST_ERROR).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    let body = Limited::new(body, MAX_ERROR_BYTES).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
     Ok(Response::from_parts(head, Either::Left(Full::new(body))))
 }

@@ -19,7 +19,7 @@ use crate::text::hex;
 const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const OCI_CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 const OCI_LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
-const LARGEST_JSON: u64 = 16 << 20;
+const MAX_JSON_BYTES: u64 = 16 << 20;
 /// How far links, and indexes within indexes, are followed.
 const DEEPEST: usize = 8;
 const SAVE_AGAIN: &str = "make it with `docker save`, `podman save` or `ctr images export`";
@@ -203,7 +203,7 @@ impl Archive {
 
     fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         let (start, size) = self.locate(path)?;
-        ensure!(size <= LARGEST_JSON, "{path:?} is too large to be an image's description");
+        ensure!(size <= MAX_JSON_BYTES, "{path:?} is too large to be an image's description");
         let mut bytes = vec![0; size as usize];
         self.file.read_exact_at(&mut bytes, start)?;
         serde_json::from_slice(&bytes).with_context(|| format!("{path:?} in the archive is damaged"))

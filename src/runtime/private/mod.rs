@@ -22,8 +22,8 @@ use crate::config::{CgroupDriver, Config};
 use crate::host::{Layout, make_private_dir};
 
 const POLL: Duration = Duration::from_millis(10);
-pub const START_LIMIT: Duration = Duration::from_secs(60);
-const STOP_LIMIT: Duration = Duration::from_secs(10);
+pub const START_TIMEOUT: Duration = Duration::from_secs(60);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// After a start that failed.
 const REVIVAL_PAUSE: Duration = Duration::from_secs(5);
 
@@ -84,7 +84,7 @@ impl Private {
         while let Err(failure) = runtime.ping(Duration::from_secs(1)).await {
             // A new process takes a moment to show its command line.
             let has_died = began.elapsed() > POLL * 10 && self.daemon().is_none();
-            if has_died || began.elapsed() > START_LIMIT {
+            if has_died || began.elapsed() > START_TIMEOUT {
                 let log = self.dir.join("containerd.log");
                 let last = fs::read_to_string(&log).unwrap_or_default().lines().last().map(str::to_owned);
                 bail!(
@@ -144,13 +144,13 @@ impl Private {
         let Some(daemon) = self.daemon().filter(|_| self.membership.try_lock().is_ok()) else { return Ok(()) };
         // The next user must not find the lock taken once it has its turn.
         self.membership.unlock()?;
-        if tokio::time::timeout(STOP_LIMIT, runtime.inventory("")).await??.sandbox_count > 0 {
+        if tokio::time::timeout(STOP_TIMEOUT, runtime.inventory("")).await??.sandbox_count > 0 {
             return Ok(());
         }
         kill(daemon, Signal::SIGTERM)?;
         let began = Instant::now();
         while self.daemon().is_some() {
-            if began.elapsed() > STOP_LIMIT {
+            if began.elapsed() > STOP_TIMEOUT {
                 kill(daemon, Signal::SIGKILL)?;
             }
             sleep(POLL).await;

@@ -18,7 +18,7 @@ const PAUSE_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pause"));
 const PLUGIN_DIRS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 const PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
 /// containerd adds a suffix to its socket's path, and the kernel takes 107 bytes in all.
-const LONGEST_DIR: usize = 80;
+const MAX_DIR_LENGTH: usize = 80;
 const CAP_SYS_RESOURCE: u32 = 24;
 
 /// Where podward was built without a pause program, containerd pulls Kubernetes' own.
@@ -61,7 +61,7 @@ pub fn remove_bridge(dir: &Path) {
 impl Setup {
     pub fn find(dir: &Path) -> Result<Self> {
         ensure!(
-            dir.as_os_str().len() <= LONGEST_DIR,
+            dir.as_os_str().len() <= MAX_DIR_LENGTH,
             "{} is too long a path for a private containerd's socket; use a shorter --root-dir",
             dir.display()
         );

@@ -10,8 +10,8 @@ pub fn bound_pod(spec: &str) -> Arc<Pod> {
     Arc::new(manifest::read_bound_pod(&json).0.unwrap())
 }
 
-pub fn rehearse_bound(spec: &str, scripts: &[(&str, Script)]) -> Run {
-    rehearse_pod(Settings::default(), bound_pod(spec), scripts)
+pub fn simulate_bound(spec: &str, scripts: &[(&str, Script)]) -> Run {
+    simulate_pod(Settings::default(), bound_pod(spec), scripts)
 }
 
 impl Run {
@@ -32,7 +32,7 @@ fn with_new_image(spec: &str) -> String {
 
 #[test]
 fn an_image_edit_restarts_that_container_alone_whatever_the_policy() {
-    let mut run = rehearse_bound(APPS, &[("app", lingers(2.0))]);
+    let mut run = simulate_bound(APPS, &[("app", lingers(2.0))]);
     run.until(10.0).edit(&with_new_image(APPS), Script::default()).until(11.0);
     assert_eq!(run.container("app").image, "i:1");
     run.until(100.0);
@@ -42,12 +42,12 @@ fn an_image_edit_restarts_that_container_alone_whatever_the_policy() {
 
 #[test]
 fn an_image_edit_ends_a_crash_loops_wait_and_a_pull() {
-    let mut run = rehearse_bound("containers: [{@app}]", &[("app", exits(1.0, &[1]))]);
+    let mut run = simulate_bound("containers: [{@app}]", &[("app", exits(1.0, &[1]))]);
     run.until(5.0).edit(&with_new_image("containers: [{@app}]"), Script::default()).until(5.5);
     assert_eq!(run.times("start"), [0.0, 1.0, 5.0]);
 
     let hanging = Script { has_image: false, pull: Response::HANG, ..Script::default() };
-    let mut run = rehearse_bound("containers: [{@app}]", &[("app", hanging)]);
+    let mut run = simulate_bound("containers: [{@app}]", &[("app", hanging)]);
     run.until(5.0).edit(&with_new_image("containers: [{@app}]"), Script::default()).until(6.0);
     assert_eq!(run.times("pull"), [0.0, 5.0]);
 }
@@ -55,7 +55,7 @@ fn an_image_edit_ends_a_crash_loops_wait_and_a_pull() {
 #[test]
 fn an_ephemeral_container_runs_once_and_bears_on_nothing() {
     let spec = "initContainers: [{@proxy, SIDECAR}], containers: [{@app}]";
-    let mut run = rehearse_bound(spec, &[]);
+    let mut run = simulate_bound(spec, &[]);
     run.until(10.0).edit(&format!("{spec}, ephemeralContainers: [{{@first}}]"), exits(1.0, &[3])).until(20.0);
     assert_eq!((run.times("first start"), run.state("first").as_str()), (vec![10.0], "Error 3"));
     assert!(run.status().holds(Ready) && run.events_of(EventKind::PodNotReady).is_empty());
@@ -71,7 +71,7 @@ fn an_ephemeral_container_runs_once_and_bears_on_nothing() {
 
 #[test]
 fn a_closed_gate_keeps_the_pod_unready_and_says_so() {
-    let mut run = rehearse_bound("readinessGates: [{conditionType: lb}], containers: [{@app}]", &[]);
+    let mut run = simulate_bound("readinessGates: [{conditionType: lb}], containers: [{@app}]", &[]);
     run.until(10.0);
     assert_eq!([ContainersReady, Ready].map(|kind| run.status().holds(kind)), [true, false]);
     assert!(run.why().contains("readiness gates are closed: lb"), "{}", run.why());
@@ -81,7 +81,7 @@ fn a_closed_gate_keeps_the_pod_unready_and_says_so() {
 
 #[test]
 fn a_deleted_pod_of_a_cluster_ends_by_its_apps_exit_codes() {
-    let phase = |scripts: &[(&str, Script)]| rehearse_bound(APPS, scripts).delete().until(200.0).status().phase;
+    let phase = |scripts: &[(&str, Script)]| simulate_bound(APPS, scripts).delete().until(200.0).status().phase;
     assert_eq!(phase(&[("proxy", deaf())]), Phase::Succeeded);
     assert_eq!(phase(&[("other", deaf())]), Phase::Failed);
     assert_eq!(

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Happening, Rehearsal, Response, Script, Weather};
+use super::{FaultModel, PodSimulation, Response, Scheduled, Script};
 use crate::pod::*;
 use crate::spec::{HookKind, Pod, ProbeKind, Signal};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Deed {
+pub enum Activity {
     Pull,
     Start,
     Hook(HookKind),
@@ -22,7 +22,7 @@ pub enum Deed {
 pub struct Entry {
     pub at: Duration,
     pub container: usize,
-    pub deed: Deed,
+    pub activity: Activity,
 }
 
 pub(super) struct ModelContainer {
@@ -110,9 +110,9 @@ impl Model {
     }
 }
 
-impl<W: Weather> Rehearsal<W> {
-    fn write_down(&mut self, container: usize, deed: Deed) {
-        self.model.journal.push(Entry { at: self.elapsed, container, deed });
+impl<W: FaultModel> PodSimulation<W> {
+    fn write_down(&mut self, container: usize, activity: Activity) {
+        self.model.journal.push(Entry { at: self.elapsed, container, activity });
     }
 
     fn age_of(&mut self, id: &Id) -> Option<Duration> {
@@ -122,7 +122,7 @@ impl<W: Weather> Rehearsal<W> {
     /// The result, and how long it takes. `None` if it comes later or never.
     pub(super) fn carry_out(&mut self, call_id: Option<CallId>, call: Call) -> Outcome {
         let result = match call.clone() {
-            Call::Survey => {
+            Call::List => {
                 let containers = self.model.containers.iter().map(|container| container.seen.clone()).collect();
                 Ok(Reply::Listing(Listing { sandboxes: self.model.sandboxes.clone(), containers }))
             }
@@ -148,7 +148,7 @@ impl<W: Weather> Rehearsal<W> {
                 Ok(Reply::Image(self.model.scripts[container].has_image.then(|| self.model.image(container))))
             }
             Call::PullImage { container } => {
-                self.write_down(container, Deed::Pull);
+                self.write_down(container, Activity::Pull);
                 let Response(verdict, after) = self.model.scripts[container].pull;
                 let image = Ok(Reply::Image(Some(self.model.image(container))));
                 return (after < Duration::MAX).then(|| {
@@ -164,12 +164,12 @@ impl<W: Weather> Rehearsal<W> {
                 Ok(Reply::Answer(Answer::new(Verdict::Error, "the container is not running")))
             }
             Call::Hook { container, kind, .. } => {
-                self.write_down(container, Deed::Hook(kind));
+                self.write_down(container, Activity::Hook(kind));
                 let script = &self.model.scripts[container];
                 let Response(verdict, after) =
                     if kind == HookKind::PostStart { script.post_start } else { script.pre_stop };
                 let ending =
-                    Happening::HookEnds(call_id, call, Reply::Answer(Answer::new(verdict, "the hook's answer")));
+                    Scheduled::HookEnds(call_id, call, Reply::Answer(Answer::new(verdict, "the hook's answer")));
                 self.schedule(after.min(Duration::from_secs(u32::MAX.into())), ending);
                 return None;
             }
@@ -178,11 +178,11 @@ impl<W: Weather> Rehearsal<W> {
                 refuse(FailureKind::NotFound, "the process has finished")
             }
             Call::Signal { container, id, signal } => {
-                self.write_down(container, Deed::Signal(signal));
+                self.write_down(container, Activity::Signal(signal));
                 self.model.scripts[container]
                     .on_signal
                     .into_iter()
-                    .for_each(|(after, code)| self.schedule(after, Happening::Exits(id.clone(), code)));
+                    .for_each(|(after, code)| self.schedule(after, Scheduled::Exits(id.clone(), code)));
                 Ok(Reply::Done)
             }
             Call::Kill { id, .. } | Call::RemoveContainer(id) => {
@@ -218,12 +218,13 @@ impl<W: Weather> Rehearsal<W> {
         }
         (container.seen.state, container.running_since) = (Seen::Running { started: wall }, Some(elapsed));
         let index = container.index;
-        let runs = self.journal().iter().filter(|entry| (entry.container, entry.deed) == (index, Deed::Start)).count();
+        let runs =
+            self.journal().iter().filter(|entry| (entry.container, entry.activity) == (index, Activity::Start)).count();
         let exits = &self.model.scripts[index].exits;
         if let Some(&Some((after, code))) = exits.get(runs).or(exits.last()) {
-            self.schedule(after, Happening::Exits(id.clone(), code));
+            self.schedule(after, Scheduled::Exits(id.clone(), code));
         }
-        self.write_down(index, Deed::Start);
+        self.write_down(index, Activity::Start);
         Ok(Reply::Done)
     }
 
@@ -236,7 +237,7 @@ impl<W: Weather> Rehearsal<W> {
         } else {
             Answer::new(verdict, format!("{verdict:?}"))
         };
-        self.write_down(index, Deed::Probe(kind, answer.verdict));
+        self.write_down(index, Activity::Probe(kind, answer.verdict));
         Some((after.min(timeout), Ok(Reply::Answer(answer))))
     }
 
@@ -244,7 +245,7 @@ impl<W: Weather> Rehearsal<W> {
         if let Call::Hook { container, id, kind } = call
             && self.age_of(id).is_some()
         {
-            self.write_down(*container, Deed::HookDone(*kind));
+            self.write_down(*container, Activity::HookDone(*kind));
         }
         self.reply(call_id, Duration::ZERO, Ok(reply));
     }
@@ -256,7 +257,7 @@ impl<W: Weather> Rehearsal<W> {
             .iter()
             .filter(|container| container.running_since.is_some() && matches(&container.seen));
         for (index, id) in running.map(|container| (container.index, container.seen.id.clone())).collect::<Vec<_>>() {
-            self.write_down(index, Deed::Signal(Signal::KILL));
+            self.write_down(index, Activity::Signal(Signal::KILL));
             self.exit(&id, 137);
         }
     }
@@ -276,11 +277,11 @@ impl<W: Weather> Rehearsal<W> {
         container.exit =
             Some(SeenExit { code: reported, reason: reason.into(), message: String::new(), started, finished });
         let index = container.index;
-        self.write_down(index, Deed::Exit(code));
+        self.write_down(index, Activity::Exit(code));
         if !is_down {
             self.send_event(Input::Exited { id: id.clone(), code, at: finished });
         }
-        let lag = self.weather.delay();
-        self.schedule(lag, Happening::StatusCatchesUp(id.clone()));
+        let lag = self.faults.delay();
+        self.schedule(lag, Scheduled::StatusCatchesUp(id.clone()));
     }
 }

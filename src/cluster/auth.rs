@@ -11,14 +11,14 @@ use serde_json::{Value, json};
 use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc4519::{COMMON_NAME, ORGANIZATION_NAME};
 
-use super::Refusal;
+use super::server::Refusal;
 use crate::clock;
 use crate::cluster::api::{Api, Error};
 use crate::config::ServerConfig;
 use crate::pod::Moment;
 use crate::text::fingerprint;
 
-const MOST_REMEMBERED: usize = 1024;
+const MAX_REMEMBERED: usize = 1024;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -82,7 +82,7 @@ impl<T: Clone> Memory<T> {
         }
         let (answer, life) = ask.await?;
         let mut known = self.0.borrow_mut();
-        if known.len() >= MOST_REMEMBERED {
+        if known.len() >= MAX_REMEMBERED {
             known.clear();
         }
         known.insert(key, (answer.clone(), now + life));

@@ -1,17 +1,17 @@
-//! Rehearses a pod several times over, and puts what the machine did into words. No rule is restated here.
+//! Simulates a pod several times over, and puts what the machine did into words. No rule is restated here.
 
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Calm, Deed, Entry, Rehearsal, Response, Script};
+use super::{Activity, Entry, NoFaults, PodSimulation, Response, Script};
 use crate::pod::{EventKind, Grace, Input, Level, Settings, Verdict, human};
 use crate::spec::{Container, Hook, HookKind, Meta, Pod, PodSpec, ProbeKind, RestartPolicy, Role, Signal};
 
-/// What each deed takes where only the order matters.
+/// What each activity takes where only the order matters.
 const BEAT: Duration = Duration::from_millis(1);
 /// A threshold can be two thousand million.
-const MOST_STEPS: usize = 200_000;
+const MAX_STEPS: usize = 200_000;
 
 pub struct Section {
     pub title: String,
@@ -39,10 +39,10 @@ struct Stage {
     settings: Settings,
 }
 
-impl Rehearsal<Calm> {
+impl PodSimulation<NoFaults> {
     /// Returns whether it came to that.
     fn run_until(&mut self, has_happened: impl Fn(&Self) -> bool) -> bool {
-        (0..MOST_STEPS).find(|_| has_happened(self) || !self.advance(Duration::MAX));
+        (0..MAX_STEPS).find(|_| has_happened(self) || !self.advance(Duration::MAX));
         has_happened(self)
     }
 
@@ -53,20 +53,20 @@ impl Rehearsal<Calm> {
 }
 
 impl Stage {
-    fn rehearse(&self, spec: PodSpec, script: &Script) -> Rehearsal<Calm> {
+    fn simulate(&self, spec: PodSpec, script: &Script) -> PodSimulation<NoFaults> {
         let script =
             |index| Script { exits: vec![(spec.role(index) == Role::Init).then_some((BEAT, 0))], ..script.clone() };
         let scripts = (0..spec.container_count()).map(script).collect();
-        Rehearsal::new(Arc::new(Pod { metadata: Meta::default(), spec }), scripts, self.settings, Calm)
+        PodSimulation::new(Arc::new(Pod { metadata: Meta::default(), spec }), scripts, self.settings, NoFaults)
     }
 
-    /// Rehearses up to the moment when every container has started. Only startup probes bear on that.
-    fn started(&self, script: &Script) -> Rehearsal<Calm> {
+    /// Simulates up to the moment when every container has started. Only startup probes bear on that.
+    fn started(&self, script: &Script) -> PodSimulation<NoFaults> {
         let mut spec = self.spec.clone();
         for container in spec.init_containers.iter_mut().chain(&mut spec.containers) {
             (container.liveness_probe, container.readiness_probe) = (None, None);
         }
-        let mut run = self.rehearse(spec, script);
+        let mut run = self.simulate(spec, script);
         run.run_until(|run| run.last_event_is(EventKind::PodReady));
         run
     }
@@ -83,14 +83,14 @@ impl Stage {
         let pass = Response(Verdict::Passed, BEAT);
         let run = self.started(&Script { post_start: pass, probe: Rc::new(move |_, _| pass), ..Script::default() });
         let journal = run.journal();
-        let starts = journal.iter().enumerate().filter(|(_, entry)| entry.deed == Deed::Start);
+        let starts = journal.iter().enumerate().filter(|(_, entry)| entry.activity == Activity::Start);
         let rows = starts.enumerate().map(|(number, (position, entry))| {
             let cue = journal[..position].iter().rfind(|earlier| earlier.container + 1 == entry.container).map(|cue| {
                 let name = self.name(cue.container);
-                match cue.deed {
-                    Deed::Exit(_) => format!("once {name} has exited with code 0"),
-                    Deed::Probe(..) => format!("once the startup probe of {name} has passed"),
-                    Deed::Start if cue.at == entry.at => format!("as soon as {name} runs"),
+                match cue.activity {
+                    Activity::Exit(_) => format!("once {name} has exited with code 0"),
+                    Activity::Probe(..) => format!("once the startup probe of {name} has passed"),
+                    Activity::Start if cue.at == entry.at => format!("as soon as {name} runs"),
                     _ => format!("once the postStart hook of {name} has ended"),
                 }
             });
@@ -123,8 +123,10 @@ impl Stage {
                 .for_each(|hook| **hook = Hook::Exec(crate::spec::Exec { command: Vec::new() }));
         }
         let journal = instant.stop(Script { on_signal: Some((BEAT, 0)), ..Script::default() });
-        let hooks: Vec<&Entry> = journal.iter().filter(|entry| entry.deed == Deed::Hook(HookKind::PreStop)).collect();
-        let mut signals: Vec<&Entry> = journal.iter().filter(|entry| matches!(entry.deed, Deed::Signal(_))).collect();
+        let hooks: Vec<&Entry> =
+            journal.iter().filter(|entry| entry.activity == Activity::Hook(HookKind::PreStop)).collect();
+        let mut signals: Vec<&Entry> =
+            journal.iter().filter(|entry| matches!(entry.activity, Activity::Signal(_))).collect();
         let mut rows: Vec<_> = hooks
             .first()
             .map(|_| format!("preStop begins at once for {}; each signal waits for its own hook", self.names(&hooks)))
@@ -154,8 +156,9 @@ impl Stage {
 
     fn deaf_stop(&self, pre_stop: Response) -> Vec<(String, String)> {
         let journal = self.stop(Script { on_signal: None, pre_stop, ..Script::default() });
-        let signals: Vec<&Entry> = journal.iter().filter(|entry| matches!(entry.deed, Deed::Signal(_))).collect();
-        let is_kill = |entry: &Entry| entry.deed == Deed::Signal(Signal::KILL);
+        let signals: Vec<&Entry> =
+            journal.iter().filter(|entry| matches!(entry.activity, Activity::Signal(_))).collect();
+        let is_kill = |entry: &Entry| entry.activity == Activity::Signal(Signal::KILL);
         let turns = signals.chunk_by(|a, b| (a.at, is_kill(a)) == (b.at, is_kill(b)));
         turns
             .map(|turn| {
@@ -198,15 +201,15 @@ impl Stage {
             _ if age <= healthy_until => Response::PASS,
             _ => Response::HANG,
         };
-        let mut run = self.rehearse(
+        let mut run = self.simulate(
             spec,
             &Script { probe: Rc::new(answer), on_signal: None, pre_stop: Response::HANG, ..Script::default() },
         );
         let onset = if kind == ProbeKind::Startup { Duration::ZERO } else { healthy_until };
-        let has_failed = |run: &Rehearsal<Calm>| {
+        let has_failed = |run: &PodSimulation<NoFaults>| {
             run.events.iter().any(|(_, event)| (event.event, event.level) == (EventKind::ProbeVerdict, Level::Warn))
         };
-        let mut time_until = |has_happened: &dyn Fn(&Rehearsal<Calm>) -> bool| {
+        let mut time_until = |has_happened: &dyn Fn(&PodSimulation<NoFaults>) -> bool| {
             let is_exact = run.run_until(has_happened);
             format!("{}{}", if is_exact { "" } else { "more than " }, human(run.elapsed().saturating_sub(onset)))
         };

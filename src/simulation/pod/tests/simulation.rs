@@ -13,7 +13,7 @@ use crate::spec::Role;
 const STORM: Duration = Duration::from_secs(45);
 /// Longer than any grace period, with the waits for lost codes and for listings.
 const TIME_TO_GO: Duration = Duration::from_secs(60);
-const MOST_STEPS: u32 = 100_000;
+const MAX_STEPS: u32 = 100_000;
 
 struct Life {
     run: Run,
@@ -31,12 +31,12 @@ impl Life {
             .map(|index| generate::script(&mut random, pod.spec.role(index) == Role::Init))
             .collect();
         let mut faults = Faults::none(Settings::default());
-        (faults.mishaps, faults.crashes) = ([0, 10, 80][random.usize(..3)], [0, 5, 30][random.usize(..3)]);
-        (faults.longest_delay_millis, faults.random, faults.judge) =
+        (faults.call_faults, faults.crashes) = ([0, 10, 80][random.usize(..3)], [0, 5, 30][random.usize(..3)]);
+        (faults.max_delay_millis, faults.random, faults.judge) =
             ([1, 40, 300][random.usize(..3)], random.fork(), Some(Judge::default()));
         (
             Self {
-                run: Rehearsal::new(pod, scripts, Settings::default(), faults),
+                run: PodSimulation::new(pod, scripts, Settings::default(), faults),
                 random,
                 steps: 0,
                 has_shutdowns: seed % 2 == 1,
@@ -54,14 +54,14 @@ impl Life {
         while !self.is_gone() && self.run.advance(end) {
             self.run.tell_judge(Judge::watch);
             self.steps += 1;
-            assert!(self.steps < MOST_STEPS, "the machine spins");
+            assert!(self.steps < MAX_STEPS, "the machine spins");
         }
         self.run.elapsed = end;
         self.run.tell_judge(Judge::watch);
     }
 
     fn judge(&mut self) -> &mut Judge {
-        self.run.weather.judge.as_mut().expect("a life has a judge")
+        self.run.faults.judge.as_mut().expect("a life has a judge")
     }
 
     fn strike(&mut self) {
@@ -110,7 +110,7 @@ impl Life {
                 self.strike();
             }
         }
-        (self.run.weather.mishaps, self.run.weather.crashes) = (0, 0);
+        (self.run.faults.call_faults, self.run.faults.crashes) = (0, 0);
         if self.run.model.is_down {
             self.run.start_containerd();
         }

@@ -5,22 +5,22 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::rc::{Rc, Weak};
 
-const MOST: usize = 512;
-const MOST_OF_ONE_ADDRESS: usize = 64;
+const MAX_IN_ALL: usize = 512;
+const MAX_OF_ONE_ADDRESS: usize = 64;
 
 /// Is given back by being dropped.
 pub type Place = Rc<()>;
 
 #[derive(Default)]
-pub struct Strangers(HashMap<IpAddr, Weak<()>>);
+pub struct Unauthenticated(HashMap<IpAddr, Weak<()>>);
 
-impl Strangers {
+impl Unauthenticated {
     pub fn admit(&mut self, address: IpAddr) -> Option<Place> {
         self.0.retain(|_, places| places.strong_count() > 0);
         let all: usize = self.0.values().map(Weak::strong_count).sum();
         let place = self.0.get(&address).and_then(Weak::upgrade).unwrap_or_default();
         self.0.insert(address, Rc::downgrade(&place));
-        (all < MOST && Rc::strong_count(&place) <= MOST_OF_ONE_ADDRESS).then_some(place)
+        (all < MAX_IN_ALL && Rc::strong_count(&place) <= MAX_OF_ONE_ADDRESS).then_some(place)
     }
 }
 
@@ -30,9 +30,9 @@ mod tests {
 
     #[test]
     fn one_address_cannot_shut_out_another_and_all_together_are_bounded() {
-        let (mut strangers, mut held) = (Strangers::default(), Vec::new());
+        let (mut unauthenticated, mut held) = (Unauthenticated::default(), Vec::new());
         let mut flood = |last: u8, held: &mut Vec<Place>| {
-            held.extend((0..100).filter_map(|_| strangers.admit([10, 0, 0, last].into())));
+            held.extend((0..100).filter_map(|_| unauthenticated.admit([10, 0, 0, last].into())));
             held.len()
         };
         assert_eq!([1, 1, 2].map(|last| flood(last, &mut held)), [64, 64, 128]);

@@ -256,14 +256,14 @@ impl Judge {
                 .journal()
                 .iter()
                 .rfind(|entry| entry.container == container.index)
-                .is_some_and(|entry| entry.deed == Deed::Exit(0));
+                .is_some_and(|entry| entry.activity == Activity::Exit(0));
             let has_begun = !matches!(container.seen.state, Seen::Created);
             if has_begun && (spec.role(container.index) == Role::Sidecar || exited_cleanly) {
                 self.passed.insert((container.seen.sandbox.clone(), container.index));
             }
         }
         // The status, which is public, never calls an instance running that has not been started.
-        let status = run.machine.as_ref().filter(|_| run.weather.random.clone().u8(..8) == 0).map(|_| run.status());
+        let status = run.machine.as_ref().filter(|_| run.faults.random.clone().u8(..8) == 0).map(|_| run.status());
         for shown in status
             .iter()
             .flat_map(|status| status.all_containers())
@@ -297,6 +297,6 @@ fn exit_time(run: &Run, index: usize) -> Duration {
     let latest = run
         .journal()
         .iter()
-        .rfind(|entry| entry.container == index && matches!(entry.deed, Deed::Exit(_) | Deed::Start));
+        .rfind(|entry| entry.container == index && matches!(entry.activity, Activity::Exit(_) | Activity::Start));
     latest.map_or(Duration::ZERO, |entry| entry.at)
 }

@@ -140,7 +140,7 @@ fn a_local_pod_has_a_mirror_for_as_long_as_it_exists() {
 fn the_scenarios_run_against_a_kubeconfig_from_outside() {
     on_cluster(|_, plane, _| {
         let mut scenario = std::process::Command::new(std::env::current_exe().unwrap());
-        scenario.arg("cluster_scenarios::kubectl_logs").env("PODWARD_TEST_KUBECONFIG", plane.kube.kubeconfig());
+        scenario.arg("cluster::scenarios::kubectl_logs").env("PODWARD_TEST_KUBECONFIG", plane.kube.kubeconfig());
         scenario.env("PODWARD_TEST_NODE", NODE_NAME).env("PODWARD_TEST_IMPORT", "ctr -n k8s.io images import -");
         assert_contains(Process::spawn("scenario", scenario).finish().assert_code(0).stdout, &["ok. 1 passed"]);
     });

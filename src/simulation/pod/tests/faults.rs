@@ -1,4 +1,4 @@
-//! Crashes, outages and power cuts for a rehearsal. Recovery takes the agent's own way, through the record's bytes.
+//! Crashes, outages and power cuts for a simulation. Recovery takes the agent's own way, through the record's bytes.
 
 use super::judge::Judge;
 use super::*;
@@ -16,9 +16,9 @@ struct Saved {
 pub struct Faults {
     pub random: fastrand::Rng,
     /// Chances in a thousand, for each call or event and for each step.
-    pub mishaps: u32,
+    pub call_faults: u32,
     pub crashes: u32,
-    pub longest_delay_millis: u64,
+    pub max_delay_millis: u64,
     pub judge: Option<Judge>,
     settings: Settings,
     latest: Option<Saved>,
@@ -33,9 +33,9 @@ impl Faults {
     pub fn none(settings: Settings) -> Self {
         Self {
             random: fastrand::Rng::with_seed(0),
-            mishaps: 0,
+            call_faults: 0,
             crashes: 0,
-            longest_delay_millis: 0,
+            max_delay_millis: 0,
             judge: None,
             settings,
             latest: None,
@@ -51,43 +51,43 @@ impl Faults {
     }
 }
 
-impl Weather for Faults {
+impl FaultModel for Faults {
     fn delay(&mut self) -> Duration {
-        Duration::from_millis(self.random.u64(..=self.longest_delay_millis))
+        Duration::from_millis(self.random.u64(..=self.max_delay_millis))
     }
 
-    fn strikes(&mut self, mishap: Mishap) -> bool {
-        let strikes = self.random.u32(..1000) < self.mishaps;
-        self.has_failed_a_call |= strikes && !matches!(mishap, Mishap::EventDoubled);
+    fn strikes(&mut self, fault: CallFault) -> bool {
+        let strikes = self.random.u32(..1000) < self.call_faults;
+        self.has_failed_a_call |= strikes && !matches!(fault, CallFault::EventDoubled);
         strikes
     }
 
     /// The agent can die before the record is written, and before each action after it.
     fn after_step(run: &mut Run, input: &Input, mut actions: Vec<Action>) -> Vec<Action> {
-        if std::mem::take(&mut run.weather.has_failed_a_call) {
+        if std::mem::take(&mut run.faults.has_failed_a_call) {
             run.tell_judge(Judge::disturbed);
         }
-        if run.weather.crashes_now() {
+        if run.faults.crashes_now() {
             run.crash();
             return Vec::new();
         }
-        let (state, faults) = (run.machine.as_ref().expect("it has just stepped").state(), &run.weather);
+        let (state, faults) = (run.machine.as_ref().expect("it has just stepped").state(), &run.faults);
         if faults.latest.as_ref().is_none_or(|saved| saved.state != *state || saved.boot != faults.boot) {
-            run.weather.latest = Some(Saved { state: state.clone(), written: run.now(), boot: faults.boot });
+            run.faults.latest = Some(Saved { state: state.clone(), written: run.now(), boot: faults.boot });
         }
         let has_ended = |saved: &Saved| saved.state.has_ended();
-        if run.weather.flushed.as_ref().map(has_ended) != run.weather.latest.as_ref().map(has_ended)
+        if run.faults.flushed.as_ref().map(has_ended) != run.faults.latest.as_ref().map(has_ended)
             || actions.iter().any(|action| matches!(action, Action::Call(_, Call::RemoveSandbox(_))))
         {
-            run.weather.flushed = run.weather.latest.clone();
+            run.faults.flushed = run.faults.latest.clone();
         }
         run.tell_judge(|judge, run| judge.recorded(run, input, &actions));
-        if let Some(carried_out) = (0..actions.len()).find(|_| run.weather.crashes_now()) {
+        if let Some(carried_out) = (0..actions.len()).find(|_| run.faults.crashes_now()) {
             run.crash();
             actions.truncate(carried_out);
             for action in actions.drain(..) {
                 if let Action::Call(_, call) = action {
-                    run.schedule(Duration::ZERO, Happening::Arrives(None, call));
+                    run.schedule(Duration::ZERO, Scheduled::Arrives(None, call));
                 }
             }
         }
@@ -97,27 +97,27 @@ impl Weather for Faults {
 
 impl Run {
     pub fn tell_judge(&mut self, tell: impl FnOnce(&mut Judge, &Run)) {
-        if let Some(mut judge) = self.weather.judge.take() {
+        if let Some(mut judge) = self.faults.judge.take() {
             tell(&mut judge, self);
-            self.weather.judge = Some(judge);
+            self.faults.judge = Some(judge);
         }
     }
 
     /// Each call in flight is dropped, goes through or, if it is a start, is broken by its cancellation.
     fn cut_off_calls(&mut self) {
-        for (key, happening) in std::mem::take(&mut self.agenda) {
-            let (id, rest) = match happening {
-                Happening::Arrives(id, call) => match (self.weather.random.u8(..3), &call) {
+        for (key, scheduled) in std::mem::take(&mut self.agenda) {
+            let (id, rest) = match scheduled {
+                Scheduled::Arrives(id, call) => match (self.faults.random.u8(..3), &call) {
                     (0, Call::Start { id: container, .. }) => {
                         let _ = self.start(container, false);
                         (id, None)
                     }
                     (0 | 1, _) => (id, None),
-                    _ => (id, Some(Happening::Arrives(None, call))),
+                    _ => (id, Some(Scheduled::Arrives(None, call))),
                 },
-                Happening::HookEnds(id, ..) => (id, None),
-                Happening::Reaches(Input::Reply(id, _)) => (Some(id), None),
-                Happening::Reaches(_) => (None, None),
+                Scheduled::HookEnds(id, ..) => (id, None),
+                Scheduled::Reaches(Input::Reply(id, _)) => (Some(id), None),
+                Scheduled::Reaches(_) => (None, None),
                 physical => (None, Some(physical)),
             };
             self.agenda.extend(rest.map(|rest| (key, rest)));
@@ -136,8 +136,8 @@ impl Run {
     }
 
     pub fn restart_agent(&mut self) -> &mut Self {
-        let (pod, settings) = (self.model.pod.clone(), self.weather.settings);
-        self.machine = Some(match self.weather.latest.clone() {
+        let (pod, settings) = (self.model.pod.clone(), self.faults.settings);
+        self.machine = Some(match self.faults.latest.clone() {
             None => Machine::new(pod, "uid".into(), settings, self.now()),
             Some(Saved { state, written, boot }) => {
                 let origin = Origin { source: Source::Run, owner: ObjectKey::new(Kind::Pod, "default", "p") };
@@ -152,12 +152,12 @@ impl Run {
                     state,
                 };
                 let record: Record = decode(&serde_json::to_vec(&record).unwrap()).unwrap();
-                record.into_machine(settings, &self.weather.boot.to_string(), self.now())
+                record.into_machine(settings, &self.faults.boot.to_string(), self.now())
             }
         });
-        self.agenda.retain(|_, happening| !matches!(happening, Happening::Reaches(_)));
+        self.agenda.retain(|_, scheduled| !matches!(scheduled, Scheduled::Reaches(_)));
         self.tell_judge(Judge::disturbed);
-        if self.weather.is_unwanted {
+        if self.faults.is_unwanted {
             self.give(Input::Delete(Grace::FromSpec));
         }
         self.give(if self.model.is_down { Input::Tick } else { Input::RuntimeBack });
@@ -165,7 +165,7 @@ impl Run {
     }
 
     pub fn remove_manifest(&mut self) -> &mut Self {
-        self.weather.is_unwanted = true;
+        self.faults.is_unwanted = true;
         self.give(Input::Delete(Grace::FromSpec));
         self
     }
@@ -218,9 +218,9 @@ impl Run {
         self.model.sandboxes.iter_mut().for_each(|seen| seen.ready = false);
         (self.model.is_down, self.model.is_prepared) = (false, false);
         self.origin.boot = Moment(5000 - self.elapsed.as_millis() as i64);
-        self.weather.boot += 1;
+        self.faults.boot += 1;
         if !keeps_latest_record {
-            self.weather.latest = self.weather.flushed.clone();
+            self.faults.latest = self.faults.flushed.clone();
         }
         self.tell_judge(Judge::power_cut);
         self
@@ -238,7 +238,7 @@ impl Run {
             self.model.containers.iter().map(|it| (it.seen.id.clone(), matches!(it.seen.state, Seen::Running { .. })));
         let listed: Vec<_> = sandboxes.chain(containers).collect();
         if !self.model.is_down && self.machine.as_ref().is_some_and(|machine| !machine.agrees_with(&listed)) {
-            self.give(Input::Doubt);
+            self.give(Input::ListingDiffers);
         }
     }
 }

@@ -10,7 +10,7 @@ fn inits_run_in_turn_and_a_sidecar_gates_by_its_hook_and_startup_probe() {
         |kind, age| if kind == ProbeKind::Startup && age >= secs(4.0) { Response::PASS } else { Response::FAIL },
     );
     let sidecar = Script { post_start: takes(2.0), probe, ..Script::default() };
-    let mut run = rehearse(spec, &[("i", exits(1.0, &[0])), ("s", sidecar), ("j", exits(1.0, &[0]))]);
+    let mut run = simulate(spec, &[("i", exits(1.0, &[0])), ("s", sidecar), ("j", exits(1.0, &[0]))]);
     assert_eq!(run.until(20.0).story(" start,|i start|j start|a start"), "0 i start, 5 j start, 6 a start");
     assert_eq!(run.times("s probe startup")[0], 3.0);
     // The sidecar's readiness gates nothing, but counts toward the pod's.
@@ -21,7 +21,7 @@ fn inits_run_in_turn_and_a_sidecar_gates_by_its_hook_and_startup_probe() {
 fn an_apps_pull_and_post_start_hold_back_the_next_app_but_its_failure_does_not() {
     let spec = "containers: [{@a}, {@b, lifecycle: {postStart: {sleep: {seconds: 3}}}}, {name: c, image: 'gone:1'}, {@d}, {@e}]";
     let absent = |pull| Script { has_image: false, pull, ..Script::default() };
-    let mut run = rehearse(
+    let mut run = simulate(
         spec,
         &[
             ("a", absent(takes(2.0))),
@@ -35,7 +35,7 @@ fn an_apps_pull_and_post_start_hold_back_the_next_app_but_its_failure_does_not()
 #[test]
 fn during_post_start_the_status_is_live_but_nothing_is_probed() {
     let spec = "containers: [{@a, lifecycle: {postStart: {EXEC}}, readinessProbe: {HTTP}}]";
-    let mut run = rehearse(spec, &[("a", Script { post_start: takes(20.0), ..Script::default() })]);
+    let mut run = simulate(spec, &[("a", Script { post_start: takes(20.0), ..Script::default() })]);
     let container = run.until(10.0).container("a");
     assert_eq!((run.state("a").as_str(), container.started, container.ready), ("running", false, false));
     assert!(run.status().pod_ip.is_some());
@@ -52,7 +52,7 @@ fn a_failed_post_start_stops_the_container_with_its_pre_stop() {
         on_signal: Some((secs(0.0), 143)),
         ..Script::default()
     };
-    let mut run = rehearse(spec, &[("a", script)]);
+    let mut run = simulate(spec, &[("a", script)]);
     assert_eq!(run.until(9.0).story("a preStop|SIG"), "0 a preStop, 1 a SIGTERM");
     assert_eq!(run.status().phase, Phase::Failed);
 }
@@ -60,21 +60,21 @@ fn a_failed_post_start_stops_the_container_with_its_pre_stop() {
 #[test]
 fn a_hook_that_is_answered_with_an_error_is_a_warning_and_no_failure() {
     let script = Script { post_start: Response(Verdict::Doubtful, Duration::ZERO), ..Script::default() };
-    let mut run = rehearse("containers: [{@a, lifecycle: {postStart: {HTTP}}}]", &[("a", script)]);
+    let mut run = simulate("containers: [{@a, lifecycle: {postStart: {HTTP}}}]", &[("a", script)]);
     assert!(run.until(9.0).container("a").ready);
     assert_eq!(run.events_of(EventKind::HookWarning).len(), 1);
 }
 
 #[test]
 fn a_delete_cancels_a_pull_and_a_post_start() {
-    let mut pulling = rehearse(
+    let mut pulling = simulate(
         "containers: [{@a}]",
         &[("a", Script { has_image: false, pull: Response::HANG, ..Script::default() })],
     );
     assert!(pulling.delete().until(100.0).machine().is_gone());
 
     let script = Script { post_start: Response::HANG, ..deaf() };
-    let mut hooked = rehearse(
+    let mut hooked = simulate(
         "terminationGracePeriodSeconds: 5, containers: [{@a, lifecycle: {postStart: {EXEC}}}, {@b}]",
         &[("a", script)],
     );
@@ -83,7 +83,7 @@ fn a_delete_cancels_a_pull_and_a_post_start() {
 
 #[test]
 fn a_failing_pull_backs_off() {
-    let mut run = rehearse(
+    let mut run = simulate(
         "containers: [{@a}]",
         &[("a", Script { has_image: false, pull: Response::FAIL, ..Script::default() })],
     );
@@ -98,7 +98,7 @@ fn a_failing_pull_backs_off() {
 #[test]
 fn the_pull_policy_applies_at_every_start() {
     let pulls = |policy: &str, has_image| {
-        let mut run = rehearse(
+        let mut run = simulate(
             &format!("containers: [{{@a, imagePullPolicy: {policy}}}]"),
             &[("a", Script { has_image, ..exits(1.0, &[1]) })],
         );
@@ -112,6 +112,6 @@ fn the_pull_policy_applies_at_every_start() {
 #[test]
 fn a_sidecar_that_dies_after_its_turn_does_not_hold_up_the_sequence() {
     let spec = "restartPolicy: Never, initContainers: [{@s, SIDECAR}, {@i}], containers: [{@a}]";
-    let mut run = rehearse(spec, &[("s", exits(1.0, &[1])), ("i", exits(5.0, &[0]))]);
+    let mut run = simulate(spec, &[("s", exits(1.0, &[1])), ("i", exits(5.0, &[0]))]);
     assert_eq!(run.until(12.5).story("start"), "0 s start, 0 i start, 1 s start, 5 a start, 12 s start");
 }

@@ -8,7 +8,7 @@ const DRAINING: &str = "terminationGracePeriodSeconds: 30, initContainers: [{@s,
 #[test]
 fn verdicts_and_back_off_outlive_the_agent() {
     let spec = "containers: [{@a, startupProbe: {EXEC}, readinessProbe: {EXEC}}, {@b}]";
-    let mut run = rehearse(spec, &[("b", exits(1.0, &[1]))]);
+    let mut run = simulate(spec, &[("b", exits(1.0, &[1]))]);
     let before = run.until(15.0).status();
     assert_eq!(run.crash().until(20.0).restart_agent().status(), before);
     assert_eq!(
@@ -19,7 +19,7 @@ fn verdicts_and_back_off_outlive_the_agent() {
 
 #[test]
 fn a_stop_keeps_its_deadline_and_repeats_only_the_hook_that_was_cut_off() {
-    let mut run = rehearse(DRAINING, &[("s", Script { pre_stop: takes(8.0), ..Script::default() }), ("a", deaf())]);
+    let mut run = simulate(DRAINING, &[("s", Script { pre_stop: takes(8.0), ..Script::default() }), ("a", deaf())]);
     run.until(100.0).remove_manifest().until(105.0).crash().until(110.0).restart_agent();
     assert_eq!(
         run.until(200.0).story("s preStop|a preStop|SIG"),
@@ -29,7 +29,7 @@ fn a_stop_keeps_its_deadline_and_repeats_only_the_hook_that_was_cut_off() {
 
 #[test]
 fn a_deadline_that_passed_during_an_outage_skips_no_hook_and_no_signal() {
-    let mut run = rehearse(DRAINING, &[("a", Script { pre_stop: takes(0.5), ..Script::default() })]);
+    let mut run = simulate(DRAINING, &[("a", Script { pre_stop: takes(0.5), ..Script::default() })]);
     run.until(100.0).remove_manifest().until(100.2).stop_containerd().until(150.0).start_containerd();
     assert_eq!(
         run.until(200.0).story("a preStop|SIG"),
@@ -40,7 +40,7 @@ fn a_deadline_that_passed_during_an_outage_skips_no_hook_and_no_signal() {
 #[test]
 fn a_manifest_removed_during_an_outage_gets_a_full_stop() {
     for lose_agent in [true, false] {
-        let mut run = rehearse(DRAINING, &[("a", lingers(25.0))]);
+        let mut run = simulate(DRAINING, &[("a", lingers(25.0))]);
         if lose_agent { run.until(50.0).crash() } else { run.until(50.0).stop_containerd() }
             .remove_manifest()
             .until(100.0);
@@ -56,7 +56,7 @@ fn a_manifest_removed_during_an_outage_gets_a_full_stop() {
 #[test]
 fn a_finished_init_or_app_does_not_run_again_though_its_container_was_pruned() {
     let spec = "restartPolicy: OnFailure, initContainers: [{@i}], containers: [{@a}, {@b}]";
-    let mut run = rehearse(spec, &[("i", exits(1.0, &[0])), ("a", exits(1.0, &[0]))]);
+    let mut run = simulate(spec, &[("i", exits(1.0, &[0])), ("a", exits(1.0, &[0]))]);
     run.until(10.0).crash().prune().restart_agent();
     assert_eq!(run.until(99.0).story("start"), "0 i start, 1 a start, 1 b start");
 }
@@ -64,7 +64,7 @@ fn a_finished_init_or_app_does_not_run_again_though_its_container_was_pruned() {
 #[test]
 fn a_late_event_brings_the_lost_exit_code_and_without_one_the_exit_is_a_failure() {
     for (is_resent, starts, state) in [(true, vec![0.0], "Completed 0"), (false, vec![0.0, 26.0], "running")] {
-        let mut run = rehearse("restartPolicy: OnFailure, containers: [{@a}]", &[("a", exits(15.0, &[0]))]);
+        let mut run = simulate("restartPolicy: OnFailure, containers: [{@a}]", &[("a", exits(15.0, &[0]))]);
         let id = run.until(10.0).running_id(0).unwrap();
         assert_eq!(run.stop_containerd().until(20.0).start_containerd().until(24.0).state("a"), "Unknown 255");
         if is_resent {
@@ -78,7 +78,7 @@ fn a_late_event_brings_the_lost_exit_code_and_without_one_the_exit_is_a_failure(
 fn after_a_power_cut_every_init_runs_again_in_a_new_sandbox() {
     for keeps_latest_record in [true, false] {
         let spec = "initContainers: [{@i}, {@s, SIDECAR}, {@j}], containers: [{@a}]";
-        let mut run = rehearse(spec, &[("i", exits(1.0, &[0])), ("j", exits(1.0, &[0]))]);
+        let mut run = simulate(spec, &[("i", exits(1.0, &[0])), ("j", exits(1.0, &[0]))]);
         run.until(50.0).cut_power(keeps_latest_record).model.journal.clear();
         assert_eq!(
             run.until(100.0).restart_agent().until(200.0).story("start"),
@@ -90,7 +90,7 @@ fn after_a_power_cut_every_init_runs_again_in_a_new_sandbox() {
 
 #[test]
 fn the_active_deadline_counts_the_time_that_the_power_was_off() {
-    let mut run = rehearse("activeDeadlineSeconds: 120, containers: [{@a}]", &[]);
+    let mut run = simulate("activeDeadlineSeconds: 120, containers: [{@a}]", &[]);
     run.until(50.0).cut_power(true).until(100.0).restart_agent();
     assert_eq!(run.until(200.0).story("SIG"), "120 a SIGTERM");
 }
@@ -99,7 +99,7 @@ fn the_active_deadline_counts_the_time_that_the_power_was_off() {
 fn a_wall_clock_that_jumps_moves_no_deadline() {
     for jump in [-86_400, 86_400] {
         let spec = "activeDeadlineSeconds: 50, terminationGracePeriodSeconds: 10, containers: [{@a}, {@b}]";
-        let mut run = rehearse(spec, &[("a", deaf()), ("b", exits(1.0, &[1]))]);
+        let mut run = simulate(spec, &[("a", deaf()), ("b", exits(1.0, &[1]))]);
         run.until(5.0)
             .set_wall_clock(jump)
             .crash()

@@ -23,7 +23,7 @@ use crate::manifest;
 use crate::pod::{ContainerPhase, ContainerStatus, EventKind, Grace, Phase, PodStatus, Verdict};
 use crate::spec::{Object, ProbeKind};
 
-pub type Run = Rehearsal<Faults>;
+pub type Run = PodSimulation<Faults>;
 
 fn secs(seconds: f64) -> Duration {
     Duration::from_millis((seconds * 1000.0).round() as u64)
@@ -45,20 +45,20 @@ fn pod(spec: &str) -> Arc<Pod> {
 }
 
 /// The containers that are not named follow the default script.
-pub fn rehearse(spec: &str, scripts: &[(&str, Script)]) -> Run {
-    rehearse_with(Settings::default(), spec, scripts)
+pub fn simulate(spec: &str, scripts: &[(&str, Script)]) -> Run {
+    simulate_with(Settings::default(), spec, scripts)
 }
 
-fn rehearse_with(settings: Settings, spec: &str, scripts: &[(&str, Script)]) -> Run {
-    rehearse_pod(settings, pod(spec), scripts)
+fn simulate_with(settings: Settings, spec: &str, scripts: &[(&str, Script)]) -> Run {
+    simulate_pod(settings, pod(spec), scripts)
 }
 
-fn rehearse_pod(settings: Settings, pod: Arc<Pod>, scripts: &[(&str, Script)]) -> Run {
+fn simulate_pod(settings: Settings, pod: Arc<Pod>, scripts: &[(&str, Script)]) -> Run {
     let script = |name: &str| {
         scripts.iter().find(|(named, _)| *named == name).map(|(_, script)| script.clone()).unwrap_or_default()
     };
     let scripts = pod.spec.all_containers().map(|container| script(&container.name)).collect();
-    Rehearsal::new(pod, scripts, settings, Faults::none(settings))
+    PodSimulation::new(pod, scripts, settings, Faults::none(settings))
 }
 
 pub fn exits(after: f64, codes: &[i32]) -> Script {
@@ -126,18 +126,18 @@ impl Run {
 
     fn lines(&self) -> impl Iterator<Item = (f64, String)> {
         self.journal().iter().map(|entry| {
-            let deed = match entry.deed {
-                Deed::Pull => "pull".into(),
-                Deed::Start => "start".into(),
-                Deed::Hook(kind) => kind.to_string(),
-                Deed::HookDone(kind) => format!("done {kind}"),
-                Deed::Probe(kind, verdict) => format!("probe {kind} {verdict:?}"),
-                Deed::Signal(signal) => signal.to_string(),
-                Deed::Exit(code) => format!("exit {code}"),
+            let activity = match entry.activity {
+                Activity::Pull => "pull".into(),
+                Activity::Start => "start".into(),
+                Activity::Hook(kind) => kind.to_string(),
+                Activity::HookDone(kind) => format!("done {kind}"),
+                Activity::Probe(kind, verdict) => format!("probe {kind} {verdict:?}"),
+                Activity::Signal(signal) => signal.to_string(),
+                Activity::Exit(code) => format!("exit {code}"),
             };
             (
                 entry.at.as_millis() as f64 / 1000.0,
-                format!("{} {deed}", self.model.pod.spec.container(entry.container).name),
+                format!("{} {activity}", self.model.pod.spec.container(entry.container).name),
             )
         })
     }
@@ -147,7 +147,7 @@ impl Run {
         self.lines().filter(|(_, line)| line.contains(text)).map(|(at, _)| at).collect()
     }
 
-    /// The entries that contain this, as `time container deed`, joined by commas.
+    /// The entries that contain this, as `time container activity`, joined by commas.
     fn story(&self, text: &str) -> String {
         let lines = self.lines().filter(|(_, line)| text.split('|').any(|text| line.contains(text)));
         lines.map(|(at, line)| format!("{at} {line}")).collect::<Vec<_>>().join(", ")

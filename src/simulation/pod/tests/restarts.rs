@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn back_off_doubles_on_time_and_shows_at_once() {
-    let mut run = rehearse("containers: [{@a}]", &[("a", exits(1.0, &[1]))]);
+    let mut run = simulate("containers: [{@a}]", &[("a", exits(1.0, &[1]))]);
     let container = run.until(2.0).container("a");
     let message = "back-off 10s restarting failed container=a pod=p_default(uid)";
     assert_eq!(
@@ -18,12 +18,12 @@ fn back_off_doubles_on_time_and_shows_at_once() {
 
 #[test]
 fn back_off_has_a_configurable_cap_and_ends_after_ten_calm_minutes() {
-    let settings = Settings { longest_restart_delay: secs(3.0) };
-    let mut capped = rehearse_with(settings, "containers: [{@a}]", &[("a", exits(1.0, &[0]))]);
+    let settings = Settings { max_restart_delay: secs(3.0) };
+    let mut capped = simulate_with(settings, "containers: [{@a}]", &[("a", exits(1.0, &[0]))]);
     assert_eq!(capped.until(10.0).times("start"), [0.0, 1.0, 5.0, 9.0]);
 
     let exits = [1.0, 1.0, 601.0, 1.0, 99.0].map(|after| Some((secs(after), 1))).into();
-    let mut calm = rehearse("containers: [{@a}]", &[("a", Script { exits, ..Script::default() })]);
+    let mut calm = simulate("containers: [{@a}]", &[("a", Script { exits, ..Script::default() })]);
     assert_eq!(calm.until(700.0).times("start"), [0.0, 1.0, 12.0, 613.0, 624.0]);
 }
 
@@ -38,7 +38,7 @@ fn a_containers_own_policy_and_rules_beat_the_pods() {
         ("in", exits(1.0, &[42, 42, 1])),
         ("out", exits(1.0, &[3, 7])),
     ];
-    let mut run = rehearse(spec, &scripts);
+    let mut run = simulate(spec, &scripts);
     assert_eq!(run.until(5.0).status().phase, Phase::Running);
     assert_eq!(run.until(99.0).status().phase, Phase::Failed);
     assert_eq!(scripts.map(|(name, _)| run.container(name).restart_count), [0, 1, 2, 1]);
@@ -47,7 +47,7 @@ fn a_containers_own_policy_and_rules_beat_the_pods() {
 
 #[test]
 fn a_failed_init_is_retried_while_the_pod_stays_pending() {
-    let mut run = rehearse("initContainers: [{@i}], containers: [{@a}]", &[("i", exits(1.0, &[1, 1, 0]))]);
+    let mut run = simulate("initContainers: [{@i}], containers: [{@a}]", &[("i", exits(1.0, &[1, 1, 0]))]);
     assert_eq!((run.until(5.0).status().phase, run.state("i").as_str()), (Phase::Pending, "CrashLoopBackOff"));
     assert_eq!(run.until(99.0).story("start"), "0 i start, 1 i start, 12 i start, 13 a start");
 }
@@ -55,7 +55,7 @@ fn a_failed_init_is_retried_while_the_pod_stays_pending() {
 #[test]
 fn a_dead_sandbox_is_replaced_after_an_ordered_stop_and_the_inits_run_again() {
     let spec = "restartPolicy: OnFailure, initContainers: [{@i}, {@s, SIDECAR}], containers: [{@a}, {@done}]";
-    let mut run = rehearse(spec, &[("i", exits(1.0, &[0])), ("a", lingers(2.0)), ("done", exits(1.0, &[0]))]);
+    let mut run = simulate(spec, &[("i", exits(1.0, &[0])), ("a", lingers(2.0)), ("done", exits(1.0, &[0]))]);
     let first = run.until(100.0).status().pod_ip;
     run.model.journal.clear();
     assert_eq!(run.kill_pause().until(102.5).status().phase, Phase::Pending);
@@ -70,7 +70,7 @@ fn a_dead_sandbox_is_replaced_after_an_ordered_stop_and_the_inits_run_again() {
 #[test]
 fn under_never_a_dead_sandbox_ends_the_pod_by_its_exit_codes() {
     for (code, phase) in [(0, Phase::Succeeded), (143, Phase::Failed)] {
-        let mut run = rehearse(
+        let mut run = simulate(
             "restartPolicy: Never, containers: [{@a}]",
             &[("a", Script { on_signal: Some((secs(1.0), code)), ..Script::default() })],
         );
@@ -82,7 +82,7 @@ fn under_never_a_dead_sandbox_ends_the_pod_by_its_exit_codes() {
 #[test]
 fn a_restart_on_request_keeps_the_sandbox_and_the_order_and_needs_no_back_off() {
     let spec = "restartPolicy: Never, initContainers: [{@i}, {@s, SIDECAR}], containers: [{@a}, {@b}]";
-    let mut run = rehearse(spec, &[("i", exits(1.0, &[0])), ("a", lingers(1.0))]);
+    let mut run = simulate(spec, &[("i", exits(1.0, &[0])), ("a", lingers(1.0))]);
     let address = run.until(10.0).status().pod_ip;
     run.model.journal.clear();
     for (time, container) in [(10.0, Some(2)), (12.0, Some(2)), (20.0, None)] {
@@ -99,7 +99,7 @@ fn a_restart_on_request_keeps_the_sandbox_and_the_order_and_needs_no_back_off() 
 #[test]
 fn an_oom_kill_is_the_reason_once_however_early_or_late_it_is_heard_of() {
     for steps_after_start in 0..20 {
-        let mut run = rehearse("restartPolicy: Never, containers: [{@a}]", &[("a", exits(0.0, &[137]))]);
+        let mut run = simulate("restartPolicy: Never, containers: [{@a}]", &[("a", exits(0.0, &[137]))]);
         while run.journal().is_empty() {
             assert!(run.advance(secs(1.0)));
         }

@@ -14,7 +14,7 @@ fn well_from(age: f64) -> Script {
 fn a_liveness_failure_restarts_that_container_alone_with_the_probes_grace() {
     let spec = "restartPolicy: OnFailure, initContainers: [{@s, SIDECAR}], containers: [{@b}, {@a, lifecycle: {preStop: {EXEC}}, \
                 livenessProbe: {HTTP, terminationGracePeriodSeconds: 4}}]";
-    let mut run = rehearse(spec, &[("a", Script { on_signal: None, ..sick_from(15.0) })]);
+    let mut run = simulate(spec, &[("a", Script { on_signal: None, ..sick_from(15.0) })]);
     let address = run.until(1.0).status().pod_ip;
     assert_eq!(
         run.until(50.0).story("SIG|a preStop|a start"),
@@ -26,14 +26,14 @@ fn a_liveness_failure_restarts_that_container_alone_with_the_probes_grace() {
 #[test]
 fn the_probes_grace_is_used_even_if_the_kill_ends_the_pod() {
     let spec = "restartPolicy: Never, containers: [{@a, livenessProbe: {HTTP, failureThreshold: 1, terminationGracePeriodSeconds: 3}}]";
-    let mut run = rehearse(spec, &[("a", Script { on_signal: None, ..sick_from(0.0) })]);
+    let mut run = simulate(spec, &[("a", Script { on_signal: None, ..sick_from(0.0) })]);
     assert_eq!(run.until(99.0).story("SIG"), "10 a SIGTERM, 13 a SIGKILL");
     assert_eq!(run.status().phase, Phase::Failed);
 }
 
 #[test]
 fn a_probe_kill_is_restarted_under_on_failure_even_after_a_clean_exit() {
-    let mut run = rehearse(
+    let mut run = simulate(
         "restartPolicy: OnFailure, containers: [{@a, livenessProbe: {HTTP, failureThreshold: 1}}]",
         &[("a", sick_from(0.0))],
     );
@@ -44,7 +44,7 @@ fn a_probe_kill_is_restarted_under_on_failure_even_after_a_clean_exit() {
 fn readiness_moves_ready_both_ways_and_kills_nothing() {
     let script = answers(|age| if (5.0..25.0).contains(&age) { Response::FAIL } else { Response::PASS });
     let mut run =
-        rehearse("containers: [{@a, readinessProbe: {HTTP, periodSeconds: 2, successThreshold: 2}}]", &[("a", script)]);
+        simulate("containers: [{@a, readinessProbe: {HTTP, periodSeconds: 2, successThreshold: 2}}]", &[("a", script)]);
     let ready = [1.9, 2.0, 9.9, 10.0, 27.9, 28.0].map(|time| run.until(time).container("a").ready);
     assert_eq!(ready, [false, true, true, false, false, true]);
     assert_eq!(run.story("SIG"), "");
@@ -53,7 +53,7 @@ fn readiness_moves_ready_both_ways_and_kills_nothing() {
 #[test]
 fn a_startup_probe_holds_the_others_back_and_runs_once_for_each_instance() {
     let spec = "containers: [{@a, startupProbe: {EXEC}, livenessProbe: {EXEC}, readinessProbe: {EXEC, initialDelaySeconds: 25}}]";
-    let mut run = rehearse(spec, &[("a", Script { exits: vec![Some((secs(41.0), 1)), None], ..well_from(15.0) })]);
+    let mut run = simulate(spec, &[("a", Script { exits: vec![Some((secs(41.0), 1)), None], ..well_from(15.0) })]);
     run.until(45.0);
     assert_eq!(run.times("startup"), [0.0, 10.0, 20.0, 41.0]);
     assert_eq!((run.times("liveness"), run.times("readiness")), (vec![20.0, 30.0, 40.0], vec![25.0, 35.0]));
@@ -65,23 +65,23 @@ fn an_init_with_a_startup_probe_must_still_exit_and_fails_if_its_tries_run_out()
     let spec =
         "restartPolicy: Never, initContainers: [{@i, startupProbe: {EXEC, periodSeconds: 1}}], containers: [{@a}]";
     assert_eq!(
-        rehearse(spec, &[("i", exits(9.0, &[0]))]).until(99.0).story("probe|a start"),
+        simulate(spec, &[("i", exits(9.0, &[0]))]).until(99.0).story("probe|a start"),
         "0 i probe startup Passed, 9 a start"
     );
     assert_eq!(
-        rehearse(spec, &[("i", Script { exits: vec![Some((secs(1.5), 0))], ..sick_from(0.0) })])
+        simulate(spec, &[("i", Script { exits: vec![Some((secs(1.5), 0))], ..sick_from(0.0) })])
             .until(99.0)
             .times("a start"),
         [1.5]
     );
-    let mut run = rehearse(spec, &[("i", sick_from(0.0))]);
+    let mut run = simulate(spec, &[("i", sick_from(0.0))]);
     assert_eq!((run.until(99.0).story("exit|a start").as_str(), run.status().phase), ("3 i exit 0", Phase::Failed));
 }
 
 #[test]
 fn early_tries_find_a_server_within_a_tenth_of_a_second_and_say_nothing() {
     for kind in ["startup", "readiness"] {
-        let mut run = rehearse(
+        let mut run = simulate(
             &format!("containers: [{{@a, {kind}Probe: {{HTTP, failureThreshold: 1}}}}]"),
             &[("a", well_from(4.55))],
         );
@@ -93,7 +93,7 @@ fn early_tries_find_a_server_within_a_tenth_of_a_second_and_say_nothing() {
 #[test]
 fn early_tries_thin_out_and_are_only_for_a_first_pass_over_the_network() {
     let tries = |probe: &str, script| {
-        rehearse(&format!("containers: [{{@a, {probe}}}]"), &[("a", script)]).until(3600.0).times("probe").len()
+        simulate(&format!("containers: [{{@a, {probe}}}]"), &[("a", script)]).until(3600.0).times("probe").len()
     };
     assert!((600..1000).contains(&tries("readinessProbe: {HTTP}", sick_from(0.0))));
     assert_eq!(tries("readinessProbe: {EXEC}", sick_from(0.0)), 361);
@@ -103,7 +103,7 @@ fn early_tries_thin_out_and_are_only_for_a_first_pass_over_the_network() {
 
 #[test]
 fn an_error_is_no_failure_and_repeats_are_counted_instead_of_logged() {
-    let mut run = rehearse(
+    let mut run = simulate(
         "containers: [{@a, livenessProbe: {EXEC}}]",
         &[("a", answers(|_| Response(Verdict::Error, Duration::ZERO)))],
     );
@@ -116,7 +116,7 @@ fn an_error_is_no_failure_and_repeats_are_counted_instead_of_logged() {
 fn in_a_stop_readiness_goes_on_and_liveness_ends() {
     let probes = "livenessProbe: {HTTP, periodSeconds: 1}, readinessProbe: {HTTP, periodSeconds: 1}";
     let script = Script { on_signal: None, ..sick_from(101.0) };
-    let mut run = rehearse(
+    let mut run = simulate(
         &format!("initContainers: [{{@s, SIDECAR, {probes}}}], containers: [{{@a, {probes}}}]"),
         &[("s", script.clone()), ("a", script)],
     );
@@ -127,14 +127,14 @@ fn in_a_stop_readiness_goes_on_and_liveness_ends() {
 
 #[test]
 fn failures_do_not_count_while_containerd_is_away_and_start_afresh_after() {
-    let mut run = rehearse("containers: [{@a, livenessProbe: {HTTP}}]", &[("a", sick_from(5.0))]);
+    let mut run = simulate("containers: [{@a, livenessProbe: {HTTP}}]", &[("a", sick_from(5.0))]);
     run.until(25.0).stop_containerd().until(95.0).start_containerd();
     assert_eq!(run.until(125.0).story("SIG"), "120 a SIGTERM");
 }
 
 #[test]
 fn after_a_stall_missed_probes_are_not_made_up_for() {
-    let mut run = rehearse("containers: [{@a, livenessProbe: {HTTP, periodSeconds: 2}}]", &[]);
+    let mut run = simulate("containers: [{@a, livenessProbe: {HTTP, periodSeconds: 2}}]", &[]);
     run.until(3.0).elapsed = secs(61.5);
     assert_eq!(run.until(66.0).times("probe"), [0.0, 2.0, 61.5, 63.5, 65.5]);
 }
@@ -146,7 +146,7 @@ struct Timings {
     threshold: u32,
 }
 
-/// Rehearses one probe for each of 500 seeded timings. `script` also gets the seed's generator.
+/// Simulates one probe for each of 500 seeded timings. `script` also gets the seed's generator.
 fn for_generated_timings(
     kind: &str,
     script: impl Fn(&mut fastrand::Rng) -> Script,
@@ -165,7 +165,7 @@ fn for_generated_timings(
         let probe = format!(
             "{handler}, initialDelaySeconds: {delay}, periodSeconds: {period}, timeoutSeconds: {timeout}, failureThreshold: {threshold}"
         );
-        let mut run = rehearse(
+        let mut run = simulate(
             &format!("restartPolicy: Never, containers: [{{@a, {kind}Probe: {{{probe}}}}}]"),
             &[("a", script(&mut random))],
         );

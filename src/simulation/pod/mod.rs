@@ -1,6 +1,6 @@
 //! The real pod machine against a model of the runtime, on a simulated clock.
 //!
-//! `explain` rehearses a pod in calm weather and reports what happened. The tests add every kind of fault.
+//! `explain` simulates a pod in calm faults and reports what happened. The tests add every kind of fault.
 
 mod explain;
 mod model;
@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use explain::explain;
 use model::Model;
-pub use model::{Deed, Entry};
+pub use model::{Activity, Entry};
 pub use script::{Response, Script};
 
 use crate::pod::{
@@ -24,7 +24,7 @@ use crate::spec::Pod;
 
 /// What can go wrong between the machine and the runtime.
 #[derive(Debug, Clone, Copy)]
-pub enum Mishap {
+pub enum CallFault {
     CallFails,
     ReplyLost,
     EventLost,
@@ -33,26 +33,26 @@ pub enum Mishap {
 
 /// Decides how the world treats the machine, and sees all that the machine does. By default nothing takes time and
 /// nothing fails.
-pub trait Weather: Sized {
+pub trait FaultModel: Sized {
     fn delay(&mut self) -> Duration {
         Duration::ZERO
     }
 
-    fn strikes(&mut self, _: Mishap) -> bool {
+    fn strikes(&mut self, _: CallFault) -> bool {
         false
     }
 
     /// Stands between a step and its actions, as the record does, and returns those that are carried out.
-    fn after_step(_: &mut Rehearsal<Self>, _: &Input, actions: Vec<Action>) -> Vec<Action> {
+    fn after_step(_: &mut PodSimulation<Self>, _: &Input, actions: Vec<Action>) -> Vec<Action> {
         actions
     }
 }
 
-pub struct Calm;
+pub struct NoFaults;
 
-impl Weather for Calm {}
+impl FaultModel for NoFaults {}
 
-enum Happening {
+enum Scheduled {
     /// A call reaches the runtime. It has no id once nobody waits for its reply.
     Arrives(Option<CallId>, Call),
     Reaches(Input),
@@ -61,35 +61,35 @@ enum Happening {
     HookEnds(Option<CallId>, Call, Reply),
 }
 
-pub struct Rehearsal<W> {
+pub struct PodSimulation<W> {
     /// `None` while the agent is down.
     machine: Option<Machine>,
     model: Model,
-    weather: W,
-    /// True time since the rehearsal began, and the two clocks' readings at that beginning.
+    faults: W,
+    /// True time since the simulation began, and the two clocks' readings at that beginning.
     elapsed: Duration,
     origin: Now,
-    agenda: BTreeMap<(Duration, u64), Happening>,
+    agenda: BTreeMap<(Duration, u64), Scheduled>,
     scheduled: u64,
     pub events: Vec<(Duration, Event)>,
 }
 
-impl<W: Weather> Rehearsal<W> {
+impl<W: FaultModel> PodSimulation<W> {
     /// There is one script for each container.
-    pub fn new(pod: Arc<Pod>, scripts: Vec<Script>, settings: Settings, weather: W) -> Self {
+    pub fn new(pod: Arc<Pod>, scripts: Vec<Script>, settings: Settings, faults: W) -> Self {
         let origin = Now { boot: Moment(1_000_000), wall: Wall(1_800_000_000_000) };
-        let mut rehearsal = Self {
+        let mut simulation = Self {
             machine: Some(Machine::new(pod.clone(), "uid".into(), settings, origin)),
             model: Model::new(pod, scripts),
-            weather,
+            faults,
             elapsed: Duration::ZERO,
             origin,
             agenda: BTreeMap::new(),
             scheduled: 0,
             events: Vec::new(),
         };
-        rehearsal.schedule(Duration::ZERO, Happening::Reaches(Input::RuntimeBack));
-        rehearsal
+        simulation.schedule(Duration::ZERO, Scheduled::Reaches(Input::RuntimeBack));
+        simulation
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -106,9 +106,9 @@ impl<W: Weather> Rehearsal<W> {
         Now { boot: Moment(self.origin.boot.0 + millis), wall: Wall(self.origin.wall.0 + millis) }
     }
 
-    fn schedule(&mut self, after: Duration, happening: Happening) {
+    fn schedule(&mut self, after: Duration, scheduled: Scheduled) {
         self.scheduled += 1;
-        self.agenda.insert((self.elapsed + after, self.scheduled), happening);
+        self.agenda.insert((self.elapsed + after, self.scheduled), scheduled);
     }
 
     /// Moves to the next thing that happens, unless that is after `limit` or never.
@@ -123,11 +123,11 @@ impl<W: Weather> Rehearsal<W> {
         self.elapsed = at;
         match self.agenda.first_entry().filter(|_| next == Some(at)).map(|first| first.remove()) {
             None => self.give(Input::Tick),
-            Some(Happening::Reaches(input)) => self.give(input),
-            Some(Happening::Arrives(id, call)) => self.arrive(id, call),
-            Some(Happening::Exits(id, code)) => self.exit(&id, code),
-            Some(Happening::StatusCatchesUp(id)) => self.model.catch_up(&id),
-            Some(Happening::HookEnds(id, call, reply)) => self.end_hook(id, &call, reply),
+            Some(Scheduled::Reaches(input)) => self.give(input),
+            Some(Scheduled::Arrives(id, call)) => self.arrive(id, call),
+            Some(Scheduled::Exits(id, code)) => self.exit(&id, code),
+            Some(Scheduled::StatusCatchesUp(id)) => self.model.catch_up(&id),
+            Some(Scheduled::HookEnds(id, call, reply)) => self.end_hook(id, &call, reply),
         }
         true
     }
@@ -140,11 +140,11 @@ impl<W: Weather> Rehearsal<W> {
             match action {
                 Action::Emit(event) => self.events.push((self.elapsed, event)),
                 Action::Call(id, call) => {
-                    let delay = self.weather.delay();
-                    self.schedule(delay, Happening::Arrives(Some(id), call));
+                    let delay = self.faults.delay();
+                    self.schedule(delay, Scheduled::Arrives(Some(id), call));
                 }
-                Action::Cancel(cancelled) => self.agenda.retain(|_, happening| {
-                    !matches!(happening, Happening::Arrives(id, _) | Happening::HookEnds(id, ..) if *id == Some(cancelled))
+                Action::Cancel(cancelled) => self.agenda.retain(|_, scheduled| {
+                    !matches!(scheduled, Scheduled::Arrives(id, _) | Scheduled::HookEnds(id, ..) if *id == Some(cancelled))
                 }),
             }
         }
@@ -152,25 +152,25 @@ impl<W: Weather> Rehearsal<W> {
 
     fn arrive(&mut self, id: Option<CallId>, call: Call) {
         let cut_off = || Err(Failure::new(FailureKind::Interrupted, "the connection broke"));
-        if self.model.is_down_for(&call) || self.weather.strikes(Mishap::CallFails) {
+        if self.model.is_down_for(&call) || self.faults.strikes(CallFault::CallFails) {
             return self.reply(id, Duration::ZERO, cut_off());
         }
         let Some((after, result)) = self.carry_out(id, call) else { return };
-        let result = if self.weather.strikes(Mishap::ReplyLost) { cut_off() } else { result };
+        let result = if self.faults.strikes(CallFault::ReplyLost) { cut_off() } else { result };
         self.reply(id, after, result);
     }
 
     fn reply(&mut self, id: Option<CallId>, after: Duration, result: Result<Reply, Failure>) {
-        let delay = after + self.weather.delay();
-        id.into_iter().for_each(|id| self.schedule(delay, Happening::Reaches(Input::Reply(id, result.clone()))));
+        let delay = after + self.faults.delay();
+        id.into_iter().for_each(|id| self.schedule(delay, Scheduled::Reaches(Input::Reply(id, result.clone()))));
     }
 
     fn send_event(&mut self, event: Input) {
-        let copies = 1 + usize::from(self.weather.strikes(Mishap::EventDoubled))
-            - usize::from(self.weather.strikes(Mishap::EventLost));
+        let copies = 1 + usize::from(self.faults.strikes(CallFault::EventDoubled))
+            - usize::from(self.faults.strikes(CallFault::EventLost));
         for _ in 0..copies {
-            let delay = self.weather.delay();
-            self.schedule(delay, Happening::Reaches(event.clone()));
+            let delay = self.faults.delay();
+            self.schedule(delay, Scheduled::Reaches(event.clone()));
         }
     }
 }

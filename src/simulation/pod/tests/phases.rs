@@ -27,7 +27,7 @@ fn every_cell_of_the_phase_table() {
             .flat_map(|pair| ["Never", "Always", "OnFailure"].into_iter().zip(phases).map(move |column| (pair, column)))
         {
             let scripts: Vec<_> = ["a", "b"].into_iter().zip(pair.chars().map(cell)).collect();
-            let mut run = rehearse(
+            let mut run = simulate(
                 &format!("restartPolicy: {policy}, containers: [{{@a}}, {{name: b, image: 'j:1'}}]"),
                 &scripts,
             );
@@ -42,7 +42,7 @@ fn every_cell_of_the_phase_table() {
 
 #[test]
 fn conditions_follow_the_start_sequence() {
-    let mut run = rehearse(
+    let mut run = simulate(
         "restartPolicy: Never, initContainers: [{@i}], containers: [{@a}]",
         &[("i", exits(5.0, &[0])), ("a", exits(5.0, &[0]))],
     );
@@ -62,7 +62,7 @@ fn conditions_follow_the_start_sequence() {
 #[test]
 fn a_failed_init_fails_the_pod_at_once_and_its_sidecars_stop_afterwards() {
     let spec = "restartPolicy: Never, initContainers: [{@s, SIDECAR}, {@i}], containers: [{@a}]";
-    let mut run = rehearse(spec, &[("s", lingers(5.0)), ("i", exits(1.0, &[3]))]);
+    let mut run = simulate(spec, &[("s", lingers(5.0)), ("i", exits(1.0, &[3]))]);
     assert_eq!(run.until(2.0).status().phase, Phase::Failed);
     assert_eq!([run.state("s"), run.state("i"), run.state("a")], ["running", "Error 3", "PodInitializing"]);
     assert_eq!(run.until(20.0).story("SIG|a start"), "1 s SIGTERM");
@@ -71,7 +71,7 @@ fn a_failed_init_fails_the_pod_at_once_and_its_sidecars_stop_afterwards() {
 
 #[test]
 fn the_deadline_fails_the_pod_first_and_then_stops_it_with_grace() {
-    let mut run = rehearse(
+    let mut run = simulate(
         "activeDeadlineSeconds: 7, initContainers: [{@i}], containers: [{@a}]",
         &[("i", exits(5.0, &[0])), ("a", lingers(3.0))],
     );
@@ -85,19 +85,19 @@ fn the_deadline_fails_the_pod_first_and_then_stops_it_with_grace() {
 
 #[test]
 fn the_phase_is_unknown_after_five_silent_seconds_unless_the_pod_has_ended() {
-    let mut run = rehearse("containers: [{@a}]", &[]);
+    let mut run = simulate("containers: [{@a}]", &[]);
     assert_eq!(run.until(10.0).stop_containerd().until(14.9).status().phase, Phase::Running);
     assert_eq!(run.until(15.0).status().phase, Phase::Unknown);
     assert_eq!(run.start_containerd().until(15.0).status().phase, Phase::Running);
     assert!(run.status().holds(ConditionKind::Ready));
 
-    let mut ended = rehearse("restartPolicy: Never, containers: [{@a}]", &[("a", exits(1.0, &[0]))]);
+    let mut ended = simulate("restartPolicy: Never, containers: [{@a}]", &[("a", exits(1.0, &[0]))]);
     assert_eq!(ended.until(10.0).stop_containerd().until(60.0).status().phase, Phase::Succeeded);
 }
 
 #[test]
 fn a_command_that_cannot_start_is_a_start_error() {
-    let mut run = rehearse(
+    let mut run = simulate(
         "restartPolicy: Never, containers: [{@a}]",
         &[("a", Script { can_start: false, ..Script::default() })],
     );

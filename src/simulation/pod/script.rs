@@ -1,4 +1,4 @@
-//! How a container behaves in a rehearsal.
+//! How a container behaves in a simulation.
 
 use std::rc::Rc;
 use std::time::Duration;

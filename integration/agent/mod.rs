@@ -1,0 +1,6 @@
+//! The daemon: its folder, its process and its containerd.
+
+mod long_life;
+mod manifest_folder;
+mod private_containerd;
+mod process;

@@ -1,0 +1,11 @@
+//! The commands.
+
+mod changes;
+mod clients;
+mod error_messages;
+mod examples;
+mod offline;
+mod run;
+mod streams;
+mod views;
+mod why;

@@ -1,0 +1,8 @@
+//! podward as a Node. Each test has a control plane of its own.
+
+mod data;
+mod node;
+mod outage;
+mod pods;
+mod port;
+mod scenarios;

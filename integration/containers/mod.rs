@@ -1,0 +1,11 @@
+//! What a container is given: variables, volumes, network, limits and confinement.
+
+mod environment;
+mod kubelet_conventions;
+mod names_and_dns;
+mod networking;
+mod resources;
+mod secrecy;
+mod security_context;
+mod setup;
+mod volumes;

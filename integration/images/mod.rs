@@ -1,0 +1,6 @@
+//! Pulling, importing and collecting images.
+
+mod collection;
+mod import;
+mod pull_credentials;
+mod pulls;
