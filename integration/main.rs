@@ -12,5 +12,6 @@ mod harness_checks;
 mod images;
 mod lifecycle;
 mod probes;
+mod upgrade;
 mod vm;
 mod workloads;

@@ -133,6 +133,44 @@ build_program() {
     sed -n 's/.*"executable":"\([^"]*\/'"$2"'-[^"/]*\)".*/\1/p'
 }
 
+# Builds a released podward from git history into the cache, where the upgrade tests look for it.
+build_release() (
+  commit=$1 program=$cache/releases/$1/podward
+  [[ ! -x $program ]] || exit 0
+  git -C "$repo" cat-file -e "$commit^{commit}" ||
+    die "the upgrade tests build release $commit, which git cannot find here. In a shallow clone, run: git fetch --unshallow"
+  say "Building release $commit into $cache/releases"
+  target=$(target_dir) source=$(mktemp -d)
+  trap 'rm -rf "$source"' EXIT
+  git -C "$repo" archive "$commit" | tar -x -C "$source"
+  cd "$source" || exit
+  # As an example of another package it shares the tests' build of the dependencies, and overwrites nothing.
+  sed -i "s/^name = \"podward\"$/name = \"podward-$commit\"/" Cargo.toml Cargo.lock
+  sed -i 's/^\[package\]$/&\nautobins = false/' Cargo.toml
+  printf '\n[[example]]\nname = "podward"\npath = "src/main.rs"\n' >>Cargo.toml
+  CARGO_INCREMENTAL=0 cargo rustc --locked --target-dir "$target" --example podward -- -C strip=debuginfo
+  install -D "$target/debug/examples/podward" "$program.$$"
+  mv "$program.$$" "$program"
+)
+
+# build_releases TEST_PROGRAM [FILTER...] builds those that the chosen tests upgrade from. integration/upgrade/mod.rs lists them.
+build_releases() {
+  local commit
+  for commit in $("$@" --list --format terse | sed -n 's/^upgrade::from_\([0-9a-f]*\)::.*/\1/p' | sort -u); do
+    build_release "$commit"
+  done
+}
+
+# run_soak VERSION [OPTION...] needs the workloads built. An empty VERSION is this machine's containerd.
+run_soak() {
+  local version=$1 program
+  shift
+  say "Building the soak"
+  program=$(build_program bench soak) || return
+  say "Soaking, as root. The report comes at the end."
+  as_root env "PATH=$PATH" "XDG_CACHE_HOME=$XDG_CACHE_HOME" ${version:+"PODWARD_TEST_CONTAINERD=$version"} "$program" "$@"
+}
+
 # Prints 1.6, 1.7 or 2 for a full version on stdin.
 series() { sed -E 's/^([0-9]+:|v)//; s/^(1\.[0-9]+|[0-9]+).*/\1/'; }
 

@@ -1,11 +1,13 @@
 //! podward runs Kubernetes Pod manifests on containerd. docs/architecture.md is the map.
 
 mod agent;
-mod api;
+mod blocking;
 mod cli;
 mod clock;
 mod cluster;
 mod config;
+mod controller;
+mod disk;
 mod handler;
 mod heap;
 mod host;
@@ -13,13 +15,16 @@ mod log;
 mod manifest;
 mod metrics;
 mod pod;
+mod problem;
 mod runtime;
+mod server;
 mod simulation;
 mod spec;
+mod store;
 mod systemd;
 mod text;
 mod timeline;
-mod workload;
+mod worker;
 
 fn main() -> std::process::ExitCode {
     heap::share_between_threads();

@@ -74,7 +74,7 @@ pub fn count_call(method: &'static str, succeeded: bool, took: Duration) {
 
 pub fn count_probe(kind: ProbeKind, verdict: Verdict, took: Duration) {
     let result = match verdict {
-        Verdict::Passed | Verdict::Doubtful => "passed",
+        Verdict::Passed | Verdict::Warning => "passed",
         Verdict::Failed => "failed",
         Verdict::Error => "error",
     };

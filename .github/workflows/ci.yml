@@ -19,6 +19,11 @@ jobs:
       options: --privileged --cgroupns=host
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The upgrade tests build earlier releases from the history.
+          fetch-depth: 0
+      # The checkout belongs to another user than the container's.
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup component add rustfmt clippy
       - run: .ci/run

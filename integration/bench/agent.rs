@@ -30,7 +30,9 @@ fn config(endpoint: &str, mut settings: Value) -> String {
     settings["staticPodPath"] = json!(paths::MANIFESTS);
     settings["podLogsDir"] = json!(paths::POD_LOGS);
     settings["readOnlyPort"] = json!(API_PORT);
-    settings["maxPods"] = json!(10_000);
+    if settings["maxPods"].is_null() {
+        settings["maxPods"] = json!(10_000);
+    }
     paths::write("kubelet.json", settings.to_string())
 }
 
@@ -52,7 +54,7 @@ pub fn as_node(contender: Contender, settings: Value, flags: &[String]) -> Proce
     }
 }
 
-fn podward_with(endpoint: &str, settings: Value, flags: &[String]) -> Process {
+pub fn podward_with(endpoint: &str, settings: Value, flags: &[String]) -> Process {
     let mut command = Command::new(paths::podward());
     command.args(["agent", "--config", &config(endpoint, settings), "--root-dir", paths::ROOT_DIR]).args(flags);
     Process::spawn("podward", command)
@@ -90,6 +92,15 @@ fn kubelet_with(mut settings: Value, flags: &[String]) -> Process {
 pub fn cpu_seconds(agent: &Process) -> f64 {
     let time = clock_getcpuclockid(agent.pid()).and_then(|clock| clock.now()).expect("the agent runs");
     Duration::from(time).as_secs_f64()
+}
+
+/// The same, once the agent has all but stopped working.
+pub fn cpu_seconds_at_rest(agent: &Process) -> f64 {
+    wait_for("the agent comes to rest", || {
+        let before = cpu_seconds(agent);
+        let_pass(0.25);
+        Some(cpu_seconds(agent)).filter(|after| after - before < 0.001)
+    })
 }
 
 pub fn resident_bytes(agent: &Process) -> f64 {

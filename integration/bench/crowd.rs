@@ -18,7 +18,7 @@ pub fn crowd(size: usize, shape: impl Fn(&str) -> Manifest) -> Vec<Manifest> {
     (0..size).map(|number| shape(&format!("crowd-{number}"))).collect()
 }
 
-fn crowd_starts() -> Vec<f64> {
+pub fn crowd_starts() -> Vec<f64> {
     let journal = paths::read(paths::JOURNAL);
     let starts = journal.lines().filter(|line| line.ends_with(" start"));
     starts.filter_map(|line| line.split_once(" crowd-")?.0.parse().ok()).collect()

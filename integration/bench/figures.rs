@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::options::Contender;
 
-/// Times are in seconds, CPU in seconds per second, and memory in bytes.
+/// Times are in seconds, CPU in seconds or seconds per second, and memory in bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Figure {
     StartOne,
@@ -22,6 +22,9 @@ pub enum Figure {
     RestartAmid(Load),
     StopAmid(Load),
     PerPod(Cost, Fleet),
+    RefusedCpu,
+    JobHeap,
+    Growth(Subject, Side),
     NodeReady,
     NodeCpu,
     NodeMemory,
@@ -39,6 +42,25 @@ pub enum Cost {
     StartCpu,
     Memory,
     IdleCpu,
+}
+
+/// A cost that must not grow with something else, or no faster than that.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Subject {
+    RestartAsRefusedArrive,
+    RestartAmidRefused,
+    RestartAmidEdits,
+    FolderEdit,
+    AppliedEdit,
+    MountKeys,
+    EditBesideKeys,
+    JobPod,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Side {
+    Base,
+    Loaded,
 }
 
 /// A number of pods.
@@ -64,6 +86,10 @@ pub struct Summary {
 impl Results {
     pub fn add(&mut self, figure: Figure, contender: Contender, samples: impl IntoIterator<Item = f64>) {
         self.samples.entry((figure, contender)).or_default().extend(samples);
+    }
+
+    pub fn add_growth(&mut self, subject: Subject, side: Side, sample: f64) {
+        self.add(Figure::Growth(subject, side), Contender::Podward, [sample]);
     }
 
     pub fn summary(&self, figure: Figure, contender: Contender) -> Option<Summary> {

@@ -7,8 +7,11 @@ mod agent;
 mod cluster;
 pub mod cri;
 mod crowd;
+mod edits;
 mod figures;
 mod floor;
+mod interference;
+mod long_job;
 mod options;
 mod report;
 mod single;
@@ -45,6 +48,12 @@ const SCENARIOS: &[(&[Group], &[Contender], Scenario)] = &[
     (&[Group::Queue], &[Podward], crowd::queue),
     (&[Group::Scale], &[Podward], crowd::scale),
     (&[Group::StandIn], &[Podward], crowd::scale_on_stand_in),
+    (&[Group::Refused], &[Podward], interference::refused_replicas),
+    (&[Group::Walk], &[Podward], interference::edits_during_walk),
+    (&[Group::Edit], &[Podward], edits::in_the_folder),
+    (&[Group::Apply], &[Podward], edits::through_apply),
+    (&[Group::Keys], &[Podward], edits::beside_many_keys),
+    (&[Group::Job], &[Podward], long_job::early_and_late),
     (&[Group::Node], &[Podward, Kubelet], cluster::node),
 ];
 

@@ -38,6 +38,21 @@ pub struct Options {
     /// The sizes of `stand-in`
     #[arg(long, value_delimiter = ',', default_value = "110,1100")]
     pub stand_in_pods: Vec<NonZeroUsize>,
+    /// The replicas of `refused`
+    #[arg(long, default_value = "10000")]
+    pub replicas: NonZeroUsize,
+    /// The files of `walk`
+    #[arg(long, default_value = "100000")]
+    pub files: NonZeroUsize,
+    /// The larger size of `edit` and `apply`; the smaller is 100
+    #[arg(long, default_value = "10000")]
+    pub objects: NonZeroUsize,
+    /// The larger size of `keys`; the smaller is a tenth of it
+    #[arg(long, default_value = "15000")]
+    pub keys: NonZeroUsize,
+    /// How many pods of `job` run; below 1000, its early pods include those that a Job keeps
+    #[arg(long, default_value = "1500")]
+    pub job_pods: NonZeroUsize,
     /// Tells the script whether to fetch a kubelet.
     #[arg(long, hide = true)]
     pub list_contenders: bool,
@@ -69,6 +84,18 @@ pub enum Group {
     Scale,
     /// podward's cost per pod on a stand-in CRI server
     StandIn,
+    /// The CPU for replicas that are refused, and another pod's restart meanwhile
+    Refused,
+    /// A restart during edits of a ConfigMap, while fsGroup walks another pod's files
+    Walk,
+    /// The CPU for one edit among many files in the folder
+    Edit,
+    /// The CPU for one apply among many applied objects
+    Apply,
+    /// The CPU to mount a ConfigMap of many keys, and for an edit of another
+    Keys,
+    /// CPU and heap for each pod of an endless Job, on the stand-in
+    Job,
     /// Memory, CPU and the time to Ready as the Node of a cluster
     Node,
 }

@@ -3,8 +3,10 @@
 use std::thread;
 
 use crate::agent;
-use crate::figures::{Cost, Figure, Fleet, Load, Results, Summary};
+use crate::edits::FEW_OBJECTS;
+use crate::figures::{Cost, Figure, Fleet, Load, Results, Side, Subject, Summary};
 use crate::harness::{output_of, paths};
+use crate::interference::EDITS;
 use crate::options::Contender::{Floor, Kubelet, Podward};
 use crate::options::Options;
 
@@ -14,6 +16,7 @@ type Unit = (&'static str, f64);
 const MS: Unit = ("ms", 1e3);
 const SECONDS: Unit = ("s", 1.0);
 const CPU: Unit = ("ms/s", 1e3);
+const KIB: Unit = ("KiB", 1.0 / 1024.0);
 const MIB: Unit = ("MiB", 1.0 / 1024.0 / 1024.0);
 
 const LEGEND: &str = "A cell is the median (least to most, number of samples). For CPU it is the mean of a window's \
@@ -49,6 +52,8 @@ pub fn tables(results: &Results, options: &Options) -> String {
         costs(results, options),
         delays(results, pods),
         recovery(results, pods),
+        growth(results, options),
+        bounds(results, options),
         as_node(results, pods),
     ]
     .concat()
@@ -84,12 +89,7 @@ fn comparison(results: &Results, pods: usize) -> String {
 fn costs(results: &Results, options: &Options) -> String {
     let real = options.scale_pods.iter().map(|pods| (Fleet::Real(pods.get()), format!("{pods} on containerd")));
     let unreal = options.stand_in_pods.iter().map(|pods| (Fleet::StandIn(pods.get()), format!("{pods} on a stand-in")));
-    let columns = [
-        (Cost::StartTime, MS),
-        (Cost::StartCpu, MS),
-        (Cost::Memory, ("KiB", 1.0 / 1024.0)),
-        (Cost::IdleCpu, ("µs/s", 1e6)),
-    ];
+    let columns = [(Cost::StartTime, MS), (Cost::StartCpu, MS), (Cost::Memory, KIB), (Cost::IdleCpu, ("µs/s", 1e6))];
     let lines = real.chain(unreal).map(|(fleet, title)| {
         line(&title, &columns.map(|(cost, unit)| cell(results.summary(Figure::PerPod(cost, fleet), Podward), unit)), "")
     });
@@ -112,6 +112,42 @@ fn recovery(results: &Results, pods: usize) -> String {
     let judgement = format!(" under 1 s | {} |", verdict(summary.as_ref().is_some_and(|it| it.middle < 1.0)));
     let line = line(&format!("new process to /healthz, {pods} pods"), &[cell(summary, MS)], &judgement);
     table(&["podward after kill -9", "time", "target", "holds"], [line])
+}
+
+fn growth(results: &Results, options: &Options) -> String {
+    let Options { replicas, files, objects, keys, job_pods, .. } = options;
+    let (among, fewer_keys) = (format!("among {FEW_OBJECTS} and {objects}"), keys.get() / 10);
+    let rows = [
+        (Subject::RestartAsRefusedArrive, format!("crash to restart, as {replicas} refused replicas arrive"), 1.2),
+        (Subject::RestartAmidRefused, "the same, once they are there".into(), 1.2),
+        (Subject::RestartAmidEdits, format!("the same, in {EDITS} edits while fsGroup walks {files} files"), 1.5),
+        (Subject::FolderEdit, format!("CPU for one edit {among} files"), 2.0),
+        (Subject::AppliedEdit, format!("CPU for one apply {among} objects"), 2.0),
+        (Subject::MountKeys, format!("CPU to start a pod that mounts {fewer_keys} and {keys} keys"), 15.0),
+        (Subject::EditBesideKeys, "CPU for an edit of another ConfigMap beside them".into(), 2.0),
+        (Subject::JobPod, format!("CPU for each pod of an endless Job, early and late in {job_pods}"), 1.5),
+    ];
+    let lines = rows.map(|(subject, title, target)| {
+        let [base, loaded] =
+            [Side::Base, Side::Loaded].map(|side| results.summary(Figure::Growth(subject, side), Podward));
+        let ratio = loaded.as_ref()?.middle / base.as_ref()?.middle;
+        let judgement = format!(" {} | at most {target} | {} |", rounded(ratio), verdict(ratio <= target));
+        line(&title, &[cell(base, MS), cell(loaded, MS)], &judgement)
+    });
+    table(&["podward", "without, or small", "with, or large", "ratio", "target", "holds"], lines)
+}
+
+fn bounds(results: &Results, options: &Options) -> String {
+    let rows = [
+        (Figure::RefusedCpu, &*format!("CPU for {} refused replicas", options.replicas), SECONDS, 1.0),
+        (Figure::JobHeap, "heap that each finished pod of an endless Job keeps", KIB, 1.0),
+    ];
+    let lines = rows.map(|(figure, title, unit @ (name, factor), target)| {
+        let summary = results.summary(figure, Podward)?;
+        let judgement = format!(" under {target} {name} | {} |", verdict(summary.middle * factor < target));
+        line(title, &[cell(Some(summary), unit)], &judgement)
+    });
+    table(&["podward", "cost", "target", "holds"], lines)
 }
 
 fn as_node(results: &Results, pods: usize) -> String {

@@ -1,6 +1,6 @@
 //! A CRI server that runs nothing and answers at once, for more pods than a small machine can hold.
 //!
-//! It writes each start and exit to the journal, as the workload would.
+//! It writes each start and exit to the journal, as the workload would. A container with `--exits` exits 0 at once.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -48,6 +48,7 @@ struct Process {
     sandbox: String,
     /// As the journal has it.
     name: String,
+    exits_at_once: bool,
     status: ContainerStatus,
 }
 
@@ -188,13 +189,14 @@ impl State {
     }
 
     fn create(&mut self, request: CreateContainerRequest) -> Option<CreateContainerResponse> {
-        let ContainerConfig { metadata, labels, annotations, envs, log_path, .. } = request.config?;
+        let ContainerConfig { metadata, labels, annotations, envs, args, log_path, .. } = request.config?;
         // Without it the agent would ask again and again for the log to be reopened.
         std::fs::write(format!("{}/{log_path}", request.sandbox_config?.log_directory), "").ok()?;
         let id = self.new_id(&labels)?;
         let name = envs.into_iter().find(|variable| variable.key == "WORKLOAD_NAME")?.value;
         let status = ContainerStatus { metadata, annotations, image_ref: image().id, ..Default::default() };
-        self.containers.insert(id.clone(), Process { sandbox: request.pod_sandbox_id, name, status });
+        let exits_at_once = args.iter().any(|arg| arg == "--exits");
+        self.containers.insert(id.clone(), Process { sandbox: request.pod_sandbox_id, name, exits_at_once, status });
         Some(CreateContainerResponse { container_id: id })
     }
 
@@ -203,7 +205,7 @@ impl State {
         process.status.set_state(ContainerState::ContainerRunning);
         process.status.started_at = unix_nanos();
         process.record("start");
-        Some(())
+        if process.exits_at_once { self.end(&request.container_id) } else { Some(()) }
     }
 
     fn end(&mut self, id: &str) -> Option<()> {

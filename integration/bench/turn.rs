@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::{Value, json};
+
 use crate::agent;
 use crate::cri::PodSandboxState;
 use crate::floor::{Floor, Running};
@@ -36,7 +38,25 @@ pub fn write_manifests(manifests: &[Manifest]) -> f64 {
     began
 }
 
+/// Creates or replaces one file in the agent's folder.
+pub fn write_objects(file: &str, objects: &[Value]) {
+    paths::write(Pod::named(file).manifest_path(), list_of(objects));
+}
+
+pub fn remove_objects(file: &str) {
+    Pod::named(file).delete();
+}
+
+pub fn list_of(objects: &[Value]) -> String {
+    json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()
+}
+
 impl Turn {
+    /// podward's turn, with more fields for its `KubeletConfiguration`.
+    pub fn with(settings: Value) -> Self {
+        Self::of(Some(agent::podward_with(paths::CONTAINERD_ENDPOINT, settings, &[])))
+    }
+
     pub fn begin(contender: Contender) -> Self {
         Self::of(match contender {
             Contender::Floor => None,

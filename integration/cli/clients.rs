@@ -1,18 +1,25 @@
-//! Clients and log readers that are slow, gone or not root.
+//! Clients and log readers that are slow, gone, of another version or not root.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use nix::fcntl::{FcntlArg, fcntl};
+use serde_json::json;
 
 use crate::harness::*;
 
 fn socket() -> String {
     format!("{}/podward.sock", paths::ROOT_DIR)
+}
+
+fn post(path: &str, body: &str) -> UnixStream {
+    let mut stream = UnixStream::connect(socket()).unwrap();
+    write!(stream, "POST {path} HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+    stream
 }
 
 #[test]
@@ -43,6 +50,94 @@ fn slow_garbled_and_vanished_clients_harm_nothing() {
         clients.iter_mut().for_each(Process::kill);
         drop(silent);
         wait_until("the agent lets go of their connections", || agent.open_descriptors() <= descriptors);
+    });
+}
+
+#[test]
+fn what_comes_through_the_socket_is_validated_like_a_file() {
+    on_node(|node| {
+        let _agent = node.agent();
+        let map = |name| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
+        let answer = post("/apply", &json!([map("good"), map("../../escape")]).to_string());
+        let mut lines = BufReader::new(answer).lines().map_while(Result::ok);
+        assert_contains(lines.find(|line| line.starts_with('{')).unwrap(), &["nothing was applied", "metadata.name"]);
+        assert!(!node.ask("get all").contains("good"));
+    });
+}
+
+#[test]
+fn a_request_that_is_not_understood_is_refused_without_being_quoted() {
+    on_node(|node| {
+        let agent = node.agent();
+        for path in ["/apply", "/of-another-version"] {
+            let mut answer = Vec::new();
+            // The agent may hang up on a body that it has not read.
+            let _ = post(path, r#""open-sesame""#).read_to_end(&mut answer);
+            let answer = String::from_utf8(answer).unwrap();
+            assert_contains(&answer, &["400 Bad Request", "does not understand"]);
+            assert!(!(answer + &agent.output().stderr).contains("open-sesame"));
+        }
+    });
+}
+
+#[test]
+fn a_change_is_carried_through_when_its_client_has_left() {
+    on_node(|node| {
+        let agent = node.agent();
+        let pod = agent.start(plain_manifest("web"));
+        agent.freeze();
+        drop(post("/restart", &json!({"pod": {"namespace": "default", "name": "web"}}).to_string()));
+        agent.thaw();
+        pod.wait_for_restart("app", 1);
+    });
+}
+
+#[test]
+fn a_command_says_when_the_agent_is_another_version_or_goes_away() {
+    on_bare_node(|node| {
+        std::fs::create_dir_all(paths::ROOT_DIR).unwrap();
+        let listener = UnixListener::bind(socket()).unwrap();
+        // More than the socket holds, so the agent hangs up while the command still writes.
+        let large = secret("large", json!({"KEY": "x".repeat(600_000)}));
+        let apply = format!("apply -f {}", paths::write("large.json", large.to_string()));
+        let cases = [
+            ("{\"Err\":\"the agent does not understand the request\"}\n", "another version"),
+            ("HTTP/1.1 200 OK\r\ncontent-length: 3\r\n\r\n[]\n", "another version"),
+            ("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n", "has gone away"),
+            ("", "has gone away"),
+        ];
+        for (answer, complaint) in cases {
+            for command in ["get", &apply] {
+                let mut client = node.podward(&command.split(' ').collect::<Vec<_>>());
+                let (mut stream, _) = listener.accept().unwrap();
+                BufReader::new(&stream).read_line(&mut String::new()).unwrap();
+                stream.write_all(answer.as_bytes()).unwrap();
+                drop(stream);
+                assert_contains(client.finish().assert_code(1).stderr, &[complaint]);
+            }
+        }
+    });
+}
+
+#[test]
+fn the_read_only_port_takes_only_get_and_head() {
+    on_node(|node| {
+        let _agent = node.agent();
+        let cases = [
+            ("GET /healthz", "200 OK", "text/plain; charset=utf-8"),
+            ("HEAD /pods", "200 OK", "application/json"),
+            ("GET /pods/", "200 OK", "application/json"),
+            ("GET /metrics", "200 OK", "text/plain; version=0.0.4; charset=utf-8"),
+            ("GET /stats/summary", "404 Not Found", "text/plain; charset=utf-8"),
+            ("POST /pods", "405 Method Not Allowed", "text/plain; charset=utf-8"),
+            ("POST /unknown", "405 Method Not Allowed", "text/plain; charset=utf-8"),
+        ];
+        for (request, status, content_type) in cases {
+            let mut stream = TcpStream::connect(("127.0.0.1", API_PORT)).unwrap();
+            write!(stream, "{request} HTTP/1.1\r\n\r\n").unwrap();
+            let answer = std::io::read_to_string(stream).unwrap();
+            assert_contains(answer, &[&format!("HTTP/1.1 {status}\r"), &format!("content-type: {content_type}\r")]);
+        }
     });
 }
 

@@ -64,6 +64,17 @@ fn every_route_is_closed_to_callers_without_a_credential_or_without_rights() {
         // 400 is for a stream that asks for no upgrade. One who may only read runs nothing, not even by GET.
         assert_eq!(codes(&bearer(&admin)), [200, 200, 200, 200, 200, 200, 400, 400, 400, 400, 400, 400, 404, 404]);
         assert_eq!(codes(&monitor), [200, 200, 200, 200, 200, 200, 403, 403, 403, 403, 403, 403, 403, 404]);
+        // Empty segments are dropped, and rights are judged by what is then routed.
+        let odd = [
+            ("GET", "/pods/"),
+            ("GET", "//stats//summary/"),
+            ("GET", "//exec/default/open/app?command=id&output=1"),
+            ("GET", "/%65xec/default/open/app?command=id&output=1"),
+            ("POST", "/pods"),
+            ("POST", "/stats/summary"),
+        ];
+        assert_eq!(odd.map(|route| code_of(&bearer(&admin), route)), [200, 200, 400, 404, 405, 404]);
+        assert_eq!(odd.map(|route| code_of(&monitor, route)), [200, 200, 403, 404, 403, 403]);
 
         plane.api_server.kill();
         assert_eq!(codes(&master), [500; 14]);

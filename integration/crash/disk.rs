@@ -149,7 +149,7 @@ fn with_neither_record_nor_manifest_the_pod_is_left_running() {
 #[test]
 fn the_pod_of_a_newer_record_is_neither_touched_nor_doubled() {
     on_node(|node| {
-        let (ours, newer) = ("\"format\":1", "\"format\":99");
+        let (ours, newer) = ("\"format\":2", "\"format\":99");
         let (mut agent, pod, spoilt) = spoil(node, &[LATEST, FLUSHED], |record| record.replace(ours, newer));
         agent.restart();
         assert_contains(agent.wait_for_event("record_unreadable"), &["victim", "format 99", "newer"]);

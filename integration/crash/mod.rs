@@ -2,6 +2,9 @@
 
 mod adoption;
 mod disk;
+mod exit_codes;
+mod mid_delete;
+mod mid_hook;
 mod mid_start;
 mod mid_stop;
 mod power;

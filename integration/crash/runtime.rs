@@ -1,4 +1,4 @@
-//! What containerd's absence does to containers: full output pipes, lost exit codes, dead shims.
+//! What containerd's absence does to containers: full output pipes and dead shims.
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -37,51 +37,6 @@ fn a_freeze_too_short_to_show_does_not_fail_its_liveness() {
 #[test]
 fn a_dead_containerd_does_not_fail_its_liveness() {
     chatty_container_survives(Outage::ContainerdKilled, 6.0);
-}
-
-#[test]
-fn exits_during_an_outage_keep_their_codes() {
-    on_node(|node| {
-        let mut agent = node.agent();
-        for outage in [Outage::ContainerdKilled, Outage::ContainerdFrozen] {
-            let pod = manifest(&format!("{outage:?}").to_lowercase()).restart("OnFailure");
-            let pod = agent.start(pod.app(workload("good")).app(workload("bad").restart("Never")));
-            node.suffer(outage, &mut agent, || {
-                for (name, code) in [("good", 0), ("bad", 3)] {
-                    pod.exit(name, code);
-                    pod.wait_for(&format!("{name} exit"));
-                }
-                // The shim resends 1, 3 and 6 s after an exit. containerd returns well before the third, since a
-                // resend in the moment before podward has subscribed is lost.
-                let_pass(3.2);
-            });
-            let status = pod.wait_for_phase("Failed");
-            let states = ["good", "bad"].map(|name| status.container(name).state());
-            assert_eq!(states, ["terminated Completed 0", "terminated Error 3"]);
-            pod.assert_count("good start", 1);
-        }
-    });
-}
-
-#[test]
-fn an_exit_code_that_is_lost_for_good_is_not_made_up() {
-    on_node(|node| {
-        let mut agent = node.agent();
-        let pod = agent.start(manifest("unheard").restart("Never").app(workload("app")));
-        node.suffer(Outage::ContainerdKilled, &mut agent, || {
-            pod.exit("app", 3);
-            // Until the shim has given up resending the exit.
-            let_pass(20.0);
-        });
-        let app = pod.wait_for_phase("Failed").container("app");
-        // containerd 1.6 reads the code from the shim; later versions drop it.
-        if app.state() != "terminated Error 3" {
-            assert_eq!(app.state(), "terminated Unknown 255");
-            assert_contains(&app.0["state"]["terminated"]["message"], &["exit code was lost"]);
-        }
-        pod.assert_count("app start", 1);
-        node.assert_nothing_left();
-    });
 }
 
 /// The pod comes back from its first init, and nothing of its first life stays.

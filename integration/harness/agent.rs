@@ -18,7 +18,7 @@ pub const API_PORT: u16 = 10255;
 pub struct Agent(Process);
 
 impl Agent {
-    pub(super) fn spawn(uses_nodes_containerd: bool, settings: Value, flags: &[&str]) -> Self {
+    pub(super) fn spawn(mut podward: Command, uses_nodes_containerd: bool, settings: Value, flags: &[&str]) -> Self {
         let mut config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
@@ -30,15 +30,18 @@ impl Agent {
             config["containerRuntimeEndpoint"] = json!(paths::CONTAINERD_ENDPOINT);
         }
         merge(&mut config, settings);
-        let mut command = Command::new(paths::podward());
         let config = paths::write("kubelet.json", config.to_string());
-        command.args(["agent", "--config", &config, "--root-dir", paths::ROOT_DIR]).args(flags);
-        Self(Process::spawn("podward-agent", command))
+        podward.args(["agent", "--config", &config, "--root-dir", paths::ROOT_DIR]).args(flags);
+        Self(Process::spawn("podward-agent", podward))
     }
 
     #[track_caller]
     pub fn wait_until_healthy(&self) {
-        wait_until("/healthz", || get("/healthz").is_some());
+        wait_until("/healthz", || self.is_healthy());
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        get("/healthz").is_some()
     }
 
     /// `kill -9` if it still runs, then a new agent with the same files.
@@ -62,6 +65,16 @@ impl Agent {
 
     pub fn pods(&self) -> Vec<Status> {
         pod::list().expect("the agent serves /pods")
+    }
+
+    /// The calls to containerd so far whose method passes the test.
+    pub fn cri_calls(&self, counts: impl Fn(&str) -> bool) -> u64 {
+        let count = |line: &str| {
+            let (series, count) = line.strip_prefix("podward_cri_calls_total{")?.rsplit_once(' ')?;
+            let method = series.split_once("method=\"")?.1.split('"').next()?;
+            counts(method).then(|| count.parse::<u64>().expect("a counter is a whole number"))
+        };
+        get("/metrics").expect("the agent serves /metrics").lines().filter_map(count).sum()
     }
 
     /// The entries of the log with this `event`.

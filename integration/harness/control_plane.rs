@@ -1,6 +1,7 @@
 //! A real Kubernetes control plane on the test's node, with `Node,RBAC` and `NodeRestriction`.
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -113,7 +114,7 @@ impl ControlPlane {
     }
 
     pub fn spawn_node(&self, settings: Value, flags: &[&str]) -> Agent {
-        Agent::spawn(true, self.node_settings(NODE_NAME, NODE_ADDRESS, settings), flags)
+        Agent::spawn(Command::new(paths::podward()), true, self.node_settings(NODE_NAME, NODE_ADDRESS, settings), flags)
     }
 
     /// A second Node, named `neighbour`, with a network namespace, a containerd and a root dir of its own.

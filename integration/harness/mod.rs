@@ -31,6 +31,7 @@ mod report;
 mod residue;
 mod secrecy;
 mod status;
+mod strace;
 mod vm;
 mod wait;
 
@@ -61,6 +62,7 @@ pub use registry::{HangingRegistry, Registry};
 pub use residue::{live_workloads, pod_files, processes};
 pub use secrecy::assert_nowhere;
 pub use status::{ContainerStatus, Status};
+pub use strace::Trace;
 pub use vm::Vm;
 pub use wait::{holds_for, let_pass, wait_for, wait_until};
 

@@ -1,5 +1,6 @@
 //! The machine that a test has to itself.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -11,11 +12,14 @@ use super::leftovers::leftovers;
 use super::manifest::Manifest;
 use super::paths;
 use super::process::Process;
+use super::strace;
 use super::wait::let_pass;
 
 #[derive(Default)]
 pub struct Node {
     containerd: Option<Containerd>,
+    /// In place of the podward under test.
+    release: Option<PathBuf>,
 }
 
 impl Node {
@@ -27,9 +31,23 @@ impl Node {
         self.containerd.as_mut().expect("this node has no containerd")
     }
 
+    /// Agents and commands that start from now on are this release's.
+    pub fn install_release(&mut self, commit: &str) {
+        self.release = Some(paths::release(commit));
+    }
+
+    /// Agents and commands that start from now on are the podward under test again.
+    pub fn upgrade(&mut self) {
+        self.release = None;
+    }
+
+    fn program(&self) -> PathBuf {
+        self.release.clone().unwrap_or_else(paths::podward)
+    }
+
     /// The command `podward ARGS`, aimed at the node's root dir, and at its containerd if it has one.
     pub fn podward_command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(paths::podward());
+        let mut command = Command::new(self.program());
         command.current_dir(paths::SCRATCH).env("PODWARD_ROOT_DIR", paths::ROOT_DIR);
         if self.containerd.is_some() {
             command.args(["--container-runtime-endpoint", paths::CONTAINERD_ENDPOINT]);
@@ -78,7 +96,12 @@ impl Node {
 
     /// Starts `podward agent` without waiting for it.
     pub fn spawn_agent(&self, settings: Value) -> Agent {
-        Agent::spawn(self.containerd.is_some(), settings, &[])
+        Agent::spawn(Command::new(self.program()), self.containerd.is_some(), settings, &[])
+    }
+
+    /// Starts an agent that is killed as one of its threads is about to make one of these calls for the `nth` time.
+    pub fn spawn_doomed_agent(&self, calls: &str, nth: usize) -> Agent {
+        Agent::spawn(strace::doomed(&self.program(), calls, nth), self.containerd.is_some(), json!({}), &[])
     }
 
     /// No sandbox, container, task, shim, mount, pod cgroup, veth or address. Shims and interfaces end a moment after

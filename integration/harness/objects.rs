@@ -28,6 +28,14 @@ pub fn secret(name: &str, data: Value) -> Value {
     object("Secret", name, json!({"stringData": data}))
 }
 
+pub fn service(name: &str) -> Value {
+    object("Service", name, json!({"spec": {"selector": {"app": name}, "ports": [{"port": 80}]}}))
+}
+
+pub fn claim(name: &str) -> Value {
+    object("PersistentVolumeClaim", name, json!({"spec": claim_spec()}))
+}
+
 /// What a claim and a claim template ask for.
 pub fn claim_spec() -> Value {
     json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}})
@@ -112,6 +120,12 @@ impl Agent {
 }
 
 impl Node {
+    /// Applies the objects as the file `applied.yaml`, and returns what `apply` prints.
+    #[track_caller]
+    pub fn apply(&self, objects: &[Value]) -> String {
+        self.ask(&format!("apply -f {}", paths::write("applied.yaml", documents(objects))))
+    }
+
     /// Starts `podward run` on one file of objects.
     pub fn run_all(&self, objects: &[Value]) -> Process {
         self.podward(&["run", &paths::write("objects.yaml", documents(objects))])

@@ -21,6 +21,13 @@ pub fn podward() -> PathBuf {
     env::var_os("PODWARD_TEST_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_podward").into()).into()
 }
 
+/// The podward of an earlier release.
+pub fn release(commit: &str) -> PathBuf {
+    let path = PathBuf::from(format!("{}/releases/{commit}/podward", cache()));
+    assert!(path.exists(), "{} is missing: scripts/test builds it", path.display());
+    path
+}
+
 pub fn repository(file: &str) -> String {
     format!("{}/{file}", env!("CARGO_MANIFEST_DIR"))
 }

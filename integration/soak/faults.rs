@@ -4,18 +4,21 @@ use std::fmt;
 
 use fastrand::Rng;
 
+use crate::excuses::{Kill, Outages};
 use crate::harness::Outage::{AgentKilled, ContainerdFrozen, ContainerdKilled};
 use crate::harness::*;
+use crate::records::Records;
 
 pub struct Faults {
     rng: Rng,
     next: f64,
     struck: Vec<(Outage, f64)>,
+    pub outages: Outages,
 }
 
 impl Faults {
     pub fn new(rng: Rng) -> Self {
-        Self { rng, next: now(), struck: Vec::new() }
+        Self { rng, next: now(), struck: Vec::new(), outages: Outages::default() }
     }
 
     /// Returns once the victim has been started or thawed again.
@@ -27,21 +30,21 @@ impl Faults {
         let length = if self.rng.u8(..8) == 0 { 6.0 } else { self.rng.f64() };
         let outages = [ContainerdFrozen, ContainerdKilled, AgentKilled, AgentKilled, AgentKilled];
         let outage = outages[self.rng.usize(..if spares_agent { 2 } else { outages.len() })];
-        self.struck.push((outage, now()));
-        node.suffer(outage, agent, || let_pass(length));
+        let began = now();
+        self.struck.push((outage, began));
+        node.suffer(outage, agent, || {
+            if outage != ContainerdFrozen {
+                self.outages.kills.push(Kill { during: began..now(), records: Records::read() });
+            }
+            let_pass(length);
+        });
+        self.outages.freezes.extend((outage == ContainerdFrozen).then(|| began..now()));
         self.next = now() + self.rng.f64() * if spares_agent { 24.0 } else { 12.0 };
     }
 
     /// Each with its time.
     pub fn latest(&self) -> &[(Outage, f64)] {
         &self.struck[self.struck.len().saturating_sub(8)..]
-    }
-
-    /// Whether a kill may have cut off the call behind a journal entry. A freeze loses nothing, so it excuses nothing.
-    pub fn killed_around(&self, time: f64) -> bool {
-        // On a busy machine a call, its effect and its record lie this far apart.
-        const REACH: f64 = 3.0;
-        self.struck.iter().any(|&(outage, at)| outage != ContainerdFrozen && (at - time).abs() < REACH)
     }
 }
 

@@ -5,9 +5,14 @@
 #[path = "../harness/mod.rs"]
 pub mod harness;
 
+mod excuses;
 mod faults;
+mod growth;
+mod journal;
 mod life;
+mod records;
 mod rules;
+mod self_checks;
 mod shape;
 
 use std::sync::Mutex;
@@ -18,14 +23,14 @@ use clap::Parser;
 use fastrand::Rng;
 
 use faults::Faults;
+use growth::Sample;
 use harness::*;
+use journal::Journal;
 use life::Life;
 
 /// After a round the node is empty, so that samples of the agent can be compared.
 const ROUND: usize = 25;
 const PODS_AT_ONCE: usize = 8;
-/// The allocator's own slack. Over 1,000 lives it lets about 2 KiB a life pass.
-const HEAP_TOLERANCE_KIB: u64 = 768;
 /// The agent keeps the events of this many pods that are gone.
 const MAX_HISTORIES: usize = 200;
 
@@ -33,22 +38,16 @@ const MAX_HISTORIES: usize = 200;
 #[command(bin_name = "scripts/soak", about = "Churns pods under kills of the agent and of containerd")]
 struct Options {
     /// How many pods to take from manifest to removal
-    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(100..))]
+    #[arg(long, default_value_t = 1500, value_parser = clap::value_parser!(u32).range(100..))]
     lives: u32,
     /// Chooses the pods and the faults
     #[arg(long, default_value_t = 1)]
     seed: u64,
 }
 
-/// The idle agent.
-struct Sample {
-    lives: usize,
-    heap_kib: u64,
-    descriptors: usize,
-}
-
 fn main() {
     let options = Options::parse();
+    self_checks::run();
     let args: Vec<String> = std::env::args().skip(1).collect();
     let time_limit = Duration::from_secs(600) + Duration::from_secs(10) * options.lives;
     isolate(&args.iter().map(String::as_str).collect::<Vec<_>>(), time_limit, |node| soak(node, &options));
@@ -61,14 +60,16 @@ fn soak(node: &mut Node, options: &Options) {
     let mut faults = Faults::new(rng.fork());
     let lives: Vec<Life> = (0..options.lives).map(|number| Life::choose(number, &mut rng)).collect();
     let rounds = lives.chunks(ROUND);
-    // From here on one agent process lives, so that it can show a slow leak.
-    let first_spared_round = rounds.len() / 2;
+    // From here on one agent process lives, so that it can show a slow leak. A short run shows only descriptors.
+    let is_short = (rounds.len() - rounds.len() / 3) * ROUND < growth::lives_needed(ROUND);
+    let first_spared_round = if is_short { rounds.len() - 2 } else { rounds.len() / 3 };
     let (mut violations, mut excused, mut samples) = (Vec::new(), 0, Vec::new());
 
     for (number, round) in rounds.enumerate() {
         let spares_agent = number >= first_spared_round;
         for (life, outcome) in play(round, || faults.strike_if_due(node, &mut agent, spares_agent)) {
-            let verdict = rules::judge(life, outcome, &faults);
+            let journal = Journal::of(&life.name, &paths::read(paths::JOURNAL));
+            let verdict = rules::judge(life, outcome, journal, &faults.outages);
             excused += verdict.excused;
             if !verdict.violations.is_empty() {
                 tell_story(life, &agent, &verdict.violations);
@@ -79,7 +80,7 @@ fn soak(node: &mut Node, options: &Options) {
         // Workloads read the whole journal at each entry. It is emptied in place, which keeps its mode.
         std::fs::write(paths::JOURNAL, "").expect("the journal is writable");
         if spares_agent {
-            samples.push(sample(&agent, number * ROUND + round.len()));
+            samples.push(sample(&agent, (number - first_spared_round) * ROUND + round.len()));
         }
     }
 
@@ -90,8 +91,9 @@ fn soak(node: &mut Node, options: &Options) {
     println!("order: {} violations; {excused} starts, hooks or signals cut off by a kill", violations.len());
     println!("leaks: {}", leaks.len());
     violations.iter().chain(&leaks).for_each(|finding| println!("  {finding}"));
-    let is_flat = report_growth(&samples);
-    assert!(violations.is_empty() && leaks.is_empty() && is_flat, "the soak failed");
+    let growth = growth::judge(&samples, |line| println!("{line}"));
+    growth.iter().for_each(|finding| println!("  {finding}"));
+    assert!(violations.is_empty() && leaks.is_empty() && growth.is_empty(), "the soak failed");
 }
 
 /// Lives the lives, a few at once, and keeps calling `meanwhile`.
@@ -126,17 +128,6 @@ fn sample(agent: &Agent, lives: usize) -> Sample {
     });
     let (heap_kib, descriptors) = looks.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.min(b.1))).expect("it looked");
     Sample { lives, heap_kib, descriptors }
-}
-
-/// Compares the last sample with one a quarter in, when the agent has warmed up.
-fn report_growth(samples: &[Sample]) -> bool {
-    let (early, late) = (&samples[samples.len() / 4], &samples[samples.len() - 1]);
-    println!(
-        "one agent, after life {} and after life {}: heap {} and {} KiB, descriptors {} and {}",
-        early.lives, late.lives, early.heap_kib, late.heap_kib, early.descriptors, late.descriptors
-    );
-    println!("heap after each round: {:?}", samples.iter().map(|sample| sample.heap_kib).collect::<Vec<_>>());
-    late.heap_kib <= early.heap_kib + HEAP_TOLERANCE_KIB && late.descriptors <= early.descriptors
 }
 
 /// What is still there after two turns of the agent's slowest timer.

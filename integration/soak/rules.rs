@@ -1,8 +1,11 @@
 //! Holds what a pod's containers wrote against the lifecycle's promises.
 
-use crate::faults::Faults;
-use crate::harness::Pod;
+use std::collections::BTreeSet;
+
+use crate::excuses::{Effect, Outages};
+use crate::journal::Journal;
 use crate::life::{Life, Plot};
+use crate::records::Call;
 use crate::shape::{Member, Role, Shape};
 
 #[derive(Default)]
@@ -13,8 +16,11 @@ pub struct Verdict {
 }
 
 struct Judge<'a> {
-    pod: Pod,
-    faults: &'a Faults,
+    pod: &'a str,
+    journal: Journal,
+    outages: &'a Outages,
+    /// A kill excuses one repeat of each call of each container.
+    used_kills: BTreeSet<(usize, String, Call)>,
     /// From here on, hooks and order yield to the deadline.
     grace_ends: f64,
     is_deleted_early: bool,
@@ -22,13 +28,15 @@ struct Judge<'a> {
 }
 
 /// `deleted` is `None` for a life that never came to its end.
-pub fn judge(life: &Life, deleted: Option<f64>, faults: &Faults) -> Verdict {
+pub fn judge(life: &Life, deleted: Option<f64>, journal: Journal, outages: &Outages) -> Verdict {
     let Some(deleted) = deleted else {
         return Verdict { violations: vec![format!("{} got stuck", life.name)], excused: 0 };
     };
     let mut judge = Judge {
-        pod: Pod::named(&life.name),
-        faults,
+        pod: &life.name,
+        journal,
+        outages,
+        used_kills: BTreeSet::new(),
         grace_ends: deleted + f64::from(life.grace()),
         is_deleted_early: matches!(life.plot, Plot::DeletedEarly(_)),
         verdict: Verdict::default(),
@@ -39,7 +47,7 @@ pub fn judge(life: &Life, deleted: Option<f64>, faults: &Faults) -> Verdict {
         shape.members.iter().for_each(|member| judge.runs(member));
     }
     if let [old, new] = &life.shapes[..] {
-        let all = |shape: &Shape| shape.members.iter().flat_map(|member| judge.pod.times(&member.name)).collect();
+        let all = |shape: &Shape| shape.members.iter().flat_map(|member| judge.journal.times(&member.name)).collect();
         let (old, new): (Vec<f64>, Vec<f64>) = (all(old), all(new));
         judge.require(all_before(&old, &new), "the edited pod began before the old one was gone".into());
     }
@@ -52,17 +60,18 @@ fn all_before(earlier: &[f64], later: &[f64]) -> bool {
 
 impl Judge<'_> {
     fn times(&self, member: &Member, event: &str) -> Vec<f64> {
-        self.pod.times(&format!("{} {event}", member.name))
+        self.journal.times(&format!("{} {event}", member.name))
     }
 
     fn require(&mut self, holds: bool, otherwise: String) {
         if !holds {
-            self.verdict.violations.push(format!("{}: {otherwise}", self.pod.name));
+            self.verdict.violations.push(format!("{}: {otherwise}", self.pod));
         }
     }
 
-    fn require_kill_around(&mut self, time: f64, otherwise: String) {
-        let is_excused = self.faults.killed_around(time);
+    fn require_cut_off(&mut self, member: &Member, effect: Effect, otherwise: String) {
+        let mut kills = self.outages.cutting_off(self.pod, &member.name, &effect).into_iter();
+        let is_excused = kills.any(|kill| self.used_kills.insert((kill, member.name.clone(), effect.call)));
         self.verdict.excused += usize::from(is_excused);
         self.require(is_excused, otherwise);
     }
@@ -80,7 +89,7 @@ impl Judge<'_> {
                     let was_open = self.times(member, gate).first().is_some_and(|time| *time < start);
                     self.require(was_open, format!("{} started before {} {gate}", later.name, member.name));
                 }
-                let is_over = member.role != Role::Init || all_before(&self.pod.times(&member.name), &[start]);
+                let is_over = member.role != Role::Init || all_before(&self.journal.times(&member.name), &[start]);
                 self.require(is_over, format!("{} ran after {} had started", member.name, later.name));
             }
         }
@@ -94,7 +103,7 @@ impl Judge<'_> {
             let was_hooked = self.times(member, "hook-done down").first().is_some_and(|time| *time < signal);
             self.require(was_hooked || !member.has_pre_stop, format!("{} was signalled before preStop", member.name));
             for later in shape.members[index + 1..].iter().filter(|_| member.role == Role::Sidecar) {
-                let had_ended = all_before(&self.pod.times(&later.name), &[signal]);
+                let had_ended = all_before(&self.journal.times(&later.name), &[signal]);
                 self.require(had_ended, format!("{} was signalled while {} ran", member.name, later.name));
             }
         }
@@ -105,21 +114,28 @@ impl Judge<'_> {
         let (name, starts) = (&member.name, self.times(member, "start"));
         for (number, &start) in starts.iter().enumerate() {
             let next = starts.get(number + 1).copied();
-            let in_run = |event| -> Vec<f64> {
-                let run = start..next.unwrap_or(f64::MAX);
-                self.times(member, event).into_iter().filter(|time| run.contains(time)).collect()
-            };
-            let [exits, signals, post_starts, pre_stops] = ["exit", "signal", "hook up", "hook down"].map(in_run);
+            // A postStart races with the process, and can be the first to write.
+            let run = if number == 0 { f64::MIN } else { start }..next.unwrap_or(f64::MAX);
+            let in_run = |event| self.times(member, event).into_iter().filter(|time| run.contains(time)).collect();
+            let [exits, signals, ups, ups_done, downs, downs_done]: [Vec<f64>; 6] =
+                ["exit", "signal", "hook up", "hook-done up", "hook down", "hook-done down"].map(in_run);
             // Each signal makes a workload exit, so only those beyond the signals tell of a second process.
             self.require(exits.len() <= signals.len().max(1), format!("{name} ran twice at once"));
+            let started = Effect { call: Call::Start, began: start, ended: Some(start), repeated: next };
             if next.is_some() && number >= member.crashes {
-                self.require_kill_around(start, format!("{name} was run again"));
+                self.require_cut_off(member, started, format!("{name} was run again"));
             } else if exits.is_empty() && !self.is_deleted_early {
-                self.require_kill_around(start, format!("{name} was killed"));
+                self.require_cut_off(member, started, format!("{name} was killed"));
             }
-            for (what, times) in [("signal", signals), ("postStart", post_starts), ("preStop", pre_stops)] {
-                for &repeated in times.iter().rev().skip(1) {
-                    self.require_kill_around(repeated, format!("the {what} of {name} was repeated"));
+            for (call, what, times, ends) in [
+                (Call::Signal, "signal", &signals, &signals),
+                (Call::PostStart, "postStart", &ups, &ups_done),
+                (Call::PreStop, "preStop", &downs, &downs_done),
+            ] {
+                for pair in times.windows(2) {
+                    let ended = ends.iter().copied().find(|end| (pair[0]..pair[1]).contains(end));
+                    let effect = Effect { call, began: pair[0], ended, repeated: Some(pair[1]) };
+                    self.require_cut_off(member, effect, format!("the {what} of {name} was repeated"));
                 }
             }
         }

@@ -29,7 +29,7 @@ pub struct Member {
 pub struct Shape {
     /// In the order in which they start.
     pub members: Vec<Member>,
-    has_memory_volume: bool,
+    pub has_memory_volume: bool,
 }
 
 impl Shape {

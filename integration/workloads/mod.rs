@@ -2,5 +2,10 @@
 
 mod admission;
 mod claims;
+mod idle_edits;
 mod jobs;
 mod kinds;
+mod long_jobs;
+mod pod_names;
+mod refused_replicas;
+mod stored_kinds;

@@ -7,12 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::time::sleep;
 
-use super::record::Record;
-use super::{Node, Problem};
+use super::Agent;
+use crate::blocking::blocking;
 use crate::clock;
 use crate::config::ImagePolicy;
 use crate::host::Space;
-use crate::pod::Wall;
+use crate::pod::{Stage, Wall};
+use crate::problem::Problem;
 use crate::runtime::StoredImage;
 use crate::spec::{ImageRef, Pod};
 
@@ -24,7 +25,7 @@ fn is_as_full_as(space: Space, percent: u8) -> bool {
     u128::from(space.used()) * 100 >= u128::from(space.all) * u128::from(percent)
 }
 
-impl Node {
+impl Agent {
     pub async fn collect_images_regularly(self: Rc<Self>) {
         let (policy, mut last_used) = (self.host.config.images, BTreeMap::new());
         if policy.high_percent == 100 {
@@ -37,7 +38,7 @@ impl Node {
                 self.set_problem("images", problem);
             }
             sleep(MIN_GAP).await;
-            tokio::select! { () = sleep(INTERVAL) => {}, () = self.image_pulled.notified() => {} }
+            tokio::select! { () = sleep(INTERVAL) => {}, () = self.performer.image_pulled.notified() => {} }
         }
     }
 
@@ -50,7 +51,10 @@ impl Node {
         let runtime = self.runtime();
         let (folder, images, pulled) = tokio::try_join!(runtime.image_folder(), runtime.images(), runtime.pulled())?;
         let folder = folder.context("containerd names no folder")?;
-        let is_over = |percent| Space::of_disk(&folder).is_some_and(|space| is_as_full_as(space, percent));
+        let is_over = async |percent| {
+            let folder = folder.clone();
+            blocking(move || Space::of_disk(&folder)).await.is_some_and(|space| is_as_full_as(space, percent))
+        };
         let now = clock::now().wall;
         let mut ours: Vec<_> = images.iter().filter_map(|image| Some((pulled.time_of(image)?, image))).collect();
         last_used.retain(|id, _| images.iter().any(|image| image.id == *id));
@@ -62,13 +66,16 @@ impl Node {
             image.may_be_pause() || needed.iter().any(|name| image.is_called(name))
         };
         last_used.extend(ours.iter().filter(|(_, it)| is_needed(it, &needed)).map(|(_, it)| (it.id.clone(), now)));
-        if !is_over(policy.high_percent) {
+        if !is_over(policy.high_percent).await {
             return Ok(None);
         }
         ours.retain(|(pulled, image)| now.since(*pulled) >= policy.min_age && !is_needed(image, &needed));
         ours.sort_by_key(|(pulled, image)| last_used.get(&image.id).map_or(*pulled, |used| *used.max(pulled)));
         // Images share layers, so only the disk can tell what a removal has freed.
-        for (_, image) in ours.into_iter().take_while(|_| is_over(policy.low_percent)) {
+        for (_, image) in ours {
+            if !is_over(policy.low_percent).await {
+                break;
+            }
             // A pod may have come since the list was made.
             if !is_needed(image, &self.needed_images().await?) {
                 let name = image.tags.iter().chain(&image.digests).next().unwrap_or(&image.id);
@@ -81,7 +88,7 @@ impl Node {
                 }
             }
         }
-        Ok(is_over(policy.high_percent).then(|| {
+        Ok(is_over(policy.high_percent).await.then(|| {
             let message = format!("the disk of {} is over {}% full", folder.display(), policy.high_percent);
             Problem::new(
                 "disk_full",
@@ -96,8 +103,9 @@ impl Node {
         let runtime = self.runtime();
         let (mut needed, facts) = tokio::try_join!(runtime.images_in_use(), runtime.facts(INTERVAL))?;
         needed.extend(facts.pause_image.and_then(|name| Some(name.parse::<ImageRef>().ok()?.qualified())));
-        let unfinished = self.pods().into_iter().filter(|pod| !pod.machine().is_over()).map(|pod| pod.host.pod());
-        for pod in unfinished.chain(Record::of_others(&self.host.layout)) {
+        let unfinished =
+            self.pods().into_iter().filter(|pod| pod.machine().stage() < Stage::Stopped).map(|pod| pod.host.pod());
+        for pod in unfinished.chain(self.others_pods().await) {
             let Pod { spec, .. } = &*pod;
             needed.extend(spec.all_containers().map(|container| container.image.qualified()));
         }

@@ -1,43 +1,235 @@
-//! Wires sources, pod machines, the runtime and the host together. Holds no lifecycle policy.
-//!
-//! Everything runs on one thread. Each pod has one task, which alone changes its machine; file work goes to others.
+//! Wiring and recovery. `core.rs` joins the store, the controller and the workers without I/O. An [`Agent`] feeds that
+//! from the real world, and `effects.rs` carries out what it asks for. All of it runs on one thread.
 
-mod admission;
-mod assignments;
-mod catalog;
-mod disk;
-mod driver;
-mod folder;
+mod core;
+mod edit;
+mod effects;
 #[cfg(test)]
 mod format_tests;
-mod history;
 mod housekeeping;
 mod images;
-mod node;
-mod perform;
-mod record;
-mod redact;
-mod rotation;
+mod recovery;
 mod runs;
+mod runtime_state;
 mod shutdown;
-mod store;
-mod supervisor;
-mod unreadable;
+mod sources;
 
-pub use assignments::Assignment;
-pub use catalog::Source;
-pub use driver::PodHandle;
-pub use history::PodEvent;
-pub use node::{Node, PodKey, Problem};
-#[cfg(test)]
-pub use record::{FORMAT, Origin, Record, decode};
+use std::cell::{Ref, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
 pub use runs::{Run, collect_dead_runs};
+use tokio::sync::{Mutex, Notify, watch};
 
-/// Runs file work off the thread that drives the pods.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        // The runtime is shutting down. A panic would have ended the process already.
-        Err(_) => std::future::pending().await,
+pub use self::core::Core;
+#[cfg(test)]
+pub use self::core::{Effect, Settings};
+#[cfg(test)]
+pub use self::recovery::Saved;
+use crate::blocking::blocking;
+use crate::controller::{self, Capacity};
+use crate::host::{DISK, Host, Resolved};
+use crate::pod::{self, Now};
+use crate::problem::Problem;
+use crate::runtime::{Connection, Runtime};
+use crate::spec::{PodKey, Resource};
+use crate::worker::io::{History, Performer, PodEvent, PodHandle, rotate_logs_regularly};
+use crate::{clock, worker};
+
+/// A Job that goes on keeps this many, besides its first.
+const MAX_FINISHED_PODS: usize = 100;
+
+/// Hears of each event, and returns whether it wants the next.
+type Listener = Box<dyn FnMut(&PodHandle, &PodEvent) -> bool>;
+
+/// One owner's pods on one containerd: what the daemon and `run` both are.
+pub struct Agent {
+    pub host: Arc<Host>,
+    pub history: Rc<History>,
+    core: RefCell<Core>,
+    performer: Performer,
+    pods: RefCell<BTreeMap<PodKey, Rc<PodHandle>>>,
+    listeners: RefCell<Vec<Listener>>,
+    changes: watch::Sender<()>,
+    /// The core's deadline may have moved.
+    wake: Notify,
+    /// One `apply` or `delete` at a time.
+    editing: Mutex<()>,
+}
+
+impl Agent {
+    /// Takes over the pods on record. Nothing is done to them until the agent [runs](Self::run).
+    pub async fn open(host: Host, connection: Rc<Connection>) -> Rc<Self> {
+        let (layout, host) = (host.layout.clone(), Arc::new(host));
+        let (owner_id, saved, recalled, cores) = blocking(move || {
+            let saved =
+                recovery::Saved::load(DISK, layout.home(), &layout.pods(), &layout.damaged(), clock::now().wall);
+            let recalled =
+                saved.records.iter().filter(|(record, _)| record.origin.is_bound()).filter_map(|(record, _)| {
+                    let key = PodKey::of(&record.pod);
+                    Resolved::recall(&layout.pods().join(key.folder_name(&record.uid))).map(|resolved| (key, resolved))
+                });
+            let recalled: Vec<_> = recalled.collect();
+            (layout.owner_id(), saved, recalled, std::thread::available_parallelism().map_or(2, usize::from))
+        })
+        .await;
+        let agent = Rc::new(Self {
+            core: RefCell::new(Core::open(saved, settings(&host, &owner_id), clock::now())),
+            history: History::new(host.layout.history()),
+            performer: Performer::new(connection, owner_id, cores),
+            host,
+            pods: RefCell::default(),
+            listeners: RefCell::default(),
+            changes: watch::Sender::new(()),
+            wake: Notify::new(),
+            editing: Mutex::new(()),
+        });
+        agent.update(Core::tick);
+        recalled.into_iter().for_each(|(key, resolved)| _ = agent.pod(&key).map(|pod| pod.take_data(Ok(resolved))));
+        // The last agent may have died between a change and the files that follow from it.
+        agent.pods().iter().for_each(PodHandle::refresh_volumes);
+        agent
     }
+
+    /// Keeps the pods in step with the store and the runtime, for ever.
+    pub async fn run(self: &Rc<Self>) -> ! {
+        let reachable_pods = || if self.is_runtime_up() { self.pods() } else { Vec::new() };
+        tokio::select! {
+            never = self.follow_runtime() => never,
+            never = self.run_timers() => never,
+            never = self.end_forgotten_shims() => never,
+            never = self.prune_histories() => never,
+            never = rotate_logs_regularly(self.runtime(), &self.host.config.logs, reachable_pods) => never,
+        }
+    }
+
+    async fn run_timers(self: &Rc<Self>) -> ! {
+        loop {
+            let deadline = self.core().deadline();
+            tokio::select! {
+                biased;
+                () = clock::sleep_until(deadline) => {
+                    self.update(Core::tick);
+                    // A burst of changes becomes one look, and a long one lets the pods' calls in between.
+                    tokio::task::yield_now().await;
+                }
+                () = self.wake.notified() => {}
+            }
+        }
+    }
+
+    /// The one way to change the core.
+    pub fn update<T>(self: &Rc<Self>, change: impl FnOnce(&mut Core, Now) -> T) -> T {
+        let (now, mut core) = (clock::now(), self.core.borrow_mut());
+        let (before, result, effects) = (core.deadline(), change(&mut core, now), core.take_effects(now));
+        if core.deadline() != before {
+            self.wake.notify_one();
+        }
+        drop(core);
+        effects.for_each(|effect| self.carry_out(effect));
+        result
+    }
+
+    pub fn core(&self) -> Ref<'_, Core> {
+        self.core.borrow()
+    }
+
+    pub fn send(self: &Rc<Self>, pod: &PodHandle, input: pod::Input) {
+        self.update(|core, now| core.workers.send(&pod.worker, worker::Input::Pod(input), now));
+    }
+
+    pub fn connection(&self) -> &Rc<Connection> {
+        &self.performer.connection
+    }
+
+    pub fn runtime(&self) -> &Runtime {
+        self.performer.runtime()
+    }
+
+    pub fn is_runtime_up(&self) -> bool {
+        self.core().runtime_state.is_up()
+    }
+
+    /// How long containerd has not answered.
+    pub fn runtime_silence(&self) -> Option<Duration> {
+        self.core().runtime_state.down_since().map(|since| clock::now().boot.since(since))
+    }
+
+    pub fn pods(&self) -> Vec<Rc<PodHandle>> {
+        self.pods.borrow().values().cloned().collect()
+    }
+
+    pub fn pod(&self, key: &PodKey) -> Option<Rc<PodHandle>> {
+        self.pods.borrow().get(key).cloned()
+    }
+
+    pub fn problems(&self) -> Vec<Problem> {
+        self.core().problems.list()
+    }
+
+    /// Shows a problem until it is set to `None`.
+    pub fn set_problem(&self, subject: &str, problem: Option<Problem>) {
+        if self.core.borrow_mut().problems.set(subject.to_owned(), Vec::from_iter(problem)) {
+            self.changes.send_replace(());
+        }
+    }
+
+    /// Waits until `found` gives something. It is asked again after every change.
+    pub async fn until<T>(&self, mut found: impl FnMut() -> Option<T>) -> T {
+        let mut changes = self.changes();
+        loop {
+            if let Some(found) = found() {
+                return found;
+            }
+            // The sender lives as long as `self`.
+            let _ = changes.changed().await;
+        }
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    pub fn listen(&self, listener: impl FnMut(&PodHandle, &PodEvent) -> bool + 'static) {
+        self.listeners.borrow_mut().push(Box::new(listener));
+    }
+
+    /// Waits until the pods' states as of this call are on record, so that no crash takes back what a reader is told of
+    /// them. A slow disk holds this up no longer than it holds up a pod.
+    pub async fn until_recorded(&self, pods: &[Rc<PodHandle>]) {
+        let states: Vec<_> =
+            pods.iter().filter_map(|pod| Some((pod, pod.worker.borrow().unrecorded_state()?))).collect();
+        self.until(|| states.iter().all(|(pod, state)| pod.worker.borrow().has_acted_on(*state)).then_some(())).await;
+    }
+
+    /// Waits until a restart of the agent would lose nothing. On a failing disk that is never.
+    pub async fn until_written(self: &Rc<Self>) {
+        const POLL_INTERVAL: Duration = Duration::from_millis(5);
+        while !(self.core().store.is_written() && self.core().workers.all().all(|it| it.borrow().is_recorded())) {
+            // At the exit, nothing else does this any more.
+            self.update(Core::start_writes);
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        let _ = self.history.catch_up().await;
+    }
+}
+
+fn settings(host: &Host, owner_id: &str) -> core::Settings {
+    let config = &host.config;
+    let capacity = Capacity {
+        pods: config.max_pods,
+        millicores: host.allocatable(Resource::Cpu),
+        memory: host.allocatable(Resource::Memory),
+        allowed_unsafe_sysctls: config.allowed_unsafe_sysctls.clone(),
+    };
+    let controller = controller::Settings {
+        owner_id: owner_id.to_owned(),
+        node_name: config.cluster.kubeconfig.as_ref().map(|_| host.name.clone()),
+        capacity,
+        max_restart_delay: config.pods.max_restart_delay,
+        max_finished_pods: MAX_FINISHED_PODS,
+    };
+    core::Settings { controller, boot_id: host.boot_id.as_str().into(), logs_dir: config.logs.dir.clone() }
 }

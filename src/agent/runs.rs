@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 
-use super::{Node, Source};
+use super::Agent;
+use crate::blocking::blocking;
 use crate::config::Config;
 use crate::host::{Host, Layout, make_private_dir, remove_tree};
-use crate::pod::Grace;
+use crate::manifest::Document;
+use crate::pod::{Grace, Input};
 use crate::runtime::{Choice, Connection};
-use crate::spec::Object;
 
 /// The folder is locked for as long as a process looks after its pods.
 pub struct Run {
@@ -45,50 +46,48 @@ fn take_turn(root: &Layout) -> Result<File> {
     Ok(turn)
 }
 
-impl Node {
+impl Agent {
     /// Makes these objects all that a `run` asks for.
-    pub fn want(self: &Rc<Self>, objects: Vec<Object>) {
-        let entry = self.catalog.borrow_mut().draft(Source::Run, objects);
-        entry.into_iter().for_each(|entry| self.catalog.borrow_mut().insert(entry));
-        self.reconcile();
-        self.review.notify_one();
+    pub fn set_run(self: &Rc<Self>, documents: Vec<Document>) {
+        self.update(|core, _| {
+            core.store.set_no_folder();
+            core.store.set_run(documents);
+        });
     }
 
     /// Deletes every pod of a `run`, and waits until nothing of them is left.
     pub async fn clear(self: &Rc<Self>, grace: Grace) {
-        self.want(Vec::new());
-        self.pods().iter().for_each(|pod| pod.send(crate::pod::Input::Delete(grace)));
+        self.set_run(Vec::new());
+        self.pods().iter().for_each(|pod| self.send(pod, Input::Delete(grace)));
         self.until(|| self.pods.borrow().is_empty().then_some(())).await;
-        self.collect_given_up().await;
+        self.update(|core, _| core.runtime_state.list_now());
+        self.until(|| (!self.core().is_removing_orphans()).then_some(())).await;
     }
 }
 
 /// Stops, in order, the pods of every run on this containerd whose process has died.
 pub async fn collect_dead_runs(root: &Layout, config: &Config, connection: &Rc<Connection>) -> Result<()> {
-    let runs = &root.owners()[1..];
-    if runs.is_empty() {
-        return Ok(());
-    }
-    let is_here = |layout: &&Layout| Choice::recorded(layout).is_none_or(|choice| choice == connection.choice);
-    let dead: Vec<Run> = {
-        let _turn = take_turn(root)?;
-        runs.iter().filter(is_here).cloned().filter_map(Run::claim).collect()
-    };
-    for run in dead {
-        if run.layout.has_pods() {
-            tracing::warn!(
-                event = "run_collected",
-                "stopping the pods that a killed `podward run` left in {}",
-                run.layout.home().display()
-            );
-            let node = Node::open(Host::new(run.layout.clone(), config.clone())?, connection.clone());
+    let (root, choice) = (root.clone(), connection.choice.clone());
+    for run in blocking(move || claim_dead_runs(&root, &choice)).await? {
+        let (layout, config) = (run.layout.clone(), config.clone());
+        if let Some(host) = blocking(move || layout.has_pods().then(|| Host::new(layout, config))).await {
+            let home = run.layout.home().display();
+            tracing::warn!(event = "run_collected", "stopping the pods that a killed `podward run` left in {home}");
+            let agent = Agent::open(host?, connection.clone()).await;
             tokio::select! {
-                () = node.clear(Grace::FromSpec) => {}
-                never = node.run() => never,
+                () = agent.clear(Grace::FromSpec) => {}
+                never = agent.run() => never,
             }
-            node.disk_caught_up().await;
+            agent.until_written().await;
         }
-        run.end()?;
+        blocking(move || run.end()).await?;
     }
     Ok(())
+}
+
+fn claim_dead_runs(root: &Layout, choice: &Choice) -> Result<Vec<Run>> {
+    let runs = &root.owners()[1..];
+    let _turn = (!runs.is_empty()).then(|| take_turn(root)).transpose()?;
+    let is_here = |layout: &&Layout| Choice::recorded(layout).is_none_or(|recorded| recorded == *choice);
+    Ok(runs.iter().filter(is_here).cloned().filter_map(Run::claim).collect())
 }

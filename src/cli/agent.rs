@@ -9,16 +9,18 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::net::{TcpListener, UnixListener};
 use tokio::task::spawn_local;
 
 use super::{Globals, StopSignals};
-use crate::agent::{Node, collect_dead_runs};
+use crate::agent::Agent;
+use crate::agent::collect_dead_runs;
+use crate::blocking::blocking;
 use crate::cluster::Membership;
 use crate::config::{Config, Taint};
 use crate::host::{Host, Layout, require_root};
 use crate::runtime::{Connection, SYSTEM_SOCKET, kubelet_using};
-use crate::{api, systemd};
+use crate::server::{Ports, Socket};
+use crate::systemd;
 
 /// How long recovery may keep clients waiting for a containerd that is slow to answer.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -103,12 +105,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             layout.root().display()
         );
     }
-    let read_only =
-        config.read_only_address.map(|address| api::listen_on(address, "readOnlyPort or address")).transpose()?;
     // Each probe in flight holds a descriptor.
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
     let host = Host::new(layout.clone(), config)?;
     let membership = Membership::prepare(&host)?;
+    let ports = Ports::bind(&host, membership.as_ref().map(Membership::cert_dir))?;
     let connection = tokio::select! {
         connection = Connection::open(&host.config, &layout) => Rc::new(connection?),
         () = signals.next() => return Ok(ExitCode::SUCCESS),
@@ -126,49 +127,36 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let message =
         format!("podward {} is starting, with its state in {}", env!("CARGO_PKG_VERSION"), layout.root().display());
     tracing::info!(event = "agent_started", message);
-    let node = Node::open(host, connection.clone());
-    spawn_local(node.clone().follow_shutdowns());
-    node.follow_folder().await;
-    // Without it the pods are still looked after, which matters most on a disk that has failed.
-    let socket = api::listen(&node.host.layout)
-        .inspect_err(|error| {
-            tracing::error!(event = "record_failed", cause = format!("{error:#}"), "commands cannot reach this agent")
-        })
-        .ok();
+    let agent = Agent::open(host, connection.clone()).await;
+    spawn_local(agent.clone().follow_shutdowns());
+    agent.follow_folder();
+    spawn_local(agent.clone().remove_detached_claims());
+    let socket = blocking(move || Socket::bind(&layout)).await;
     tokio::select! {
-        never = node.run() => never,
-        never = serve(&node, socket, read_only, membership) => never,
+        never = agent.run() => never,
+        never = serve(&agent, socket, ports, membership) => never,
         () = signals.next() => {}
     }
     tracing::info!(event = "agent_stopped", "exiting; pods are left running");
-    let _ = tokio::time::timeout(EXIT_TIMEOUT, node.disk_caught_up()).await;
-    if node.pods().is_empty() {
+    let _ = tokio::time::timeout(EXIT_TIMEOUT, agent.until_written()).await;
+    if agent.pods().is_empty() {
         connection.close().await;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn serve(
-    node: &Rc<Node>,
-    socket: Option<UnixListener>,
-    read_only: Option<TcpListener>,
-    membership: Option<Membership>,
-) -> ! {
-    let _ = tokio::time::timeout(RECOVERY_TIMEOUT, node.until(|| node.has_recovered().then_some(()))).await;
-    if let Some(listener) = socket {
-        spawn_local(api::serve_socket(listener, node.clone()));
+async fn serve(agent: &Rc<Agent>, socket: Result<Socket>, ports: Ports, membership: Option<Membership>) -> ! {
+    let _ = tokio::time::timeout(RECOVERY_TIMEOUT, agent.until(|| agent.core().has_recovered().then_some(()))).await;
+    // Without it the pods are still looked after, which matters most on a disk that has failed.
+    if let Err(error) = socket.and_then(|socket| socket.serve(agent)) {
+        tracing::error!(event = "record_failed", cause = format!("{error:#}"), "commands cannot reach this agent");
     }
-    if let Some(listener) = read_only {
-        spawn_local(api::serve_read_only(listener, node.clone()));
-    }
-    if let Some(membership) = membership {
-        membership.join(node.clone());
-    }
-    spawn_local(node.clone().collect_images_regularly());
+    ports.serve(agent, membership.and_then(|membership| membership.join(agent.clone())));
+    spawn_local(agent.clone().collect_images_regularly());
     systemd::announce_ready();
     loop {
-        node.until(|| node.is_runtime_up().then_some(())).await;
-        if let Err(error) = collect_dead_runs(&node.host.layout, &node.host.config, &node.connection).await {
+        agent.until(|| agent.is_runtime_up().then_some(())).await;
+        if let Err(error) = collect_dead_runs(&agent.host.layout, &agent.host.config, agent.connection()).await {
             tracing::warn!(
                 event = "cleanup_failed",
                 cause = format!("{error:#}"),

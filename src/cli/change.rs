@@ -9,10 +9,10 @@ use anyhow::Result;
 
 use super::select::{self, Namespace, OnePod};
 use super::{Globals, read_manifests};
-use crate::api::{Condition, Request};
 use crate::clock::parse_duration;
 use crate::pod::Grace;
-use crate::spec::{Object, ObjectKey};
+use crate::server::protocol::{self, Condition, Request};
+use crate::spec::{AnyKey, ObjectKey};
 
 /// Add or change objects in the agent's own store
 #[derive(clap::Args)]
@@ -79,34 +79,46 @@ pub struct Wait {
 }
 
 pub fn apply(args: Apply, globals: &Globals) -> Result<ExitCode> {
-    let Some(objects) = read_manifests(&args.filename, Some(&args.namespace.namespace)) else {
+    let Some(documents) = read_manifests(&args.filename, Some(&args.namespace.namespace)) else {
         return Ok(ExitCode::FAILURE);
     };
-    tell(globals, &Request::Apply(objects))
+    tell(globals, &protocol::Apply(documents.iter().map(|document| (*document.json).to_owned()).collect()))
 }
 
 pub fn delete(args: Delete, globals: &Globals) -> Result<ExitCode> {
     let namespace = &args.namespace.namespace;
     let keys = if args.filename.is_empty() {
-        select::objects(&args.words).into_iter().map(|(kind, name)| ObjectKey::new(kind, namespace, &name)).collect()
+        keys_of(&args.words, namespace, globals)
     } else {
-        let Some(objects) = read_manifests(&args.filename, Some(namespace)) else { return Ok(ExitCode::FAILURE) };
-        objects.iter().map(Object::key).collect()
+        let Some(documents) = read_manifests(&args.filename, Some(namespace)) else { return Ok(ExitCode::FAILURE) };
+        documents.into_iter().map(|document| document.key).collect()
     };
     let grace = if args.force { Grace::Kill } else { args.grace_period.map_or(Grace::FromSpec, Grace::Seconds) };
-    tell(globals, &Request::Delete { keys, grace, wait: args.wait, ignore_missing: args.ignore_not_found })
+    tell(globals, &protocol::Delete { keys, grace, wait: args.wait, ignore_missing: args.ignore_not_found })
+}
+
+/// Only the agent knows which of the kinds that podward skips it has stored.
+fn keys_of(words: &[String], namespace: &str, globals: &Globals) -> Vec<AnyKey> {
+    let is_foreign = |word: &String| word.split_once('/').is_some_and(|(kind, _)| select::kind(kind).is_none());
+    let stored = words.iter().any(is_foreign).then(|| globals.ask(&protocol::Objects).ok()?.one().ok()).flatten();
+    let is_named = |key: &AnyKey| key.known().is_none() && key.namespace() == namespace && words.contains(&key.short());
+    let skipped: Vec<_> = stored.into_iter().flatten().map(|row| row.key).filter(is_named).collect();
+    let rest: Vec<_> = words.iter().filter(|word| skipped.iter().all(|key| key.short() != **word)).cloned().collect();
+    let known =
+        select::objects(&rest).into_iter().map(|(kind, name)| AnyKey::Known(ObjectKey::new(kind, namespace, &name)));
+    known.chain(skipped).collect()
 }
 
 pub fn restart(args: Restart, globals: &Globals) -> Result<ExitCode> {
-    tell(globals, &Request::Restart { pod: args.pod.key(), container: args.container })
+    tell(globals, &protocol::Restart { pod: args.pod.key(), container: args.container })
 }
 
 pub fn wait(args: Wait, globals: &Globals) -> Result<ExitCode> {
-    tell(globals, &Request::Wait { pod: args.pod.key(), until: args.until, timeout: args.timeout })
+    tell(globals, &protocol::Wait { pod: args.pod.key(), until: args.until, timeout: args.timeout })
 }
 
-fn tell(globals: &Globals, request: &Request) -> Result<ExitCode> {
-    let lines: String = globals.ask(request)?.one()?;
+fn tell(globals: &Globals, request: &impl Request<Answer = String>) -> Result<ExitCode> {
+    let lines = globals.ask(request)?.one()?;
     lines.lines().try_for_each(|line| writeln!(stdout(), "{}", crate::text::printable(line)))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -8,12 +8,12 @@ use anyhow::Result;
 use super::get::age;
 use super::select::{self, OnePod};
 use super::{Globals, events};
-use crate::agent::PodEvent;
-use crate::api::{PodReport, Request, Scope, Snapshot};
 use crate::host::{LogReader, log_file_name};
 use crate::pod::{ContainerPhase, EventKind, ProbeReport, Truth, Verdict};
+use crate::server::protocol::{Get, PodReport, Scope};
 use crate::spec::HookKind;
 use crate::text::{Colour, Palette, printable, width_of, wrap};
+use crate::worker::io::PodEvent;
 
 const LAST_LINES: usize = 5;
 const MAX_LINE_BYTES: usize = 300;
@@ -52,8 +52,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let history = events::history(globals, Scope::of(&key))?;
     let history = PodEvent::latest_life(&history);
     let mut page = Page { lines: Vec::new(), width: width_of(&stdout()), palette: Palette::of(&stdout()) };
-    let is_listed =
-        !globals.ask(&Request::Get { scope: Scope::of(&key), watch: false })?.one::<Snapshot>()?.pods.is_empty();
+    let is_listed = !globals.ask(&Get { scope: Scope::of(&key), watch: false })?.one()?.pods.is_empty();
     let is_gone = history.last().filter(|last| !is_listed && last.event.event == EventKind::PodRemoved);
     match is_gone {
         Some(last) => page.heading(&format!(
@@ -161,7 +160,7 @@ fn describe_container(page: &mut Page, report: &PodReport, index: usize, history
 fn probe_answer(ProbeReport { answer, at, repeats }: &ProbeReport) -> String {
     let verdict = match answer.verdict {
         Verdict::Passed => "passed",
-        Verdict::Doubtful => "passed with a warning",
+        Verdict::Warning => "passed with a warning",
         Verdict::Failed => "failed",
         Verdict::Error => "could not be carried out",
     };

@@ -8,10 +8,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::Globals;
-use crate::api::{Request, Scope, Snapshot};
 use crate::config::{CgroupDriver, Config};
 use crate::host::{Layout, require_root};
 use crate::runtime::{Choice, Connection, Facts, Runtime, first_answer, kubelet_using};
+use crate::server::protocol::{Get, Scope};
 use crate::text::{Colour, Palette, printable, width_of, wrap};
 
 const OLDEST_CONTAINERD: (u32, u32) = (1, 6);
@@ -52,8 +52,8 @@ pub async fn run(globals: &Globals) -> Result<ExitCode> {
 }
 
 fn agent(globals: &Globals) -> Finding {
-    let request = Request::Get { scope: Scope { namespace: None, name: None }, watch: false };
-    match globals.ask(&request).and_then(|mut client| client.one::<Snapshot>()) {
+    let request = Get { scope: Scope { namespace: None, name: None }, watch: false };
+    match globals.ask(&request).and_then(|mut client| client.one()) {
         Ok(snapshot) if snapshot.problems.is_empty() => Fine(format!("answers; pods: {}", snapshot.pods.len())),
         Ok(_) => Warning("answers, but has refused files or other problems; `podward get` lists them".into()),
         Err(error) => Warning(format!("{error}. `podward run` needs none")),

@@ -7,12 +7,12 @@ use anyhow::Result;
 
 use super::Globals;
 use super::select::{self, Namespaces};
-use crate::agent::PodEvent;
-use crate::api::{Request, Scope};
 use crate::log::readable;
 use crate::pod::Level;
+use crate::server::protocol::{Events, Scope};
 use crate::spec::Kind;
 use crate::text::Palette;
+use crate::worker::io::PodEvent;
 
 /// Print what has happened to pods, also to those that are gone
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ enum Format {
 }
 
 pub fn history(globals: &Globals, scope: Scope) -> Result<Vec<PodEvent>> {
-    globals.ask(&Request::Events { scope, follow: false })?.one()
+    globals.ask(&Events { scope, follow: false })?.one()
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
@@ -46,9 +46,9 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         [(Kind::Pod, name)] => Some(name.clone()),
         _ => select::wrong_usage("name one pod, or none for all"),
     };
-    let mut client = globals.ask(&Request::Events { scope: args.namespaces.scope(name), follow: args.follow })?;
+    let mut client = globals.ask(&Events { scope: args.namespaces.scope(name), follow: args.follow })?;
     let (palette, mut is_empty) = (Palette::of(&stdout()), true);
-    while let Some(events) = client.next::<Vec<PodEvent>>()? {
+    while let Some(events) = client.next()? {
         is_empty &= events.is_empty();
         for whole @ PodEvent { event, namespace, pod, .. } in &events {
             let subject = [args.namespaces.all_namespaces.then_some(namespace), Some(pod), event.container.as_ref()];

@@ -9,10 +9,12 @@ use serde::Serialize;
 
 use super::select::{self, Namespaces};
 use super::{Globals, note};
-use crate::agent::{PodKey, Problem};
-use crate::api::{ObjectRow, PodList, PodReport, PodView, Request, Scope, Snapshot};
 use crate::clock;
 use crate::pod::{ContainerPhase, Phase, Wall};
+use crate::problem::Problem;
+use crate::server::protocol::{Get, ObjectRow, Objects, PodReport, Scope, Snapshot};
+use crate::server::{PodList, PodView};
+use crate::spec::PodKey;
 use crate::spec::{Kind, Role};
 use crate::text::{Colour, Palette, printable};
 
@@ -67,18 +69,25 @@ fn objects(args: &Args, kind: Option<Kind>, scope: &Scope, globals: &Globals) ->
     if args.watch || args.output.is_some_and(|format| format != Format::Wide) {
         select::wrong_usage("-w, -o json and -o yaml are for pods only");
     }
-    let mut found: Vec<ObjectRow> = globals.ask(&Request::Objects)?.one()?;
-    found.retain(|row| kind.is_none_or(|kind| kind == row.key.kind) && scope.covers(&row.key.namespace, &row.key.name));
+    let mut found = globals.ask(&Objects)?.one()?;
+    found.retain(|row| {
+        kind.is_none_or(|kind| row.key.known().is_some_and(|key| key.kind == kind))
+            && scope.covers(row.key.namespace(), row.key.name())
+    });
     ensure!(
         scope.name.is_none() || !found.is_empty(),
         "there is no such object; `podward get all -A` lists what there is"
     );
-    let rows = found.into_iter().map(|ObjectRow { key, source }| vec![key.namespace.clone(), key.short(), source]);
-    Table::new(&["NAMESPACE", "NAME", "SOURCE"], args).print(rows.collect())
+    let rows = found.into_iter().map(|ObjectRow { key, source, uid }| {
+        let (uid, generation) = uid.map_or(("<none>".into(), "<none>".into()), |(uid, count)| (uid, count.to_string()));
+        vec![key.namespace().to_owned(), key.short(), source, generation, uid]
+    });
+    let columns = ["NAMESPACE", "NAME", "SOURCE", "GENERATION", "UID"];
+    Table::new(&columns[..if args.output.is_some() { 5 } else { 3 }], args).print(rows.collect())
 }
 
 fn pods(args: &Args, scope: Scope, globals: &Globals) -> Result<()> {
-    let mut client = globals.ask(&Request::Get { scope: scope.clone(), watch: args.watch })?;
+    let mut client = globals.ask(&Get { scope: scope.clone(), watch: args.watch })?;
     let columns = ["NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "AGE", "IP", "SOURCE"];
     let mut table = Table::new(&columns[..if args.output == Some(Format::Wide) { 8 } else { 6 }], args);
     let (mut shown, mut problems) = (BTreeMap::<PodKey, Vec<String>>::new(), Vec::new());
@@ -207,6 +216,7 @@ struct Table {
     header: Option<Vec<String>>,
     widths: Vec<usize>,
     first_column: usize,
+    status_column: Option<usize>,
 }
 
 impl Table {
@@ -226,6 +236,7 @@ impl Table {
             }
         };
         Self {
+            status_column: header.iter().position(|name| *name == "STATUS"),
             header: Some(header.iter().map(ToString::to_string).collect()),
             widths: header.iter().map(width).collect(),
             first_column: usize::from(!args.namespaces.all_namespaces),
@@ -242,7 +253,7 @@ impl Table {
             let cells =
                 row.iter().zip(&self.widths).enumerate().skip(self.first_column).map(|(column, (cell, &width))| {
                     let colour = match cell.as_str() {
-                        _ if column != 3 || cell == "STATUS" => None,
+                        _ if Some(column) != self.status_column || cell == "STATUS" => None,
                         "Running" | "Completed" => Some(Colour::Green),
                         "Pending" | "ContainerCreating" | "PodInitializing" | "Terminating" | "Deleted" => {
                             Some(Colour::Yellow)

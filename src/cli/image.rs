@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Globals, StopSignals};
-use crate::agent::Node;
+use crate::agent::Agent;
 use crate::host::{Layout, require_root};
 use crate::log::progress_bars;
 use crate::runtime::{Connection, Download};
@@ -85,7 +85,7 @@ fn bar(label: String) -> ProgressBar {
 }
 
 /// Keeps a bar for each layer that is being downloaded. A thread draws them, since a terminal can block.
-pub async fn show_pulls(node: &Node) -> ! {
+pub async fn show_pulls(agent: &Agent) -> ! {
     if !io::stderr().is_terminal() {
         std::future::pending::<()>().await;
     }
@@ -96,8 +96,11 @@ pub async fn show_pulls(node: &Node) -> ! {
     });
     loop {
         tokio::time::sleep(PULL_POLL).await;
-        let downloads =
-            if node.runtime().is_pulling() { node.runtime().downloads().await.unwrap_or_default() } else { Vec::new() };
+        let downloads = if agent.runtime().is_pulling() {
+            agent.runtime().downloads().await.unwrap_or_default()
+        } else {
+            Vec::new()
+        };
         let _ = sender.try_send(downloads);
     }
 }

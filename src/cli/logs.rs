@@ -9,10 +9,10 @@ use anyhow::{Result, bail};
 use super::Globals;
 use super::output::{Merger, POLL};
 use super::select::{self, OnePod};
-use crate::api::{PodReport, Snapshot};
 use crate::clock::{self, parse_duration};
 use crate::host::{LogReader, log_file_name};
 use crate::pod::{ContainerPhase, ContainerStatus};
+use crate::server::protocol::PodReport;
 
 /// Print a container's output
 #[derive(clap::Args)]
@@ -81,8 +81,8 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             break;
         }
         tail = None;
-        while !client.has_answer_within(if merger.print()? { Duration::from_micros(1) } else { POLL })? {}
-        let mut snapshot: Snapshot = client.one()?;
+        while !client.has_answer_within(if merger.print()? { Duration::from_micros(1) } else { POLL }) {}
+        let mut snapshot = client.one()?;
         report = snapshot.pods.pop().unwrap_or(report);
         if !snapshot.gone.is_empty() || report.view.metadata.uid != uid {
             break;

@@ -25,12 +25,12 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::api::{Client, Request};
 use crate::config::{Config, parse_endpoint};
 use crate::host::Layout;
 use crate::log;
-use crate::manifest::{self, Severity};
-use crate::spec::Object;
+use crate::manifest::{self, Document, Severity};
+use crate::server::Client;
+use crate::server::protocol::Request;
 use crate::text::{Colour, Palette, printable};
 
 /// Runs Kubernetes Pod manifests on containerd
@@ -65,6 +65,9 @@ struct Globals {
     /// How the log on stderr is written [default: text on a terminal, else json]
     #[arg(long, global = true, value_name = "FORMAT")]
     log_format: Option<log::Format>,
+    /// The least that is logged; debug adds each call to containerd
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    log_level: log::Level,
 }
 
 #[derive(clap::Subcommand)]
@@ -139,13 +142,13 @@ fn completions(shell: clap_complete::Shell) -> Result<ExitCode> {
 }
 
 fn with_log(globals: &Globals, command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
-    log::start(globals.log_format);
+    log::start(globals.log_format, globals.log_level);
     block_on(command)
 }
 
 fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = builder.enable_all().max_blocking_threads(16).thread_keep_alive(Duration::from_secs(25)).build()?;
+    let runtime = builder.enable_all().thread_keep_alive(Duration::from_secs(25)).build()?;
     let tasks = tokio::task::LocalSet::new();
     let outcome = tasks.block_on(&runtime, command);
     // A thread that is blocked on stdin or a dead disk must not keep the process alive.
@@ -174,7 +177,7 @@ fn note(line: &str) {
 }
 
 impl Globals {
-    fn ask(&self, request: &Request) -> Result<Client> {
+    fn ask<R: Request>(&self, request: &R) -> Result<Client<R>> {
         Client::ask(&Layout::at(&self.root_dir), request)
     }
 
@@ -196,7 +199,7 @@ impl Globals {
 }
 
 /// The objects of files that are about to be used. `None` if they have errors, which have been reported.
-fn read_manifests(files: &[PathBuf], namespace: Option<&str>) -> Option<Vec<Object>> {
+fn read_manifests(files: &[PathBuf], namespace: Option<&str>) -> Option<Vec<Document>> {
     let loaded = manifest::read_all(files, namespace);
     for diagnostic in loaded.diagnostics.iter().filter(|diagnostic| !diagnostic.trap) {
         match (log::format(), diagnostic.severity) {
@@ -205,7 +208,7 @@ fn read_manifests(files: &[PathBuf], namespace: Option<&str>) -> Option<Vec<Obje
             _ => note(&diagnostic.to_string()),
         }
     }
-    (!loaded.has_errors()).then_some(loaded.objects)
+    (!loaded.has_errors()).then(|| loaded.into_documents())
 }
 
 /// The ways in which a user asks a command to stop.

@@ -8,11 +8,12 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::sync::oneshot;
 
-use crate::agent::{Node, PodEvent};
+use crate::agent::Agent;
 use crate::host::{LogLine, LogReader};
 use crate::log::progress_bars;
 use crate::pod::EventKind;
 use crate::text::{Colour, Palette, for_terminal};
+use crate::worker::io::PodEvent;
 
 pub const POLL: Duration = Duration::from_millis(20);
 const COLOURS: [Colour; 5] = [Colour::Cyan, Colour::Green, Colour::Magenta, Colour::Blue, Colour::Yellow];
@@ -124,12 +125,12 @@ enum LogChange {
 }
 
 impl LiveOutput {
-    pub fn follow(node: &Node, with_pod_names: bool) -> Self {
+    pub fn follow(agent: &Agent, with_pod_names: bool) -> Self {
         let ((news, heard), (done, printed)) = (mpsc::channel(), oneshot::channel());
         // If stdout is gone, the pods still run to their end.
         std::thread::spawn(move || done.send(print_until_told(&heard)));
         let (sender, mut logs) = (news.clone(), BTreeMap::new());
-        node.listen(move |pod, PodEvent { event, namespace, .. }| {
+        agent.listen(move |pod, PodEvent { event, namespace, .. }| {
             let Some(container) = &event.container else { return true };
             let label = match (with_pod_names, namespace.as_str()) {
                 (false, _) => container.clone(),

@@ -1,6 +1,7 @@
 //! `podward run`: pods in the foreground.
 
 use std::cell::Cell;
+use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -10,14 +11,18 @@ use anyhow::{Result, bail, ensure};
 
 use super::output::LiveOutput;
 use super::{Globals, StopSignals, image, read_manifests, timeline};
-use crate::agent::{Node, PodHandle, Run, collect_dead_runs};
-use crate::clock::{self, parse_duration};
+use crate::agent::Agent;
+use crate::agent::Run;
+use crate::agent::collect_dead_runs;
+use crate::clock::parse_duration;
 use crate::config::Config;
+use crate::controller::JobVerdict;
 use crate::host::{Host, Layout, require_root};
-use crate::pod::{EventKind, Grace, Phase};
+use crate::manifest::Document;
+use crate::pod::{EventKind, Grace, Phase, Stage};
 use crate::runtime::{Connection, kubelet_using};
 use crate::spec::{Kind, Object};
-use crate::workload::JobVerdict;
+use crate::worker::io::PodHandle;
 
 const KILLED: u8 = 137;
 /// After a second Ctrl-C, a containerd that does not answer is not waited for any longer than this.
@@ -45,9 +50,9 @@ pub struct Args {
 
 pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let config = globals.config()?;
-    let Some(objects) = read_manifests(&args.files, args.namespace.as_deref()) else { return Ok(ExitCode::FAILURE) };
+    let Some(documents) = read_manifests(&args.files, args.namespace.as_deref()) else { return Ok(ExitCode::FAILURE) };
     ensure!(
-        objects.iter().any(|object| object.pod_spec().is_some()),
+        with_pods(&documents).next().is_some(),
         "the files hold no Pod, Job or other workload, so there is nothing to run"
     );
     require_root()?;
@@ -55,7 +60,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let run = Run::begin(&Layout::create(&globals.root_dir)?)?;
     let outcome = async {
         let connection = Rc::new(signals.unless_stopped(Connection::open(&config, &run.layout)).await?);
-        let outcome = run_on(&connection, &run.layout, config, objects, args.stop_after, &mut signals).await;
+        let outcome = run_on(&connection, &run.layout, config, documents, args.stop_after, &mut signals).await;
         connection.close().await;
         outcome
     };
@@ -63,11 +68,15 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     run.end().and(outcome)
 }
 
+fn with_pods(documents: &[Document]) -> impl Iterator<Item = &Object> {
+    documents.iter().filter_map(|document| document.object.as_deref()).filter(|object| object.pod_spec().is_some())
+}
+
 async fn run_on(
     connection: &Rc<Connection>,
     layout: &Layout,
     config: Config,
-    objects: Vec<Object>,
+    documents: Vec<Document>,
     stop_after: Option<Duration>,
     signals: &mut StopSignals,
 ) -> Result<ExitCode> {
@@ -80,17 +89,16 @@ async fn run_on(
         collected = collect_dead_runs(layout, &config, connection) => collected?,
         () = signals.next() => return Ok(ExitCode::SUCCESS),
     }
-    let has_one_pod =
-        matches!(objects.iter().filter(|object| object.pod_spec().is_some()).collect::<Vec<_>>()[..], [Object::Pod(_)]);
-    let node = Node::open(Host::new(layout.clone(), config)?, connection.clone());
-    let output = LiveOutput::follow(&node, !has_one_pod);
-    node.want(objects);
+    let has_one_pod = matches!(with_pods(&documents).collect::<Vec<_>>()[..], [Object::Pod(_)]);
+    let agent = Agent::open(Host::new(layout.clone(), config)?, connection.clone()).await;
+    let output = LiveOutput::follow(&agent, !has_one_pod);
+    agent.set_run(documents);
     let code = tokio::select! {
-        code = attend(&node, stop_after, signals) => code,
-        never = node.run() => never,
-        never = image::show_pulls(&node) => never,
+        code = wait_for_pods(&agent, stop_after, signals) => code,
+        never = agent.run() => never,
+        never = image::show_pulls(&agent) => never,
     };
-    let history = node.history(None).await;
+    let history = agent.history.read(None).await;
     let printed = tokio::select! {
         printed = output.finish() => printed,
         () = signals.next() => Ok(()),
@@ -100,22 +108,23 @@ async fn run_on(
 }
 
 /// Waits for the pods to end or for a request to stop, and then clears them away.
-async fn attend(node: &Rc<Node>, stop_after: Option<Duration>, signals: &mut StopSignals) -> Result<u8> {
+async fn wait_for_pods(agent: &Rc<Agent>, stop_after: Option<Duration>, signals: &mut StopSignals) -> Result<u8> {
     let timer = async {
         let Some(delay) = stop_after else { return std::future::pending().await };
-        let is_up =
-            |pod: &PodHandle| pod.machine().progress(clock::now()).ready_for.is_some() || pod.machine().is_released();
-        node.until(|| holds_for_all(node, is_up).then_some(())).await;
+        let is_up = |pod: &PodHandle| {
+            pod.machine().progress().ready_since.is_some() || pod.machine().stage() >= Stage::Released
+        };
+        agent.until(|| holds_for_all(agent, is_up).then_some(())).await;
         tokio::time::sleep(delay).await;
     };
     tokio::select! {
-        () = node.until(|| is_finished(node).then_some(())) => {}
+        () = agent.until(|| is_finished(agent).then_some(())) => {}
         () = timer => {}
         () = signals.next() => {}
     }
-    let failure = first_failure(node);
+    let failure = first_failure(agent);
     let needed_kill = Rc::new(Cell::new(false));
-    node.listen({
+    agent.listen({
         let needed_kill = needed_kill.clone();
         move |_, event| {
             needed_kill.set(needed_kill.get() || event.event.event == EventKind::ContainerKilled);
@@ -123,9 +132,9 @@ async fn attend(node: &Rc<Node>, stop_after: Option<Duration>, signals: &mut Sto
         }
     });
     tokio::select! {
-        () = node.clear(Grace::FromSpec) => {}
+        () = agent.clear(Grace::FromSpec) => {}
         () = signals.next() => tokio::select! {
-            () = node.clear(Grace::Kill) => {}
+            () = agent.clear(Grace::Kill) => {}
             () = async { tokio::select! { () = signals.next() => {}, () = tokio::time::sleep(KILL_TIMEOUT) => {} } } => {
                 bail!("gave up waiting for the pods to go; the next `podward run` or agent on this root dir removes them")
             }
@@ -134,29 +143,26 @@ async fn attend(node: &Rc<Node>, stop_after: Option<Duration>, signals: &mut Sto
     Ok(failure.unwrap_or(if needed_kill.get() { KILLED } else { 0 }))
 }
 
-fn holds_for_all(node: &Rc<Node>, holds: impl Fn(&PodHandle) -> bool) -> bool {
-    let all = || node.pods().iter().all(|pod| holds(pod));
+fn holds_for_all(agent: &Rc<Agent>, holds: impl Fn(&PodHandle) -> bool) -> bool {
     // One pod's progress may be the cue for another: a workload's next, or one that was waiting for room.
-    all() && {
-        node.reconcile();
-        all()
-    }
+    let core = agent.core();
+    core.is_settled() && !core.controller.is_about_to_create() && agent.pods().iter().all(|pod| holds(pod))
 }
 
-fn is_finished(node: &Rc<Node>) -> bool {
-    holds_for_all(node, |pod| pod.machine().is_released() && !pod.is_leaving())
-        && node.jobs().values().all(Option::is_some)
+fn is_finished(agent: &Rc<Agent>) -> bool {
+    holds_for_all(agent, |pod| pod.machine().stage() >= Stage::Released && !pod.is_deleted())
+        && agent.core().controller.jobs().values().all(Option::is_some)
 }
 
 /// A Job's failed pod counts only if the Job has failed.
-fn first_failure(node: &Node) -> Option<u8> {
-    let (jobs, now) = (node.jobs(), clock::now());
-    let failures = node.pods().into_iter().filter_map(|pod| {
+fn first_failure(agent: &Agent) -> Option<u8> {
+    let jobs = agent.core().controller.jobs().clone();
+    let failures = agent.pods().into_iter().filter_map(|pod| {
         let (machine, owner) = (pod.machine(), &pod.origin().owner);
         let counts = owner.kind != Kind::Job || matches!(jobs.get(owner), Some(Some(JobVerdict::Failed { .. })));
         let code = machine.exit_code().or((machine.phase() == Phase::Failed).then_some(1)).filter(|_| counts)?;
-        Some((machine.progress(now).end.map(|end| end.ago), u8::try_from(code).unwrap_or(1).max(1)))
+        Some((machine.progress().end.map(|end| Reverse(end.at)), u8::try_from(code).unwrap_or(1).max(1)))
     });
     let job_failed = jobs.values().any(|verdict| matches!(verdict, Some(JobVerdict::Failed { .. })));
-    failures.max_by_key(|(ago, _)| *ago).map(|(_, code)| code).or(job_failed.then_some(1))
+    failures.max_by_key(|(earliness, _)| *earliness).map(|(_, code)| code).or(job_failed.then_some(1))
 }

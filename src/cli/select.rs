@@ -4,9 +4,10 @@ use anyhow::Result;
 use clap::CommandFactory;
 
 use super::{Cli, Globals};
-use crate::agent::PodKey;
-use crate::api::{Client, PodReport, Request, Scope, Snapshot};
+use crate::server::Client;
+use crate::server::protocol::{Get, PodReport, Scope, Snapshot};
 use crate::spec::Kind;
+use crate::spec::PodKey;
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
@@ -87,9 +88,9 @@ pub fn objects(words: &[String]) -> Vec<(Kind, String)> {
 }
 
 /// The agent's report on a pod, and the connection on which later ones come if `watch` is set.
-pub fn look_up(globals: &Globals, key: &PodKey, watch: bool) -> Result<(PodReport, Snapshot, Client)> {
-    let mut client = globals.ask(&Request::Get { scope: Scope::of(key), watch })?;
-    let mut snapshot: Snapshot = client.one()?;
+pub fn look_up(globals: &Globals, key: &PodKey, watch: bool) -> Result<(PodReport, Snapshot, Client<Get>)> {
+    let mut client = globals.ask(&Get { scope: Scope::of(key), watch })?;
+    let mut snapshot = client.one()?;
     let Some(report) = snapshot.pods.pop() else {
         // A refused file is the likeliest reason.
         super::get::show_problems(&snapshot.problems);

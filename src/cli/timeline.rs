@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 
 use super::select::OnePod;
 use super::{Globals, events, note};
-use crate::agent::PodEvent;
-use crate::api::Scope;
+use crate::server::protocol::Scope;
 use crate::text::{Palette, width_of};
 use crate::timeline::Timeline;
+use crate::worker::io::PodEvent;
 use crate::{clock, log};
 
 /// A `run` of many pods would bury its own output under more than this.

@@ -1,22 +1,23 @@
 //! The watch on this Node's pods. Each gets a task that reports its status, and one that fetches what it needs.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 
 use super::Cluster;
-use super::api::{Change, Watched, condition, path_in, text, version_of};
-use super::events::{Severity, Subject};
+use super::api::{Change, Watched, path_in};
 use super::mirror::Mirror;
-use crate::agent::{Assignment, PodHandle, PodKey, Problem};
+use super::objects::{self, Document, EventType, ObjectReference, PodStatus};
 use crate::manifest;
-use crate::pod::Wall;
+use crate::problem::Problem;
 use crate::spec::Pod;
+use crate::spec::PodKey;
+use crate::store::BoundPod;
+use crate::worker::io::PodHandle;
 
 /// The API server's copy of a pod, as far as it matters here.
 pub struct Binding {
@@ -26,8 +27,7 @@ pub struct Binding {
     pub generation: i64,
     pub version: u64,
     pub is_deleted: bool,
-    /// As text, which is a quarter of the size.
-    status: Box<str>,
+    pub status: PodStatus,
 }
 
 pub enum Content {
@@ -38,16 +38,12 @@ pub enum Content {
 }
 
 impl Binding {
-    pub fn status(&self) -> Value {
-        serde_json::from_str(&self.status).unwrap_or_default()
-    }
-
     pub fn path(&self) -> String {
         format!("{}/{}", path_in(&self.key.namespace, "pods"), self.key.name)
     }
 
-    pub fn subject(&self) -> Subject {
-        Subject::pod(&self.key, &self.uid, None)
+    pub fn reference(&self) -> ObjectReference {
+        ObjectReference::new("Pod", &self.key.namespace, &self.key.name, &self.uid)
     }
 }
 
@@ -67,46 +63,49 @@ impl Bindings {
 /// One version of a pod, with what the supervisor is to make of it and what podward will not honour.
 struct Observed {
     binding: Binding,
-    assignment: Option<Assignment>,
+    bound: Option<BoundPod>,
     warnings: Vec<String>,
 }
 
-fn read(mut object: Value) -> Observed {
-    // The items of a list do not state their kind.
-    (object["apiVersion"], object["kind"]) = (json!("v1"), json!("Pod"));
-    let (status, meta) = (object["status"].take(), &object["metadata"]);
-    let uid = text(&meta["uid"]).to_owned();
+/// A version that cannot be understood is still bound here, and an earlier one runs on.
+fn read(document: Document) -> Observed {
+    let parsed = document.parse::<objects::Pod>();
+    let is_understood = parsed.is_ok();
+    let objects::Pod { metadata, spec, status } =
+        parsed.unwrap_or_else(|_| objects::Pod { metadata: document.metadata(), ..Default::default() });
     // It becomes part of paths and of cgroups' names.
-    let is_uuid = uid.len() == 36 && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
-    let (content, warnings) = match Mirror::of(meta) {
+    let is_uuid = metadata.uid.len() == 36 && metadata.uid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    let (content, warnings) = match Mirror::of(&metadata) {
         Some(mirror) => (Content::Mirror(mirror), Vec::new()),
         None if !is_uuid => (Content::Unsupported("metadata.uid is not a UUID".into()), Vec::new()),
+        None if !is_understood => {
+            (Content::Unsupported("its status or its readiness gates cannot be understood".into()), Vec::new())
+        }
         None => {
-            let (pod, warnings) = manifest::read_bound_pod(&object);
+            let (pod, warnings) = manifest::read_bound_pod(&document.into_pod_manifest());
             (pod.map_or_else(Content::Unsupported, |pod| Content::Runnable(Arc::new(pod))), warnings)
         }
     };
-    let is_deleted = !meta["deletionTimestamp"].is_null();
-    let grace = meta["deletionGracePeriodSeconds"].as_u64().map_or(0, |seconds| seconds.try_into().unwrap_or(u32::MAX));
-    let gates = super::api::items(&object["spec"]["readinessGates"]).iter().map(|gate| text(&gate["conditionType"]));
-    let assignment = (!matches!(content, Content::Mirror(_))).then(|| Assignment {
-        uid: uid.clone(),
+    let is_deleted = metadata.deletion_timestamp.is_some();
+    let gates = spec.readiness_gates.iter().map(|gate| &gate.condition_type);
+    let bound = (!matches!(content, Content::Mirror(_))).then(|| BoundPod {
+        uid: metadata.uid.clone(),
         pod: if let Content::Runnable(pod) = &content { Some(pod.clone()) } else { None },
-        closed_gates: gates.filter(|gate| condition(&status, gate)["status"] != "True").map(str::to_owned).collect(),
-        deletion: is_deleted.then_some(grace),
-        has_ended: super::pod_status::has_ended(&status),
-        created: Wall::try_from(text(&meta["creationTimestamp"]).to_owned()).unwrap_or_default().0,
+        closed_gates: gates.filter(|gate| !status.conditions.is_true(gate)).map(ToString::to_string).collect(),
+        deletion: is_deleted.then(|| metadata.deletion_grace_period_seconds.try_into().unwrap_or(u32::MAX)),
+        has_ended: status.has_ended(),
+        created: metadata.creation_timestamp.unwrap_or_default().0,
     });
     let binding = Binding {
-        key: PodKey { namespace: text(&meta["namespace"]).into(), name: text(&meta["name"]).into() },
-        uid,
+        version: metadata.version(),
+        key: PodKey { namespace: metadata.namespace, name: metadata.name },
+        uid: metadata.uid,
         content,
-        generation: meta["generation"].as_i64().unwrap_or(0),
-        version: version_of(&object),
+        generation: metadata.generation,
         is_deleted,
-        status: status.to_string().into(),
+        status,
     };
-    Observed { binding, assignment, warnings }
+    Observed { binding, bound, warnings }
 }
 
 impl Cluster {
@@ -114,31 +113,35 @@ impl Cluster {
         // The API server lets a Node list only when it exists.
         self.as_owner().await;
         let selector = format!("spec.nodeName={}", self.name());
-        let note =
-            |outcome| self.note_answer("pods", "the Node's pods cannot be listed; those it has run on", &outcome);
-        let tell = |change: Change<Observed>| match change {
+        let track =
+            |outcome| self.track_request("pods", "the Node's pods cannot be listed; those it has run on", &outcome);
+        let on_change = |change: Change<Observed>| match change {
             Change::Listed(listed) => {
-                let is_listed = |known: &Binding| listed.iter().any(|seen| seen.binding.key == known.key);
-                self.bindings.all().iter().filter(|known| !is_listed(known)).for_each(|gone| self.unbind(&gone.key));
+                let keys: BTreeSet<_> = listed.iter().map(|seen| &seen.binding.key).collect();
+                self.bindings
+                    .all()
+                    .iter()
+                    .filter(|known| !keys.contains(&known.key))
+                    .for_each(|gone| self.unbind(&gone.key));
                 listed.into_iter().for_each(|seen| self.bind(seen));
-                self.node.mark_listed();
+                self.agent.mark_listed();
                 self.bindings.mirrors_changed.notify_one();
-                note(Ok(()));
+                track(Ok(()));
             }
             Change::Applied(seen) => self.bind(seen),
-            Change::Deleted(Observed { binding, assignment, .. }) => {
+            Change::Deleted(Observed { binding, bound, .. }) => {
                 // Its last version may be the first to hold the grace of a forced delete.
-                self.node.assign(&binding.key, assignment);
+                self.agent.bind(&binding.key, bound);
                 self.unbind(&binding.key);
             }
-            Change::Trouble(error) => note(Err(error)),
+            Change::Failed(error) => track(Err(error)),
         };
-        self.api.watch(Watched { api_version: "v1", plural: "pods", namespace: None, selector }, read, tell).await
+        self.api.watch(Watched { api_version: "v1", plural: "pods", namespace: None, selector }, read, on_change).await
     }
 
-    fn bind(self: &Rc<Self>, Observed { mut binding, assignment, warnings }: Observed) {
+    fn bind(self: &Rc<Self>, Observed { mut binding, bound, warnings }: Observed) {
         let key = binding.key.clone();
-        self.node.assign(&key, assignment);
+        self.agent.bind(&key, bound);
         let known = self.bindings.by_name.borrow().get(&key).filter(|known| known.borrow().uid == binding.uid).cloned();
         let before = known.as_ref().map(|known| known.borrow().clone());
         match (&mut binding.content, before.as_ref().map(|before| &before.content)) {
@@ -148,15 +151,15 @@ impl Cluster {
             _ => {}
         }
         if before.is_none_or(|before| before.generation != binding.generation) {
-            self.warn_of_shortcomings(&binding, warnings);
+            self.warn_of_unsupported(&binding, warnings);
         }
         match known {
             Some(known) => drop(known.send_replace(Rc::new(binding))),
             None => {
-                let needs_supplies = !matches!(binding.content, Content::Mirror(_));
+                let has_references = !matches!(binding.content, Content::Mirror(_));
                 let (sender, versions) = watch::channel(Rc::new(binding));
                 self.bindings.by_name.borrow_mut().insert(key, sender);
-                needs_supplies.then(|| spawn_local(self.clone().supply_pod(versions.clone())));
+                has_references.then(|| spawn_local(self.clone().resolve_references(versions.clone())));
                 spawn_local(self.clone().report_pod(versions));
             }
         }
@@ -165,13 +168,13 @@ impl Cluster {
     fn unbind(&self, key: &PodKey) {
         self.bindings.by_name.borrow_mut().remove(key);
         self.bindings.mirrors_changed.notify_one();
-        self.node.assign(key, None);
-        self.node.set_problem(&key.to_string(), None);
+        self.agent.bind(key, None);
+        self.agent.set_problem(&key.to_string(), None);
     }
 
-    fn warn_of_shortcomings(&self, binding: &Binding, warnings: Vec<String>) {
+    fn warn_of_unsupported(&self, binding: &Binding, warnings: Vec<String>) {
         let (key, mut problem) = (&binding.key, None);
-        let warn = |reason, message| self.events.add(binding.subject(), Severity::Warning, reason, message);
+        let warn = |reason, message| self.events.add(binding.reference(), EventType::Warning, reason, message);
         match &binding.content {
             Content::Unsupported(why) => {
                 let is_running = self.local_pod(binding).is_some();
@@ -184,7 +187,7 @@ impl Cluster {
             }
             Content::Runnable(_) | Content::Mirror(_) => {}
         }
-        self.node.set_problem(&key.to_string(), problem);
+        self.agent.set_problem(&key.to_string(), problem);
         for message in warnings {
             tracing::warn!(event = "manifest_warning", namespace = key.namespace, pod = key.name, message);
             warn("FieldIgnored", message);
@@ -192,12 +195,49 @@ impl Cluster {
     }
 
     fn lacks_cluster_dns(&self, pod: &Pod) -> bool {
-        pod.spec.wants_cluster_dns() && self.node.host.config.dns.cluster_servers.is_empty()
+        pod.spec.wants_cluster_dns() && self.agent.host.config.dns.cluster_servers.is_empty()
     }
 
     /// The pod on this machine that the API server's stands for.
     pub(super) fn local_pod(&self, binding: &Binding) -> Option<Rc<PodHandle>> {
         let uid = if let Content::Mirror(mirror) = &binding.content { &mirror.local_uid } else { &binding.uid };
-        self.node.pod(&binding.key).filter(|pod| pod.host.uid == *uid)
+        self.agent.pod(&binding.key).filter(|pod| pod.host.uid == *uid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const UID: &str = "39031039-bc17-d54f-db9d-c2ca0893cdf3";
+
+    fn observe(status: Value) -> (Binding, BoundPod) {
+        let gates = ["example.com/a", "example.com/b", "Initialized"].map(|gate| json!({"conditionType": gate}));
+        let pod = json!({
+            "metadata": {"name": "web", "namespace": "shop", "uid": UID, "resourceVersion": "7"},
+            "spec": {"nodeName": "a", "containers": [{"name": "app", "image": "app:1"}], "readinessGates": gates},
+            "status": status,
+        });
+        let Observed { binding, bound, .. } = read(Document::from_text(&pod.to_string()).unwrap());
+        (binding, bound.unwrap())
+    }
+
+    #[test]
+    fn a_pod_runs_whatever_a_newer_api_server_adds_to_its_status() {
+        let (_, bound) = observe(json!({
+            "phase": "Hibernating", "novelty": 1, "containerStatuses": [{"name": "app", "state": {"frozen": {}}}],
+            "conditions": [{"type": "example.com/a", "status": "True"}, {"type": "example.com/b", "status": "Maybe"}],
+        }));
+        assert!(bound.pod.is_some() && !bound.has_ended);
+        assert_eq!(bound.closed_gates, ["example.com/b", "Initialized"]);
+    }
+
+    #[test]
+    fn a_pod_that_cannot_be_understood_stays_bound() {
+        let (binding, bound) = observe(json!({"conditions": 3}));
+        assert_eq!((binding.key.name.as_str(), binding.version, bound.uid.as_str()), ("web", 7, UID));
+        assert!(matches!(binding.content, Content::Unsupported(_)) && bound.deletion.is_none() && !bound.has_ended);
     }
 }

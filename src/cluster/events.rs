@@ -1,53 +1,31 @@
-//! Lifecycle events as Kubernetes' Events. They are a courtesy: when too many wait, new ones are dropped.
+//! Lifecycle events as Kubernetes' Events. They are best effort: when too many wait, new ones are dropped.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use serde::Serialize;
-use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::Cluster;
-use super::api::{Error, Outcome, Retry, path_in, text};
-use crate::agent::{PodEvent, PodHandle, PodKey};
+use super::api::{Error, Outcome, path_in};
+use super::objects::{EventPatch, EventSource, EventType, Metadata, NewEvent, ObjectReference};
+use super::retry::Retry;
 use crate::clock;
 use crate::log::with_cause;
 use crate::pod::{EventKind, Level, Wall};
 use crate::spec::{HookKind, Role};
+use crate::worker::io::PodEvent;
+use crate::worker::io::PodHandle;
 
 const BACKLOG: usize = 1024;
-/// How many Events are remembered, so that a repeat only raises a count.
-const MAX_REMEMBERED: usize = 256;
+/// How many Events are cached, so that a repeat only raises a count.
+const MAX_CACHED: usize = 256;
 const MAX_MESSAGE_BYTES: usize = 1024;
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-pub enum Severity {
-    Normal,
-    Warning,
-}
-
-#[derive(Clone, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Subject {
-    api_version: &'static str,
-    kind: &'static str,
-    namespace: String,
-    name: String,
-    uid: String,
-    field_path: Option<String>,
-}
-
-impl Subject {
-    pub fn pod(key: &PodKey, uid: &str, field_path: Option<String>) -> Self {
-        let PodKey { namespace, name } = key.clone();
-        Self { api_version: "v1", kind: "Pod", namespace, name, uid: uid.to_owned(), field_path }
-    }
-}
+const COMPONENT: &str = "podward";
 
 #[derive(PartialEq)]
 pub struct Event {
-    subject: Subject,
-    severity: Severity,
+    object: ObjectReference,
+    event_type: EventType,
     reason: String,
     message: String,
 }
@@ -60,9 +38,9 @@ impl Events {
         (Self(sender), queue)
     }
 
-    pub fn add(&self, subject: Subject, severity: Severity, reason: &str, mut message: String) {
+    pub fn add(&self, object: ObjectReference, event_type: EventType, reason: &str, mut message: String) {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        let event = Event { subject, severity, reason: reason.to_owned(), message };
+        let event = Event { object, event_type, reason: reason.to_owned(), message };
         let _ = self.0.try_send((event, clock::now().wall.whole_seconds()));
     }
 
@@ -102,65 +80,69 @@ impl Events {
             }
             _ => with_cause(&event.message, event.cause.as_deref()),
         };
-        let severity = if event.level == Level::Warn { Severity::Warning } else { Severity::Normal };
-        self.add(Subject::pod(&pod.key, uid, field_path), severity, reason, message);
+        let event_type = if event.level == Level::Warn { EventType::Warning } else { EventType::Normal };
+        let object = ObjectReference::new("Pod", &pod.key.namespace, &pod.key.name, uid);
+        self.add(ObjectReference { field_path, ..object }, event_type, reason, message);
     }
 }
 
 /// An Event at the API server.
-struct Known {
+struct Recorded {
     event: Event,
     name: String,
     count: u32,
 }
 
 impl Cluster {
-    pub(super) fn node_event(&self, severity: Severity, reason: &str, message: String) {
+    pub(super) fn node_event(&self, event_type: EventType, reason: &str, message: String) {
         // kubectl looks for a Node's Events under its name as the UID.
-        let (name, uid) = (self.name().to_owned(), self.name().to_owned());
-        let subject =
-            Subject { api_version: "v1", kind: "Node", namespace: String::new(), name, uid, field_path: None };
-        self.events.add(subject, severity, reason, message);
+        self.events.add(ObjectReference::new("Node", "", self.name(), self.name()), event_type, reason, message);
     }
 
     pub(super) async fn send_events(self: Rc<Self>, mut queue: mpsc::Receiver<(Event, Wall)>) {
         let cluster = self.clone();
-        self.node.listen(move |pod, event| {
+        self.agent.listen(move |pod, event| {
             cluster.events.add_lifecycle(pod, event);
             true
         });
-        let mut known = VecDeque::<Known>::new();
+        let mut recorded = VecDeque::<Recorded>::new();
         while let Some((event, at)) = queue.recv().await {
-            let earlier = known.iter().position(|known| known.event == event).and_then(|place| known.remove(place));
+            let earlier =
+                recorded.iter().position(|recorded| recorded.event == event).and_then(|place| recorded.remove(place));
             let (mut entry, mut retry) =
-                (earlier.unwrap_or(Known { event, name: String::new(), count: 0 }), Retry::default());
+                (earlier.unwrap_or(Recorded { event, name: String::new(), count: 0 }), Retry::default());
             entry.count += 1;
             // One that is refused, as in a namespace that is being deleted, is dropped.
             while self.send_event(&mut entry, at).await.is_err_and(|error| error.is_outage()) {
                 retry.pause().await;
             }
-            known.push_front(entry);
-            known.truncate(MAX_REMEMBERED);
+            recorded.push_front(entry);
+            recorded.truncate(MAX_CACHED);
         }
     }
 
-    async fn send_event(&self, Known { event, name, count }: &mut Known, at: Wall) -> Result<(), Error> {
-        let namespace = Some(event.subject.namespace.as_str()).filter(|it| !it.is_empty()).unwrap_or("default");
-        let (path, repeat) = (path_in(namespace, "events"), json!({"count": count, "lastTimestamp": at}));
+    async fn send_event(&self, Recorded { event, name, count }: &mut Recorded, at: Wall) -> Result<(), Error> {
+        let namespace = Some(event.object.namespace.as_str()).filter(|it| !it.is_empty()).unwrap_or("default");
+        let (path, repeat) = (path_in(namespace, "events"), EventPatch { count: *count, last_timestamp: at });
         // An Event expires after an hour.
         if !name.is_empty() && self.api.patch(&format!("{path}/{name}"), &repeat).await.unless(404)?.is_some() {
             return Ok(());
         }
-        let stem = format!("{:.200}", event.subject.name);
-        let new = json!({
-            "metadata": {"name": format!("{}.{:016x}", stem.trim_end_matches(['-', '.']), fastrand::u64(..))},
-            "involvedObject": event.subject,
-            "type": event.severity, "reason": event.reason, "message": event.message,
-            "source": {"component": "podward", "host": self.name()},
-            "reportingComponent": "podward", "reportingInstance": self.name(),
-            "firstTimestamp": at, "lastTimestamp": at, "count": count,
-        });
-        *name = text(&self.api.create(&path, &new).await?["metadata"]["name"]).to_owned();
+        let stem = format!("{:.200}", event.object.name);
+        let new = NewEvent {
+            metadata: Metadata::named(&format!("{}.{:016x}", stem.trim_end_matches(['-', '.']), fastrand::u64(..))),
+            involved_object: &event.object,
+            r#type: event.event_type,
+            reason: &event.reason,
+            message: &event.message,
+            source: EventSource { component: COMPONENT, host: self.name() },
+            reporting_component: COMPONENT,
+            reporting_instance: self.name(),
+            first_timestamp: at,
+            last_timestamp: at,
+            count: *count,
+        };
+        *name = self.api.create(&path, &new).await?.metadata().name;
         Ok(())
     }
 }

@@ -3,15 +3,14 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
 use super::Cluster;
-use super::api::{Error, Outcome, Retry, path_in, sleep_for, text};
+use super::api::{Error, Outcome, path_in};
 use super::bindings::{Binding, Content};
-use super::pod_status::has_ended;
-use crate::agent::PodHandle;
+use super::objects::{Metadata, MirrorPod, MirrorPodSpec, OwnerReference, Toleration};
+use super::retry::{Retry, sleep_for};
 use crate::spec::{Container, EnvSource, EnvValue, Pod, Role, VolumeSource};
 use crate::text::fingerprint;
+use crate::worker::io::PodHandle;
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 /// A Node may not relabel a pod, so a mirror whose labels are out of date is made anew.
@@ -26,13 +25,15 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub fn of(meta: &Value) -> Option<Self> {
-        let annotations = &meta["annotations"];
-        Some(Self { local_uid: annotations[MIRROR].as_str()?.into(), metadata: text(&annotations[METADATA]).into() })
+    pub fn of(Metadata { annotations, .. }: &Metadata) -> Option<Self> {
+        let metadata = annotations.get(METADATA).cloned().unwrap_or_default();
+        Some(Self { local_uid: annotations.get(MIRROR)?.clone(), metadata })
     }
 
     fn for_local(pod: &PodHandle) -> Self {
-        let metadata = fingerprint(json!(pod.host.pod().metadata).to_string(), 16);
+        // A `Value` sorts the fields. Another order would make every mirror look out of date.
+        let sorted = serde_json::to_value(&pod.host.pod().metadata).unwrap_or_default();
+        let metadata = fingerprint(sorted.to_string(), 16);
         Self { local_uid: pod.host.uid.clone(), metadata }
     }
 }
@@ -40,12 +41,12 @@ impl Mirror {
 impl Cluster {
     pub(super) async fn keep_mirrors(self: Rc<Self>) {
         let (mut owner, mut retry) = (self.as_owner().await, Retry::default());
-        owner["controller"] = json!(true);
-        self.node.until(|| self.node.is_listed().then_some(())).await;
+        owner.controller = true;
+        self.agent.until(|| self.agent.is_listed().then_some(())).await;
         loop {
-            let mut changes = self.node.changes();
-            let outcome = self.match_mirrors(&owner).await;
-            self.note_answer("mirrors", "a local pod cannot be shown in the cluster; it runs all the same", &outcome);
+            let mut changes = self.agent.changes();
+            let outcome = self.sync_mirrors(&owner).await;
+            self.track_request("mirrors", "a local pod cannot be shown in the cluster; it runs all the same", &outcome);
             let pause = retry.after(&outcome);
             tokio::time::sleep(PASS_GAP).await;
             tokio::select! {
@@ -57,13 +58,15 @@ impl Cluster {
     }
 
     /// One pod's trouble holds up no other's mirror.
-    async fn match_mirrors(&self, owner: &Value) -> Result<(), Error> {
+    async fn sync_mirrors(&self, owner: &OwnerReference) -> Result<(), Error> {
         let (bindings, mut outcome) = (self.bindings.all(), Ok(()));
         for stale in bindings.iter().filter(|binding| self.is_stale_mirror(binding)) {
             outcome = outcome.and(self.api.delete(&stale.path(), &stale.uid).await);
         }
         let has_mirror = |pod: &PodHandle| bindings.binary_search_by(|binding| binding.key.cmp(&pod.key)).is_ok();
-        for pod in self.node.pods().iter().filter(|pod| !pod.is_of_cluster() && !pod.is_leaving() && !has_mirror(pod)) {
+        for pod in
+            self.agent.pods().iter().filter(|pod| !pod.origin().is_bound() && !pod.is_deleted() && !has_mirror(pod))
+        {
             let mirror = self.mirror_of(pod, owner);
             outcome =
                 outcome.and(self.api.create(&path_in(&pod.key.namespace, "pods"), &mirror).await.unless(409).map(drop));
@@ -74,13 +77,13 @@ impl Cluster {
     fn is_stale_mirror(&self, binding: &Binding) -> bool {
         let Content::Mirror(mirror) = &binding.content else { return false };
         // A pod that waited for room starts under the same UID, but no phase can follow the mirror's Failed.
-        let has_begun_anew = |pod: &PodHandle| !pod.machine().state().has_ended() && has_ended(&binding.status());
+        let has_begun_anew = |pod: &PodHandle| pod.machine().state().outcome().is_none() && binding.status.has_ended();
         binding.is_deleted
             || self.local_pod(binding).is_none_or(|pod| Mirror::for_local(&pod) != *mirror || has_begun_anew(&pod))
     }
 
-    fn mirror_of(&self, pod: &PodHandle, owner: &Value) -> Value {
-        let (mut object, mirror) = (json!(presentable(&pod.host.pod())), Mirror::for_local(pod));
+    fn mirror_of(&self, pod: &PodHandle, owner: &OwnerReference) -> MirrorPod {
+        let (Pod { metadata: local, mut spec }, mirror) = (presentable(&pod.host.pod()), Mirror::for_local(pod));
         let annotations = [
             (MIRROR, mirror.local_uid.as_str()),
             ("kubernetes.io/config.hash", &mirror.local_uid),
@@ -88,11 +91,18 @@ impl Cluster {
             ("kubernetes.io/config.seen", &pod.machine().accepted().to_string()),
             (METADATA, &mirror.metadata),
         ];
-        annotations.into_iter().for_each(|(key, value)| object["metadata"]["annotations"][key] = json!(value));
-        object["metadata"]["ownerReferences"] = json!([owner]);
-        object["spec"]["nodeName"] = json!(self.name());
-        object["spec"]["tolerations"] = json!([{"operator": "Exists", "effect": "NoExecute"}]);
-        object
+        let mut metadata = Metadata {
+            name: local.name,
+            namespace: local.namespace,
+            labels: local.labels,
+            annotations: local.annotations,
+            owner_references: vec![owner.clone()],
+            ..Metadata::default()
+        };
+        metadata.annotations.extend(annotations.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        spec.node_name = Some(self.name().to_owned());
+        let tolerations = &[Toleration { operator: "Exists", effect: "NoExecute" }];
+        MirrorPod { metadata, spec: MirrorPodSpec { local: spec, tolerations } }
     }
 }
 

@@ -11,46 +11,50 @@ mod events;
 mod lease;
 mod mirror;
 mod node_status;
+mod object_cache;
 mod objects;
 mod pod_status;
+mod refusal;
 mod registration;
 mod report;
-mod server;
+mod resolver;
+mod retry;
 mod services;
-mod supply;
 mod volumes;
 
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 
-use crate::agent::{Node, Problem};
+use crate::agent::Agent;
 use crate::host::Host;
+use crate::problem::Problem;
 use api::Api;
+pub use auth::{Guard, Permission, User};
 use bindings::Bindings;
 use credentials::Credentials;
 use events::Events;
-use objects::Objects;
-use server::Server;
+use object_cache::ObjectCache;
+use objects::OwnerReference;
+pub use refusal::Refusal;
 use services::Services;
 
 /// All that a mistake in the configuration can spoil, made before any pod is touched.
 pub struct Membership {
     credentials: Credentials,
-    server: Option<Server>,
-    healthz: Option<TcpListener>,
+    cert_dir: PathBuf,
 }
 
 struct Cluster {
-    node: Rc<Node>,
+    agent: Rc<Agent>,
     api: Api,
     /// The Node's UID, once it is registered.
     uid: watch::Sender<Option<String>>,
     bindings: Bindings,
-    objects: Objects,
+    objects: ObjectCache,
     services: Services,
     events: Events,
 }
@@ -66,24 +70,22 @@ impl Membership {
             host.name
         );
         let cert_dir = config.cert_dir.clone().unwrap_or_else(|| host.layout.certificates());
-        Ok(Some(Self {
-            credentials: Credentials::check(host, kubeconfig, &cert_dir)?,
-            server: config.server.as_ref().map(|server| Server::bind(server, host, &cert_dir)).transpose()?,
-            healthz: config
-                .healthz_address
-                .map(|address| crate::api::listen_on(address, "healthzPort or healthzBindAddress"))
-                .transpose()?,
-        }))
+        Ok(Some(Self { credentials: Credentials::check(host, kubeconfig, &cert_dir)?, cert_dir }))
     }
 
-    pub fn join(self, node: Rc<Node>) {
+    pub fn cert_dir(&self) -> &Path {
+        &self.cert_dir
+    }
+
+    /// Returns the guard for port 10250, unless that is turned off.
+    pub fn join(self, agent: Rc<Agent>) -> Option<Guard> {
         let (events, event_queue) = Events::new();
         let cluster = Rc::new(Cluster {
-            node: node.clone(),
+            agent: agent.clone(),
             api: Api::new(),
             uid: watch::Sender::new(None),
             bindings: Bindings::default(),
-            objects: Objects::default(),
+            objects: ObjectCache::default(),
             services: Services::default(),
             events,
         });
@@ -94,32 +96,38 @@ impl Membership {
         spawn_local(cluster.clone().follow_pods());
         spawn_local(cluster.clone().follow_services());
         spawn_local(cluster.clone().keep_mirrors());
-        self.server.map(|server| spawn_local(server.serve(cluster)));
-        self.healthz.map(|listener| spawn_local(crate::api::serve_healthz(listener, node)));
+        agent
+            .host
+            .config
+            .cluster
+            .server
+            .clone()
+            .map(|config| Guard::new(config, cluster.api.with_own_queue(), cluster.name()))
     }
 }
 
 impl Cluster {
     fn name(&self) -> &str {
-        &self.node.host.name
+        &self.agent.host.name
     }
 
     /// Waits until the Node is registered, and returns it as an owner of other objects.
-    async fn as_owner(&self) -> serde_json::Value {
+    async fn as_owner(&self) -> OwnerReference {
         let uid = self.uid.subscribe().wait_for(Option::is_some).await.ok().and_then(|uid| uid.clone());
-        serde_json::json!({"apiVersion": "v1", "kind": "Node", "name": self.name(), "uid": uid})
+        let (name, uid) = (self.name().to_owned(), uid.unwrap_or_default());
+        OwnerReference { api_version: "v1", kind: "Node", name, uid, controller: false }
     }
 
     /// Shows a failure as a problem of `subject`, until a success takes it away.
-    fn note<T, E: ToString>(&self, subject: &str, consequence: &str, outcome: &Result<T, E>) {
+    fn track<T, E: ToString>(&self, subject: &str, consequence: &str, outcome: &Result<T, E>) {
         let problem = |error: &E| Problem::new("cluster_refused", consequence.to_owned(), error.to_string());
-        self.node.set_problem(subject, outcome.as_ref().err().map(problem));
+        self.agent.set_problem(subject, outcome.as_ref().err().map(problem));
     }
 
     /// The same for a request, but an outage is left to the heartbeat, which tells of it once for all.
-    fn note_answer<T>(&self, subject: &str, consequence: &str, outcome: &Result<T, api::Error>) {
+    fn track_request<T>(&self, subject: &str, consequence: &str, outcome: &Result<T, api::Error>) {
         if !outcome.as_ref().is_err_and(api::Error::is_outage) {
-            self.note(subject, consequence, outcome);
+            self.track(subject, consequence, outcome);
         }
     }
 }

@@ -4,10 +4,12 @@ use std::fs;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
-use super::api::condition;
-use crate::agent::Node;
+use super::objects::{
+    AddressType, Condition, ConditionType, Conditions, ContainerImage, DaemonEndpoint, DaemonEndpoints, NodeAddress,
+    NodeResources, NodeStatusPatch, NodeSystemInfo,
+};
+use crate::agent::Agent;
+use crate::blocking::blocking;
 use crate::clock;
 use crate::host::{Host, Space, architecture};
 use crate::pod::SILENCE_TIMEOUT;
@@ -26,17 +28,17 @@ const MIN_FREE_IDS: u64 = 1;
 pub struct NodeStatus {
     pub not_ready: Option<String>,
     /// Of memory, disk and process ids.
-    shortages: [bool; 3],
+    pressures: [bool; 3],
     address: Option<IpAddr>,
     disk: u64,
     runtime: String,
-    images: Value,
+    images: Option<Vec<ContainerImage>>,
 }
 
 impl Default for NodeStatus {
     fn default() -> Self {
         let not_ready = Some("containerd has not answered yet".to_owned());
-        Self { not_ready, shortages: [false; 3], address: None, disk: 0, runtime: String::new(), images: Value::Null }
+        Self { not_ready, pressures: [false; 3], address: None, disk: 0, runtime: String::new(), images: None }
     }
 }
 
@@ -46,101 +48,103 @@ impl NodeStatus {
     }
 
     /// What containerd said last stands through a short outage, so that its restart moves no pod.
-    pub async fn update(&mut self, node: &Node) {
-        let (host, config) = (&node.host, &node.host.config.cluster);
-        let (memory, ids) = (Space::of_memory(), Space::of_process_ids());
-        let disk = Space::of_disk(host.layout.root());
-        self.shortages = [
+    pub async fn update(&mut self, agent: &Agent) {
+        let (host, config) = (&agent.host, &agent.host.config.cluster);
+        let root = host.layout.root().to_owned();
+        let (memory, disk, ids) =
+            blocking(move || (Space::of_memory(), Space::of_disk(&root), Space::of_process_ids())).await;
+        self.pressures = [
             memory.is_some_and(|memory| config.min_memory.is_crossed(memory.free, memory.all)),
             disk.is_some_and(|disk| config.min_disk.is_crossed(disk.free, disk.all)),
             ids.is_some_and(|ids| ids.free * 100 < ids.all * MIN_FREE_IDS),
         ];
         (self.address, self.disk) = (Some(host.ip()), disk.unwrap_or_default().all);
-        if node.is_shutting_down() {
+        if agent.is_shutting_down() {
             self.not_ready = Some("the node is shutting down".into());
-        } else if node.is_runtime_up() {
-            let _ = tokio::time::timeout(ANSWER_TIMEOUT, self.ask_runtime(node)).await;
-        } else if node.runtime_silence() >= Some(SILENCE_TIMEOUT) {
+        } else if agent.is_runtime_up() {
+            let _ = tokio::time::timeout(ANSWER_TIMEOUT, self.ask_runtime(agent)).await;
+        } else if agent.runtime_silence() >= Some(SILENCE_TIMEOUT) {
             self.not_ready = Some("containerd is not answering".into());
         }
     }
 
-    async fn ask_runtime(&mut self, node: &Node) -> Option<()> {
-        let facts = node.runtime().facts(ANSWER_TIMEOUT).await.ok()?;
+    async fn ask_runtime(&mut self, agent: &Agent) -> Option<()> {
+        let facts = agent.runtime().facts(ANSWER_TIMEOUT).await.ok()?;
         self.not_ready = facts.network_trouble.map(|trouble| format!("containerd has no pod network: {trouble}"));
         self.runtime = facts.version.replacen(" v", " ", 1).replacen(' ', "://", 1);
-        let mut images = node.runtime().images().await.ok()?;
+        let mut images = agent.runtime().images().await.ok()?;
         images.sort_by(|a, b| (b.size, &a.tags, &a.digests).cmp(&(a.size, &b.tags, &b.digests)));
         let images = images.iter().take(MAX_IMAGES).map(|image| {
-            let names: Vec<_> = image.digests.iter().chain(&image.tags).take(MAX_NAMES_OF_AN_IMAGE).collect();
-            json!({"names": names, "sizeBytes": image.size})
+            let names = image.digests.iter().chain(&image.tags).take(MAX_NAMES_OF_AN_IMAGE).cloned().collect();
+            ContainerImage { names, size_bytes: image.size }
         });
-        self.images = images.collect();
+        self.images = Some(images.collect());
         Some(())
     }
 
-    /// Each as its type, whether it holds, its reason and its message.
-    fn conditions(&self) -> impl Iterator<Item = (&'static str, &'static str, String, String)> {
-        let truth = |holds| if holds { "True" } else { "False" };
-        let kinds = [("MemoryPressure", "memory"), ("DiskPressure", "disk space"), ("PIDPressure", "process ids")];
-        let pressures = kinds.into_iter().zip(self.shortages).map(move |((kind, what), is_short)| {
+    fn conditions(&self) -> impl Iterator<Item = Condition> {
+        use ConditionType::{DiskPressure, MemoryPressure, PidPressure, Ready};
+        let kinds = [(MemoryPressure, "memory"), (DiskPressure, "disk space"), (PidPressure, "process ids")];
+        let pressures = kinds.into_iter().zip(self.pressures).map(|((kind, what), is_short)| {
             let (reason, amount) = if is_short { ("Has", "too little") } else { ("HasNo", "enough") };
-            (kind, truth(is_short), format!("Kubelet{reason}{kind}"), format!("the node has {amount} {what}"))
+            let (reason, message) = (format!("Kubelet{reason}{kind}"), format!("the node has {amount} {what}"));
+            Condition::new(kind, is_short, Some(reason), Some(message))
         });
         let reason = if self.is_ready() { "KubeletReady" } else { "KubeletNotReady" };
         let message = self.not_ready.clone().unwrap_or_else(|| "podward is ready".into());
-        pressures.chain([("Ready", truth(self.is_ready()), reason.to_owned(), message)])
+        pressures.chain([Condition::new(Ready, self.is_ready(), Some(reason.into()), Some(message))])
     }
 
-    pub fn conditions_are_in(&self, theirs: &Value) -> bool {
-        self.conditions().all(|(kind, truth, ..)| condition(theirs, kind)["status"] == truth)
+    pub fn conditions_are_in(&self, theirs: &Conditions) -> bool {
+        self.conditions().all(|ours| theirs.get(&ours.r#type).is_some_and(|theirs| theirs.status == ours.status))
     }
 
     /// `theirs` is the API server's copy, which knows since when each condition has stood.
-    pub fn to_json(&self, host: &Host, theirs: &Value) -> Value {
-        let now = json!(clock::now().wall.whole_seconds());
-        let conditions = self.conditions().map(|(kind, truth, reason, message)| {
-            let before = condition(theirs, kind);
-            let since = if before["status"] == truth { &before["lastTransitionTime"] } else { &now };
-            json!({
-                "type": kind, "status": truth, "reason": reason, "message": message,
-                "lastHeartbeatTime": now, "lastTransitionTime": since,
-            })
+    pub async fn to_patch<'a>(&'a self, host: &'a Host, theirs: &Conditions) -> NodeStatusPatch<'a> {
+        let node_info = self.system_info(host).await;
+        let now = Some(clock::now().wall.whole_seconds());
+        let conditions = self.conditions().map(|ours| {
+            let unchanged = theirs.get(&ours.r#type).filter(|theirs| theirs.status == ours.status);
+            let last_transition_time = unchanged.map_or(now, |theirs| theirs.last_transition_time);
+            Condition { last_heartbeat_time: now, last_transition_time, ..ours }
         });
-        let resources = |millicores: u64, memory: u64| {
-            json!({
-                "cpu": format!("{millicores}m"),
-                "memory": format!("{}Ki", memory >> 10),
-                "ephemeral-storage": format!("{}Ki", self.disk >> 10),
-                "pods": host.config.max_pods.to_string(),
-            })
+        let resources = |millicores: u64, memory: u64| NodeResources {
+            cpu: format!("{millicores}m"),
+            memory: format!("{}Ki", memory >> 10),
+            ephemeral_storage: format!("{}Ki", self.disk >> 10),
+            pods: host.config.max_pods.to_string(),
         };
         let port = host.config.cluster.server.as_ref().map_or(0, |server| server.address.port());
-        json!({
-            "capacity": resources(host.millicores, host.memory),
-            "allocatable": resources(host.allocatable(Resource::Cpu), host.allocatable(Resource::Memory)),
-            "conditions": conditions.collect::<Value>(),
-            "addresses": [{"type": "InternalIP", "address": self.address}, {"type": "Hostname", "address": host.name}],
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
-            "nodeInfo": self.info(host),
-            "images": self.images,
-        })
+        NodeStatusPatch {
+            capacity: resources(host.millicores, host.memory),
+            allocatable: resources(host.allocatable(Resource::Cpu), host.allocatable(Resource::Memory)),
+            conditions: conditions.collect(),
+            addresses: [
+                NodeAddress { r#type: AddressType::InternalIp, address: self.address.map(|ip| ip.to_string()) },
+                NodeAddress { r#type: AddressType::Hostname, address: Some(host.name.clone()) },
+            ],
+            daemon_endpoints: DaemonEndpoints { kubelet_endpoint: DaemonEndpoint { port } },
+            node_info,
+            images: self.images.as_deref(),
+        }
     }
 
-    fn info(&self, host: &Host) -> Value {
+    async fn system_info<'a>(&'a self, host: &'a Host) -> NodeSystemInfo<'a> {
+        let files =
+            ["/etc/machine-id", "/sys/class/dmi/id/product_uuid", "/proc/sys/kernel/osrelease", "/etc/os-release"];
         let read = |file| fs::read_to_string(file).unwrap_or_default().trim().to_owned();
-        let release = read("/etc/os-release");
+        let [machine_id, system_uuid, kernel_version, release] = blocking(move || files.map(read)).await;
         let system = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
-        json!({
-            "machineID": read("/etc/machine-id"),
-            "systemUUID": read("/sys/class/dmi/id/product_uuid"),
-            "bootID": host.boot_id,
-            "kernelVersion": read("/proc/sys/kernel/osrelease"),
-            "osImage": system.unwrap_or("Linux").trim_matches('"'),
-            "containerRuntimeVersion": self.runtime,
-            "kubeletVersion": KUBELET_VERSION,
-            "operatingSystem": "linux",
-            "architecture": architecture(),
-        })
+        NodeSystemInfo {
+            machine_id,
+            system_uuid,
+            boot_id: &host.boot_id,
+            kernel_version,
+            os_image: system.unwrap_or("Linux").trim_matches('"').to_owned(),
+            container_runtime_version: &self.runtime,
+            kubelet_version: KUBELET_VERSION,
+            operating_system: "linux",
+            architecture: architecture(),
+        }
     }
 }

@@ -4,42 +4,52 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
-use serde_json::Value;
 use tokio::sync::watch;
 
 use super::Cluster;
-use super::api::{Change, Watched, items, text};
+use super::api::{Change, Watched};
+use super::objects::{self, Document, ParseError, ServicePort};
 use crate::spec::Pod;
 
-/// By namespace and name. `None` until the first listing.
-pub type Directory = Option<BTreeMap<(String, String), Service>>;
+/// A namespace and a name.
+type Key = (String, String);
+type ServiceMap = BTreeMap<Key, Service>;
 
+/// `None` until the first listing.
 #[derive(Default)]
-pub struct Services(pub watch::Sender<Directory>);
+pub struct Services(pub watch::Sender<Option<ServiceMap>>);
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Service {
     address: IpAddr,
-    /// Each with its name and protocol.
-    ports: Vec<(u16, String, String)>,
+    ports: Vec<ServicePort>,
 }
 
 /// A Service without an address has no variables.
-fn read(object: Value) -> ((String, String), Option<Service>) {
-    let (meta, spec) = (&object["metadata"], &object["spec"]);
-    let port = |port: &Value| {
-        Some((port["port"].as_u64()?.try_into().ok()?, text(&port["name"]).into(), text(&port["protocol"]).into()))
+type Observed = (Key, Result<Option<Service>, ParseError>);
+
+fn read(document: Document) -> Observed {
+    let metadata = document.metadata();
+    let service = document.parse().map(|objects::Service { spec }| {
+        spec.cluster_ip.parse().ok().map(|address| Service { address, ports: spec.ports })
+    });
+    ((metadata.namespace, metadata.name), service)
+}
+
+/// A Service that cannot be understood stays as it was.
+fn relist(listed: Vec<Observed>, before: Option<&ServiceMap>) -> ServiceMap {
+    let entry = |(key, service): Observed| {
+        let service = service.unwrap_or_else(|_| before?.get(&key).cloned())?;
+        Some((key, service))
     };
-    let ports = items(&spec["ports"]).iter().filter_map(port).collect();
-    let service = text(&spec["clusterIP"]).parse().ok().map(|address| Service { address, ports });
-    ((text(&meta["namespace"]).into(), text(&meta["name"]).into()), service)
+    listed.into_iter().filter_map(entry).collect()
 }
 
 impl Cluster {
     pub(super) async fn follow_services(self: Rc<Self>) {
-        let note = |outcome| self.note_answer("services", "Services cannot be listed, so new pods wait", &outcome);
+        let track = |outcome| self.track_request("services", "Services cannot be listed, so new pods wait", &outcome);
         let set = |key, service: Option<Service>| {
-            self.services.0.send_if_modified(|directory| match (directory, service) {
+            self.services.0.send_if_modified(|services| match (services, service) {
                 (Some(all), Some(service)) if all.get(&key) != Some(&service) => {
                     all.insert(key, service);
                     true
@@ -48,43 +58,46 @@ impl Cluster {
                 _ => false,
             });
         };
-        let tell = |change: Change<(_, Option<Service>)>| match change {
+        let on_change = |change: Change<Observed>| match change {
             Change::Listed(listed) => {
-                let all = listed.into_iter().filter_map(|(key, service)| Some((key, service?)));
-                self.services.0.send_replace(Some(all.collect()));
-                note(Ok(()));
+                self.services.0.send_modify(|all| *all = Some(relist(listed, all.as_ref())));
+                track(Ok(()));
             }
-            Change::Applied((key, service)) => set(key, service),
+            Change::Applied((key, Ok(service))) => set(key, service),
+            Change::Applied((_, Err(ParseError))) => {}
             Change::Deleted((key, _)) => set(key, None),
-            Change::Trouble(error) => note(Err(error)),
+            Change::Failed(error) => track(Err(error)),
         };
         let selector = "spec.clusterIP!=None".into();
-        self.api.watch(Watched { api_version: "v1", plural: "services", namespace: None, selector }, read, tell).await
+        self.api
+            .watch(Watched { api_version: "v1", plural: "services", namespace: None, selector }, read, on_change)
+            .await
     }
 }
 
 /// The API server's own Service is given to every pod, and those of its namespace to a pod that wants links.
-pub fn variables(directory: &Directory, pod: &Pod) -> Option<Vec<(String, String)>> {
-    let (all, namespace) = (directory.as_ref()?, &pod.metadata.namespace);
+pub fn variables(services: &Option<ServiceMap>, pod: &Pod) -> Option<Vec<(String, String)>> {
+    let (all, namespace) = (services.as_ref()?, &pod.metadata.namespace);
     let api_server = all.get_key_value(&("default".to_owned(), "kubernetes".to_owned()));
-    let neighbours = all.range((namespace.clone(), String::new())..);
-    let neighbours = neighbours.take_while(|((of, _), _)| of == namespace && pod.spec.enable_service_links);
-    let by_name: BTreeMap<_, _> = api_server.into_iter().chain(neighbours).map(|((_, name), it)| (name, it)).collect();
+    let same_namespace = all.range((namespace.clone(), String::new())..);
+    let same_namespace = same_namespace.take_while(|((of, _), _)| of == namespace && pod.spec.enable_service_links);
+    let by_name: BTreeMap<_, _> =
+        api_server.into_iter().chain(same_namespace).map(|((_, name), it)| (name, it)).collect();
     Some(by_name.into_iter().flat_map(|(name, service)| service.variables(name)).collect())
 }
 
 impl Service {
     fn variables(&self, name: &str) -> Vec<(String, String)> {
-        let shout = |text: &str| text.replace('-', "_").to_uppercase();
+        let upper_snake = |text: &str| text.replace('-', "_").to_uppercase();
         let url =
             |port, protocol: &str| format!("{}://{}", protocol.to_lowercase(), SocketAddr::new(self.address, port));
         let mut variables = vec![("SERVICE_HOST".to_owned(), self.address.to_string())];
-        if let Some((port, _, protocol)) = self.ports.first() {
+        if let Some(ServicePort { port, protocol, .. }) = self.ports.first() {
             variables.extend([("SERVICE_PORT".into(), port.to_string()), ("PORT".into(), url(*port, protocol))]);
         }
-        for (port, port_name, protocol) in &self.ports {
+        for ServicePort { name: port_name, port, protocol } in &self.ports {
             if !port_name.is_empty() {
-                variables.push((format!("SERVICE_PORT_{}", shout(port_name)), port.to_string()));
+                variables.push((format!("SERVICE_PORT_{}", upper_snake(port_name)), port.to_string()));
             }
             let parts = [
                 ("", url(*port, protocol)),
@@ -94,7 +107,7 @@ impl Service {
             ];
             variables.extend(parts.map(|(part, value)| (format!("PORT_{port}_{protocol}{part}"), value)));
         }
-        variables.into_iter().map(|(rest, value)| (format!("{}_{rest}", shout(name)), value)).collect()
+        variables.into_iter().map(|(rest, value)| (format!("{}_{rest}", upper_snake(name)), value)).collect()
     }
 }
 
@@ -104,8 +117,10 @@ mod tests {
 
     #[test]
     fn a_service_has_the_kubelets_variables() {
-        let service =
-            Service { address: "fd00::1".parse().unwrap(), ports: vec![(53, "dns-udp".into(), "UDP".into())] };
+        let service = Service {
+            address: "fd00::1".parse().unwrap(),
+            ports: vec![ServicePort { name: "dns-udp".into(), port: 53, protocol: "UDP".into() }],
+        };
         let lines: Vec<_> =
             service.variables("kube-dns").iter().map(|(name, value)| format!("{name}={value}")).collect();
         let expected = [
@@ -119,5 +134,17 @@ mod tests {
             "KUBE_DNS_PORT_53_UDP_ADDR=fd00::1",
         ];
         assert_eq!(lines, expected);
+    }
+
+    #[test]
+    fn a_service_that_cannot_be_understood_is_kept_and_holds_up_no_other() {
+        let service = |name: &str, port: &str| {
+            let spec = format!(r#"{{"clusterIP": "10.96.0.1", "ports": [{{"port": {port}}}]}}"#);
+            read(Document::from_text(&format!(r#"{{"metadata": {{"name": "{name}"}}, "spec": {spec}}}"#)).unwrap())
+        };
+        let before = relist(vec![service("a", "1"), service("gone", "2")], None);
+        let after = relist(vec![service("a", "[]"), service("b", "3"), service("c", "[]")], Some(&before));
+        let ports: Vec<_> = after.iter().map(|((_, name), it)| (name.as_str(), it.ports[0].port)).collect();
+        assert_eq!(ports, [("a", 1), ("b", 3)]);
     }
 }

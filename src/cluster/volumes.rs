@@ -1,10 +1,13 @@
 //! From a claim to the folder of this machine that its PersistentVolume names.
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
 
 use super::Cluster;
-use super::api::{Outcome, items, path_in, text};
+use super::api::{Outcome, path_in};
+use super::objects::{
+    ClaimPhase, Metadata, NodeSelectorTerm, Operator, PersistentVolume, PersistentVolumeClaim, Requirement, VolumeMode,
+    VolumeSpec,
+};
 use crate::host::BoundVolume;
 use crate::spec::{HostPath, HostPathKind};
 
@@ -15,17 +18,19 @@ impl Cluster {
     pub(super) async fn volume_of(&self, namespace: &str, claim: &str) -> Result<BoundVolume> {
         let path = format!("{}/{claim}", path_in(namespace, "persistentvolumeclaims"));
         let claim = self.api.get(&path).await.unless(404)?.context("it does not exist; create it")?;
-        ensure!(claim["status"]["phase"] == "Bound", "it is not bound to a PersistentVolume yet");
-        let name = text(&claim["spec"]["volumeName"]);
-        let spec = &self.api.get(&format!("/api/v1/persistentvolumes/{name}")).await?["spec"];
+        let claim: PersistentVolumeClaim = claim.parse()?;
+        ensure!(claim.status.phase == ClaimPhase::Bound, "it is not bound to a PersistentVolume yet");
+        let name = claim.spec.volume_name;
+        let PersistentVolume { spec } = self.api.get(&format!("/api/v1/persistentvolumes/{name}")).await?.parse()?;
         ensure!(
-            spec["claimRef"]["uid"] == claim["metadata"]["uid"],
+            spec.claim_ref.as_ref().is_some_and(|owner| owner.uid == claim.metadata.uid),
             "PersistentVolume {name} belongs to another claim"
         );
-        if let Some(terms) = spec["nodeAffinity"]["required"]["nodeSelectorTerms"].as_array() {
-            let node = self.api.get(&self.node_path()).await?;
+        let selector = spec.node_affinity.as_ref().and_then(|affinity| affinity.required.as_ref());
+        if let Some(terms) = selector.and_then(|selector| selector.node_selector_terms.as_ref()) {
+            let node = self.api.get(&self.node_path()).await?.metadata();
             ensure!(
-                terms.iter().any(|term| selects(term, &node["metadata"])),
+                terms.iter().any(|term| selects(term, &node)),
                 "PersistentVolume {name} belongs to another node; let the scheduler place the pod"
             );
         }
@@ -33,52 +38,55 @@ impl Cluster {
     }
 }
 
-fn folder_of(spec: &Value) -> Result<BoundVolume> {
-    let (local, host) = (&spec["local"], &spec["hostPath"]);
-    let path = match (local["path"].as_str().or(host["path"].as_str()), spec["csi"]["driver"].as_str()) {
-        (Some(path), _) if spec["volumeMode"] != "Block" => path.to_owned(),
-        (_, Some(driver)) => bail!("it needs the CSI driver {driver}, and {ONLY_FOLDERS}"),
+fn folder_of(spec: VolumeSpec) -> Result<BoundVolume> {
+    let is_block = spec.volume_mode == VolumeMode::Block;
+    match (spec.local, spec.host_path, spec.csi) {
+        (Some(local), _, _) if !is_block => Ok(BoundVolume {
+            source: HostPath { path: local.path, kind: Some(HostPathKind::Directory) },
+            is_local: true,
+        }),
+        (_, Some(host), _) if !is_block => {
+            let kind = if host.r#type.is_empty() { None } else { Some(serde_json::from_value(host.r#type.into())?) };
+            Ok(BoundVolume { source: HostPath { path: host.path, kind }, is_local: false })
+        }
+        (_, _, Some(csi)) => bail!("it needs the CSI driver {}, and {ONLY_FOLDERS}", csi.driver),
         _ => bail!("it is no folder of this machine, and {ONLY_FOLDERS}"),
-    };
-    let kind = match text(&host["type"]) {
-        _ if local.is_object() => Some(HostPathKind::Directory),
-        "" => None,
-        kind => serde_json::from_value(kind.into())?,
-    };
-    Ok(BoundVolume { source: HostPath { path, kind }, is_local: local.is_object() })
+    }
 }
 
 /// A term without requirements selects no Node.
-fn selects(term: &Value, node: &Value) -> bool {
-    let fields = json!({"metadata.name": node["name"]});
-    let lists = [("matchExpressions", &node["labels"]), ("matchFields", &fields)];
-    let mut requirements =
-        lists.into_iter().flat_map(|(list, facts)| items(&term[list]).iter().map(move |it| (it, facts))).peekable();
-    requirements.peek().is_some()
-        && requirements.all(|(requirement, facts)| {
-            let (fact, values) = (&facts[text(&requirement["key"])], items(&requirement["values"]));
-            let numbers = || text(fact).parse::<i64>().ok().zip(text(values.first()?).parse::<i64>().ok());
-            match text(&requirement["operator"]) {
-                "In" => values.contains(fact),
-                "NotIn" => !values.contains(fact),
-                "Exists" => !fact.is_null(),
-                "DoesNotExist" => fact.is_null(),
-                "Gt" => numbers().is_some_and(|(fact, bound)| fact > bound),
-                "Lt" => numbers().is_some_and(|(fact, bound)| fact < bound),
-                _ => false,
-            }
-        })
+fn selects(NodeSelectorTerm { match_expressions, match_fields }: &NodeSelectorTerm, node: &Metadata) -> bool {
+    !(match_expressions.is_empty() && match_fields.is_empty())
+        && match_expressions.iter().all(|it| is_met(it, node.labels.get(&it.key)))
+        && match_fields.iter().all(|it| is_met(it, (it.key == "metadata.name").then_some(&node.name)))
+}
+
+fn is_met(Requirement { operator, values, .. }: &Requirement, value: Option<&String>) -> bool {
+    let is_listed = value.is_some_and(|value| values.contains(value));
+    let numbers = || value?.parse::<i64>().ok().zip(values.first()?.parse::<i64>().ok());
+    match operator {
+        Operator::In => is_listed,
+        Operator::NotIn => !is_listed,
+        Operator::Exists => value.is_some(),
+        Operator::DoesNotExist => value.is_none(),
+        Operator::Gt => numbers().is_some_and(|(value, bound)| value > bound),
+        Operator::Lt => numbers().is_some_and(|(value, bound)| value < bound),
+        Operator::Other => false,
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
     fn a_term_selects_a_node_that_meets_all_of_it() {
-        let node = json!({"name": "a", "labels": {"rack": "7"}});
+        let node = Metadata { labels: [("rack".into(), "7".into())].into(), ..Metadata::named("a") };
         let holds = |list: &str, key: &str, operator: &str, values: &[&str]| {
-            selects(&json!({list: [{"key": key, "operator": operator, "values": values}]}), &node)
+            let term = json!({list: [{"key": key, "operator": operator, "values": values}]});
+            selects(&serde_json::from_value(term).unwrap(), &node)
         };
         let of_rack = |operator, values: &[&str]| holds("matchExpressions", "rack", operator, values);
         assert!(
@@ -88,6 +96,6 @@ mod tests {
             !(of_rack("In", &["6"]) || of_rack("Lt", &["7"]) || of_rack("DoesNotExist", &[]) || of_rack("Near", &[]))
         );
         assert!(holds("matchFields", "metadata.name", "In", &["a"]) && !holds("matchExpressions", "zone", "In", &[""]));
-        assert!(!selects(&json!({}), &node));
+        assert!(!selects(&NodeSelectorTerm::default(), &node));
     }
 }

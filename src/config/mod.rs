@@ -142,7 +142,7 @@ impl Config {
             reserved: ["systemReserved", "kubeReserved"].map(|name| fields.take(name).unwrap_or_default()),
             seccomp_default: fields.take("seccompDefault").unwrap_or(false),
             allowed_unsafe_sysctls: fields.take("allowedUnsafeSysctls").unwrap_or_default(),
-            pods: pod::Settings { max_restart_delay },
+            pods: pod::Settings { max_restart_delay, ..Default::default() },
             shutdown: ShutdownPlan::read(&mut fields),
             images: ImagePolicy {
                 high_percent: fields.take("imageGCHighThresholdPercent").unwrap_or(85),

@@ -48,7 +48,7 @@ pub async fn hook(get: &HttpGet, host: String, port: u16) -> Attempt {
             headers.remove(AUTHORIZATION);
             let answer = follow(Url { scheme: Scheme::Http, ..url }, &headers, unused).await;
             answer.map(|answer| Answer {
-                verdict: Verdict::Doubtful,
+                verdict: Verdict::Warning,
                 summary: answer.summary + " without TLS",
                 ..answer
             })
@@ -56,7 +56,7 @@ pub async fn hook(get: &HttpGet, host: String, port: u16) -> Attempt {
         answer => answer,
     };
     let lenient =
-        |answer: Answer| if answer.passed() { answer } else { Answer { verdict: Verdict::Doubtful, ..answer } };
+        |answer: Answer| if answer.passed() { answer } else { Answer { verdict: Verdict::Warning, ..answer } };
     answer.map(lenient).or_else(Trouble::into_attempt)
 }
 
@@ -98,7 +98,7 @@ async fn follow(mut url: Url, headers: &HeaderMap, at_timeout: &mut Answer) -> R
             url.join(&location).ok_or_else(|| Trouble::Theirs(format!("{summary} with a malformed Location")))?;
         if !next.host.eq_ignore_ascii_case(&url.host) {
             return Ok(Answer::new(
-                Verdict::Doubtful,
+                Verdict::Warning,
                 format!("{summary}, a redirect to another host ({}) that was not followed", next.host),
             ));
         }

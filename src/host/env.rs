@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Objects, PodHost, Space};
+use super::{DataSource, Objects, PodHost, Space};
 use crate::spec::*;
 
 /// Variables in the order in which they were first set.
@@ -15,36 +15,61 @@ pub struct Environment {
     positions: HashMap<String, usize>,
 }
 
-/// The keys and values of a ConfigMap or Secret. `None` if it does not exist but is optional.
-pub fn data_of<'a>(
-    pod: &Pod,
-    objects: &'a Objects,
-    key: &ObjectKey,
-    optional: bool,
-) -> Result<Option<BTreeMap<&'a str, &'a [u8]>>> {
-    let blobs = |data: &'a BTreeMap<String, Blob>| data.iter().map(|(key, blob)| (key.as_str(), blob.0.as_slice()));
+/// The keys and values of a ConfigMap or Secret, read where they lie.
+#[derive(Clone, Copy)]
+pub enum Data<'a> {
+    ConfigMap(&'a ConfigMap),
+    Secret(&'a Secret),
+    /// It does not exist, but is optional.
+    Absent,
+}
+
+pub fn data_of<'a>(source: DataSource, objects: &'a Objects, key: &ObjectKey, optional: bool) -> Result<Data<'a>> {
     Ok(match objects.get(key).map(|object| &**object) {
-        Some(Object::Secret(secret)) => Some(blobs(&secret.data).collect()),
-        Some(Object::ConfigMap(map)) => Some(
-            map.data.iter().map(|(key, text)| (key.as_str(), text.as_bytes())).chain(blobs(&map.binary_data)).collect(),
-        ),
-        _ if optional => None,
-        _ if pod.spec.is_of_cluster() => bail!("{key} does not exist; create it in the cluster"),
-        _ => bail!("{key} does not exist; add it to the manifests or with `podward apply`"),
+        Some(Object::Secret(secret)) => Data::Secret(secret),
+        Some(Object::ConfigMap(map)) => Data::ConfigMap(map),
+        _ if optional => Data::Absent,
+        _ => bail!("{key} does not exist; {}", source.how_to_add()),
     })
+}
+
+/// A ConfigMap's binaryData is for volumes only.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Variables,
+    Files,
+}
+
+impl<'a> Data<'a> {
+    pub fn get(self, key: &str, purpose: Purpose) -> Option<&'a [u8]> {
+        let text = || self.texts()?.get(key).map(String::as_bytes);
+        self.blobs(purpose).and_then(|blobs| blobs.get(key)).map(|blob| blob.0.as_slice()).or_else(text)
+    }
+
+    pub fn entries(self, purpose: Purpose) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        let texts = self.texts().into_iter().flatten().map(|(key, text)| (key.as_str(), text.as_bytes()));
+        texts.chain(self.blobs(purpose).into_iter().flatten().map(|(key, blob)| (key.as_str(), blob.0.as_slice())))
+    }
+
+    fn texts(self) -> Option<&'a BTreeMap<String, String>> {
+        if let Self::ConfigMap(map) = self { Some(&map.data) } else { None }
+    }
+
+    fn blobs(self, purpose: Purpose) -> Option<&'a BTreeMap<String, Blob>> {
+        match self {
+            Self::ConfigMap(map) => (purpose == Purpose::Files).then_some(&map.binary_data),
+            Self::Secret(secret) => Some(&secret.data),
+            Self::Absent => None,
+        }
+    }
 }
 
 impl Environment {
     pub fn of(pod_host: &PodHost, container: &Container, ips: &[IpAddr]) -> Result<Self> {
         let (pod, objects) = (pod_host.pod(), pod_host.objects());
         let key = |kind, name: &str| ObjectKey::new(kind, &pod.metadata.namespace, name);
-        // A ConfigMap's binaryData is for volumes only.
-        let is_text = |object: &ObjectKey, name: &str| match objects.get(object).map(|object| &**object) {
-            Some(Object::ConfigMap(map)) => map.data.contains_key(name),
-            _ => true,
-        };
         let mut env = Self::default();
-        for (name, value) in &pod_host.supplies()?.service_variables {
+        for (name, value) in &pod_host.resolved()?.service_variables {
             env.set(name.clone(), value.clone())?;
         }
         for EnvFrom { prefix, source } in &container.env_from {
@@ -52,17 +77,16 @@ impl Environment {
                 EnvFromSource::ConfigMapRef(map) => (key(Kind::ConfigMap, &map.name), map.optional),
                 EnvFromSource::SecretRef(secret) => (key(Kind::Secret, &secret.name), secret.optional),
             };
-            for (name, value) in data_of(&pod, &objects, &object, optional)?.into_iter().flatten() {
-                if is_text(&object, name) {
-                    env.set(format!("{prefix}{name}"), as_variable(value, &object, name)?)?;
-                }
+            for (name, value) in data_of(pod_host.data_source, &objects, &object, optional)?.entries(Purpose::Variables)
+            {
+                env.set(format!("{prefix}{name}"), as_variable(value, &object, name)?)?;
             }
         }
         let from_key = |kind, wanted: &KeyRef| {
             let object = key(kind, &wanted.name);
-            let value =
-                data_of(&pod, &objects, &object, wanted.optional)?.and_then(|data| data.get(&*wanted.key).copied());
-            match value.filter(|_| is_text(&object, &wanted.key)) {
+            match data_of(pod_host.data_source, &objects, &object, wanted.optional)?
+                .get(&wanted.key, Purpose::Variables)
+            {
                 Some(value) => as_variable(value, &object, &wanted.key).map(Some),
                 None if wanted.optional => Ok(None),
                 None => bail!("{object} has no key {:?}; add the key, or mark the reference optional", wanted.key),

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::files::{make_private_dir, names_in, replace_durably};
+use crate::spec::PodKey;
 use crate::text::fingerprint;
 
 /// The root dir, as one owner of pods sees it: the agent, or one `run`.
@@ -19,13 +20,6 @@ pub struct Layout {
     /// The root dir for the agent, and a folder under `runs` for a `run`.
     home: PathBuf,
 }
-
-/// `<namespace>_<name>_<uid>` as with the kubelet, with the name cut to fit a file name.
-pub fn pod_folder_name(namespace: &str, name: &str, uid: &str) -> String {
-    format!("{namespace}_{name:.150}_{uid}")
-}
-
-const UID_LENGTH: usize = 36;
 
 fn is_run_id(name: &str) -> bool {
     name.strip_prefix("run-")
@@ -98,11 +92,8 @@ impl Layout {
         !self.pod_folders().is_empty()
     }
 
-    /// Any other folder there is someone else's. A kubelet's root dir has a `pods` too.
     pub fn pod_folders(&self) -> Vec<String> {
-        let is_ours =
-            |name: &String| matches!(name.split('_').collect::<Vec<_>>()[..], [_, _, uid] if uid.len() == UID_LENGTH);
-        names_in(&self.pods()).into_iter().filter(is_ours).collect()
+        names_in(&self.pods()).into_iter().filter(|name| PodKey::of_folder(name).is_some()).collect()
     }
 
     pub fn root(&self) -> &Path {
@@ -121,10 +112,6 @@ impl Layout {
         self.home.join("history")
     }
 
-    pub fn sources(&self) -> PathBuf {
-        self.home.join("sources")
-    }
-
     pub fn runtime_choice(&self) -> PathBuf {
         self.home.join("runtime.json")
     }
@@ -140,18 +127,6 @@ impl Layout {
 
     pub fn claim(&self, namespace: &str, name: &str) -> PathBuf {
         self.root.join("claims").join(namespace).join(name)
-    }
-
-    /// The namespace and name of each claim that has a folder.
-    pub fn claims(&self) -> Vec<(String, String)> {
-        let in_namespace = |namespace: String| {
-            names_in(&self.claim(&namespace, "")).into_iter().map(move |name| (namespace.clone(), name))
-        };
-        names_in(&self.root.join("claims"))
-            .into_iter()
-            .flat_map(in_namespace)
-            .filter(|(_, name)| !name.starts_with('.'))
-            .collect()
     }
 
     pub fn exec_pipes(&self, process: u32) -> PathBuf {

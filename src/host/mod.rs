@@ -1,6 +1,7 @@
 //! What a pod needs of the machine besides the runtime. Everything here may block.
 
 mod cgroup;
+mod claims;
 mod env;
 mod files;
 mod gauges;
@@ -14,20 +15,20 @@ mod node;
 mod ownership;
 mod pod;
 mod projection;
+mod resolved;
 mod subpath;
-mod supplies;
 mod volumes;
 
 pub use cgroup::CgroupLimits;
-pub use files::{make_private_dir, replace, replace_durably, sync_with_folder};
+pub use files::{DISK, make_private_dir, replace_durably};
 pub use gauges::{Space, cpu_nanoseconds};
 pub use kernel_log::has_oom_kill_in;
-pub use layout::{Layout, pod_folder_name};
+pub use layout::Layout;
 pub use log_reader::{LogLine, LogReader};
 pub use logs::{log_file_name, rotate_log};
 pub use mounts::remove_tree;
 pub use network::Dns;
-pub use node::{Host, Objects, architecture, has_capability, require_root};
+pub use node::{Host, architecture, has_capability, require_root};
 pub use pod::{ContainerInputs, PodHost};
-pub use supplies::{BoundVolume, Resolved, Token};
+pub use resolved::{BoundVolume, DataSource, Objects, Resolved, Token};
 pub use volumes::Mount;

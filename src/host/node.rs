@@ -1,20 +1,16 @@
 //! The machine that the pods share.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{SysconfVar, geteuid, gethostname, sysconf};
 
 use super::Layout;
 use crate::config::Config;
-use crate::spec::{Object, ObjectKey, Resource};
-
-/// The ConfigMaps, Secrets and claims that pods can refer to.
-pub type Objects = BTreeMap<ObjectKey, Arc<Object>>;
+use crate::spec::Resource;
 
 const CAP_SYS_ADMIN: u32 = 21;
 
@@ -26,7 +22,6 @@ pub struct Host {
     pub memory: u64,
     pub millicores: u64,
     ip: Mutex<IpAddr>,
-    objects: Mutex<Arc<Objects>>,
 }
 
 pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -60,7 +55,6 @@ impl Host {
             memory: nix::sys::sysinfo::sysinfo()?.ram_total(),
             millicores: cores.unsigned_abs() as u64 * 1000,
             ip: Mutex::new(config.node_ip.unwrap_or_else(find_ip)),
-            objects: Mutex::default(),
             layout,
             config,
         })
@@ -89,19 +83,6 @@ impl Host {
             let found = find_ip();
             *locked(&self.ip) = found;
         }
-    }
-
-    pub fn objects(&self) -> Arc<Objects> {
-        locked(&self.objects).clone()
-    }
-
-    /// Returns whether anything changed.
-    pub fn set_objects(&self, objects: Objects) -> bool {
-        let mut current = locked(&self.objects);
-        let same = |((key, old), (new_key, new))| key == new_key && (Arc::ptr_eq(old, new) || old == new);
-        let changed = current.len() != objects.len() || !current.iter().zip(&objects).all(same);
-        *current = Arc::new(objects);
-        changed
     }
 }
 

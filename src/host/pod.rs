@@ -12,10 +12,10 @@ use super::cgroup::PodCgroup;
 use super::env::Environment;
 use super::files::{if_there, make_private_dir};
 use super::node::locked;
-use super::supplies::Delivery;
-use super::{CgroupLimits, Host, Mount, pod_folder_name, remove_tree};
+use super::resolved::Delivery;
+use super::{CgroupLimits, DataSource, Host, Mount, remove_tree};
 use crate::config::CgroupDriver;
-use crate::spec::{Kind, Object, ObjectKey, Pod, QosClass, expand};
+use crate::spec::{Kind, Object, ObjectKey, Pod, PodKey, QosClass, expand};
 
 /// What a container is given.
 pub struct ContainerInputs {
@@ -33,22 +33,19 @@ pub struct PodHost {
     pod: Mutex<Arc<Pod>>,
     /// The versions of Secrets that containers may have been given, oldest first.
     secrets: Mutex<Vec<Arc<Object>>>,
-    pub(super) supplies: Mutex<Delivery>,
-    /// Held by whatever changes the pod's folder, since those run on several threads.
-    busy: Mutex<()>,
+    pub data_source: DataSource,
+    pub(super) resolved: Mutex<Delivery>,
 }
 
+/// What changes the pod's folder must not run twice at once. The caller sees to that.
 impl PodHost {
-    pub fn new(host: Arc<Host>, pod: Arc<Pod>, uid: String) -> Self {
-        let folder = pod_folder_name(&pod.metadata.namespace, &pod.metadata.name, &uid);
-        let (dir, log_dir) = (host.layout.pods().join(&folder), host.config.logs.dir.join(&folder));
-        let (is_of_cluster, pod, supplies) =
-            (pod.spec.is_of_cluster(), Mutex::new(pod), Mutex::new(Ok(Arc::default())));
-        let mut new = Self { host, uid, dir, log_dir, pod, secrets: Mutex::default(), supplies, busy: Mutex::new(()) };
-        if is_of_cluster {
-            new.supplies = Mutex::new(new.recall_supplies());
-        }
-        new
+    /// Touches nothing on disk.
+    pub fn new(host: Arc<Host>, pod: Arc<Pod>, uid: String, log_dir: Option<PathBuf>, data_source: DataSource) -> Self {
+        let folder = PodKey::of(&pod).folder_name(&uid);
+        let (dir, log_dir) =
+            (host.layout.pods().join(&folder), log_dir.unwrap_or_else(|| host.config.logs.dir.join(folder)));
+        let (pod, resolved) = (Mutex::new(pod), Mutex::new(data_source.at_first()));
+        Self { host, uid, dir, log_dir, pod, secrets: Mutex::default(), data_source, resolved }
     }
 
     pub fn pod(&self) -> Arc<Pod> {
@@ -92,10 +89,9 @@ impl PodHost {
 
     /// Harmless on a pod that is running, whose claims keep the modes that its containers have given them.
     pub fn prepare(&self, driver: CgroupDriver, is_running: bool) -> Result<()> {
-        let _busy = locked(&self.busy);
         let pod = self.pod();
-        if pod.spec.is_of_cluster() {
-            self.store_supplies()?;
+        if self.data_source == DataSource::Cluster {
+            self.store_resolved()?;
         }
         for volume in pod.spec.mounted_volumes() {
             self.prepare_volume(volume, is_running).with_context(|| format!("volume {}", volume.name))?;
@@ -105,18 +101,16 @@ impl PodHost {
 
     /// Brings the files of ConfigMaps, Secrets and the downward API up to date.
     pub fn refresh(&self) -> Result<()> {
-        let _busy = locked(&self.busy);
         // One volume's trouble must not keep the others stale.
         let pod = self.pod();
         let results = pod
             .spec
             .mounted_volumes()
             .map(|volume| self.refresh_volume(volume).with_context(|| format!("volume {}", volume.name)));
-        results.fold(self.refresh_supplies(), Result::and)
+        results.fold(self.refresh_resolved(), Result::and)
     }
 
     pub fn container_inputs(&self, index: usize, attempt: u32, ips: &[IpAddr]) -> Result<ContainerInputs> {
-        let _busy = locked(&self.busy);
         let pod = self.pod();
         let container = pod.spec.container(index);
         let env = Environment::of(self, container, ips)?;
@@ -148,7 +142,6 @@ impl PodHost {
 
     /// Removes the volumes and the cgroup. A claim's data stays.
     pub fn release(&self, driver: CgroupDriver) -> Result<()> {
-        let _busy = locked(&self.busy);
         remove_tree(&self.scratch(""))?;
         self.cgroup(driver).remove()
     }

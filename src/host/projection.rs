@@ -2,7 +2,8 @@
 //!
 //! Each name is a link through `..data` into a numbered folder. One rename of `..data` changes all files at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::{Component, Path, PathBuf};
@@ -10,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::PodHost;
-use super::env::data_of;
+use super::env::{Purpose, data_of};
 use super::files::{if_there, names_in};
 use crate::spec::*;
 
@@ -41,13 +42,13 @@ impl PodHost {
         let (pod, objects) = (self.pod(), self.objects());
         let keys = |kind, name: &str, items: &[KeyToPath], optional, mode: u32, files: &mut Files| {
             let object = ObjectKey::new(kind, &pod.metadata.namespace, name);
-            let data = data_of(&pod, &objects, &object, optional)?.unwrap_or_default();
+            let data = data_of(self.data_source, &objects, &object, optional)?;
             if items.is_empty() {
-                files.extend(data.iter().map(|(key, value)| (plain(key), File::new(*value, mode))));
+                files.extend(data.entries(Purpose::Files).map(|(key, value)| (plain(key), File::new(value, mode))));
             }
             for item in items {
-                match data.get(&*item.key) {
-                    Some(value) => drop(files.insert(plain(&item.path), File::new(*value, item.mode.unwrap_or(mode)))),
+                match data.get(&item.key, Purpose::Files) {
+                    Some(value) => drop(files.insert(plain(&item.path), File::new(value, item.mode.unwrap_or(mode)))),
                     None if optional => {}
                     None => bail!("{object} has no key {:?}; add the key, or mark the volume optional", item.key),
                 }
@@ -102,8 +103,8 @@ impl PodHost {
 
     /// As with the kubelet, a token is its user's alone if all containers have the same one, or there is an `fsGroup`.
     fn token_file(&self, kind: &TokenKind, mode: u32) -> Result<File> {
-        let (supplies, pod) = (self.supplies()?, self.pod());
-        let token = supplies.tokens.iter().find(|token| token.kind == *kind).context("its token has not come yet")?;
+        let (resolved, pod) = (self.resolved()?, self.pod());
+        let token = resolved.tokens.iter().find(|token| token.kind == *kind).context("its token has not come yet")?;
         let security = &pod.spec.security_context;
         let mut users =
             pod.spec.own_containers().map(|own| own.security_context.shared.over(&security.shared).run_as_user);
@@ -132,16 +133,15 @@ pub fn write(volume: &Path, files: &Files, group: Option<u32>) -> Result<()> {
         symlink(&current, &draft)?;
         fs::rename(&draft, volume.join(DATA))?;
     }
-    let tops: Vec<&Path> = files.keys().filter_map(|path| path.iter().next().map(Path::new)).collect();
-    for top in &tops {
-        if volume.join(top).symlink_metadata().is_err() {
-            symlink(Path::new(DATA).join(top), volume.join(top))?;
-        }
+    let mut unlinked: BTreeSet<&OsStr> = files.keys().filter_map(|path| path.iter().next()).collect();
+    let mut unwanted = names_in(volume);
+    unwanted.retain(|name| !unlinked.remove(OsStr::new(name)) && name != DATA && current != Path::new(name));
+    for top in unlinked {
+        symlink(Path::new(DATA).join(top), volume.join(top))?;
     }
-    for name in names_in(volume) {
+    for name in unwanted {
         // Anything else is the mount point of another volume.
-        let is_ours = name.starts_with("..") || volume.join(&name).is_symlink();
-        if is_ours && name != DATA && current != Path::new(&name) && !tops.contains(&Path::new(&name)) {
+        if name.starts_with("..") || volume.join(&name).is_symlink() {
             fs::remove_dir_all(volume.join(name))?;
         }
     }
@@ -156,24 +156,28 @@ fn holds(folder: &Path, files: &Files) -> bool {
     fn count(path: &Path) -> usize {
         if path.is_dir() { names_in(path).iter().map(|name| count(&path.join(name))).sum() } else { 1 }
     }
-    count(folder) == files.len()
-        && folder.is_dir()
+    folder.is_dir()
         && files.iter().all(|(path, File { bytes, .. })| fs::read(folder.join(path)).is_ok_and(|found| found == *bytes))
+        && count(folder) == files.len()
 }
 
 fn fill(folder: &Path, files: &Files, group: Option<u32>) -> std::io::Result<()> {
-    let grant = |path: &Path, mode: u32| {
-        chown(path, None, group)?;
+    let grant = |path: &Path, owner: Option<u32>, mode: u32| {
+        if owner.or(group).is_some() {
+            chown(path, owner, group)?;
+        }
         fs::set_permissions(path, Permissions::from_mode(if group.is_some() { mode | 0o440 } else { mode }))
     };
-    fs::create_dir(folder)?;
-    grant(folder, 0o755)?;
+    // A folder sorts before what it holds, and the empty path is the top.
+    let parents = files.keys().flat_map(|path| path.ancestors().skip(1)).chain([Path::new("")]);
+    for parent in parents.collect::<BTreeSet<_>>() {
+        fs::create_dir(folder.join(parent))?;
+        grant(&folder.join(parent), None, 0o755)?;
+    }
     for (path, File { bytes, mode, owner }) in files {
-        fs::create_dir_all(folder.join(path.parent().unwrap_or(path)))?;
-        path.ancestors().skip(1).try_for_each(|parent| grant(&folder.join(parent), 0o755))?;
-        fs::write(folder.join(path), bytes)?;
-        chown(folder.join(path), *owner, None)?;
-        grant(&folder.join(path), *mode)?;
+        let path = folder.join(path);
+        fs::write(&path, bytes)?;
+        grant(&path, *owner, *mode)?;
     }
     Ok(())
 }
@@ -202,5 +206,20 @@ mod tests {
         let before = names_in(volume);
         write(volume, &files(&[("a", "4"), ("a/inside a file", "5")]), None).unwrap_err();
         assert_eq!((names_in(volume), fs::read(volume.join("a")).unwrap()), (before, b"3".to_vec()));
+    }
+
+    #[test]
+    fn folders_of_any_depth_are_open_to_all_and_a_volume_may_be_empty() {
+        let scratch = tempfile::tempdir().unwrap();
+        let volume = scratch.path();
+        let files = ["a/b/c", "a/b.txt", "a/d", "a-z"].map(|path| (plain(path), File::new(path, 0o400)));
+        write(volume, &files.into(), None).unwrap();
+        let mode = |path| fs::metadata(volume.join(path)).unwrap().permissions().mode() & 0o777;
+        assert_eq!([DATA, "a", "a/b", "a/b/c", "a-z"].map(mode), [0o755, 0o755, 0o755, 0o400, 0o400]);
+
+        fs::create_dir(volume.join("mount point")).unwrap();
+        write(volume, &Files::new(), None).unwrap();
+        assert!(is_written(volume));
+        assert_eq!(names_in(volume)[1..], [DATA, "mount point"]);
     }
 }

@@ -10,7 +10,7 @@ use super::env::Environment;
 use super::files::make_private_dir;
 use super::mounts::{mount_tmpfs, remove_tree};
 use super::ownership::give_to_group;
-use super::{BoundVolume, PodHost, projection, subpath};
+use super::{BoundVolume, DataSource, PodHost, projection, subpath};
 use crate::spec::*;
 
 pub struct Mount {
@@ -32,7 +32,7 @@ impl PodHost {
     /// The PersistentVolume behind a claim of a cluster.
     fn bound_volume(&self, volume: &Volume) -> Option<BoundVolume> {
         let VolumeSource::PersistentVolumeClaim(claim) = &volume.source else { return None };
-        self.supplies().ok()?.volumes.get(&claim.claim_name).cloned()
+        self.resolved().ok()?.volumes.get(&claim.claim_name).cloned()
     }
 
     fn volume_path(&self, volume: &Volume) -> PathBuf {
@@ -67,7 +67,7 @@ impl PodHost {
                 if let Some(bound) = &bound {
                     check_host_path(&bound.source)?;
                 } else {
-                    ensure!(!pod.spec.is_of_cluster(), "the volume of {key} is not known yet");
+                    ensure!(self.data_source == DataSource::Store, "the volume of {key} is not known yet");
                     ensure!(
                         path.exists() || self.objects().contains_key(&key),
                         "{key} does not exist; add it to the manifests or with `podward apply`"

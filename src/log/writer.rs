@@ -1,24 +1,24 @@
 //! Writes the log from a thread of its own, so that a reader who has stopped reading stalls no pod.
 
-use std::io::{Write, stderr};
+use std::io::{self, Write, stderr};
 use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use indicatif::MultiProgress;
 
-use super::Line;
+use super::format::{Fields, Style};
 
 /// Lines beyond this are dropped and counted.
 const BACKLOG_BYTES: usize = 1 << 20;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Backlog {
-    text: String,
+    text: Vec<u8>,
     dropped: u64,
     writing: bool,
 }
 
-static BACKLOG: Mutex<Backlog> = Mutex::new(Backlog { text: String::new(), dropped: 0, writing: false });
+static BACKLOG: Mutex<Backlog> = Mutex::new(Backlog { text: Vec::new(), dropped: 0, writing: false });
 static FILLED: Condvar = Condvar::new();
 static DRAINED: Condvar = Condvar::new();
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -32,19 +32,28 @@ fn backlog() -> MutexGuard<'static, Backlog> {
     BACKLOG.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn write(line: String) {
-    let mut backlog = backlog();
-    if backlog.dropped > 0 || backlog.text.len() > BACKLOG_BYTES {
-        backlog.dropped += 1;
-    } else {
-        backlog.text += &line;
-        backlog.text.push('\n');
+/// Takes a whole line with each write, and never blocks.
+pub struct Queue;
+
+impl Write for Queue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let mut backlog = backlog();
+        if backlog.dropped > 0 || backlog.text.len() > BACKLOG_BYTES {
+            backlog.dropped += 1;
+        } else {
+            backlog.text.extend_from_slice(line);
+        }
+        FILLED.notify_one();
+        Ok(line.len())
     }
-    FILLED.notify_one();
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
-pub fn start() {
-    std::thread::spawn(|| {
+pub fn start(style: Style) {
+    std::thread::spawn(move || {
         loop {
             let waited = FILLED.wait_while(backlog(), |backlog| backlog.text.is_empty());
             let mut taken = waited.unwrap_or_else(PoisonError::into_inner);
@@ -53,11 +62,11 @@ pub fn start() {
             drop(taken);
             if dropped > 0 {
                 let message = format!("dropped {dropped} lines, because the log was not being read");
-                let line = Line(vec![("event", "log_dropped".into()), ("message", message.into())]);
-                text += &(line.render(tracing::Level::WARN) + "\n");
+                let fields = Fields(vec![("event", "log_dropped".into()), ("message", message.into())]);
+                let _ = writeln!(text, "{}", style.render(tracing::Level::WARN, &fields));
             }
             // There is nowhere to report that the log is broken.
-            let _ = BARS.suspend(|| stderr().write_all(text.as_bytes()));
+            let _ = BARS.suspend(|| stderr().write_all(&text));
             backlog().writing = false;
             DRAINED.notify_all();
         }

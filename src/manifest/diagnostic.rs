@@ -44,6 +44,13 @@ pub struct Diagnostic {
     pub trap: bool,
 }
 
+impl Diagnostic {
+    /// For an object that came from no file.
+    pub(super) fn without_position(&self) -> String {
+        format!("{}: {}; {}", self.path, self.cause, self.fix)
+    }
+}
+
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&escape_controls(&self.file))?;

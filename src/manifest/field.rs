@@ -94,7 +94,7 @@ impl<'a> Field<'a> {
 
     /// For what podward cannot supply. A local pod goes without it. A cluster's was promised it, and is held back.
     pub fn lack(&self, what: &str, local_fix: &str) {
-        match self.report.is_of_cluster {
+        match self.report.is_from_api_server {
             true => {
                 self.error(format!("podward does not supply {what}"), "schedule the pod onto a node with a kubelet")
             }

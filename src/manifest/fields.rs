@@ -103,8 +103,8 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn is_of_cluster(&self) -> bool {
-        self.owner.report.is_of_cluster
+    pub fn is_from_api_server(&self) -> bool {
+        self.owner.report.is_from_api_server
     }
 
     pub fn refuse(&self, name: &'static str, cause: &str, fix: &str) {
@@ -131,7 +131,7 @@ impl Drop for Fields<'_> {
     fn drop(&mut self) {
         let (known, mut missing) = (self.known.take(), self.missing.take());
         // An API server has checked its own fields, and may be newer than podward.
-        for entry in self.entries.iter().take_while(|_| !self.owner.report.is_full() && !self.is_of_cluster()) {
+        for entry in self.entries.iter().take_while(|_| !self.owner.report.is_full() && !self.is_from_api_server()) {
             if !known.contains(&&*entry.key) {
                 let meant = self.report_unknown(entry, &known);
                 missing.retain(|names| meant.is_none_or(|meant| !names.contains(&meant)));

@@ -1,14 +1,17 @@
 //! Gathers the objects of one or more files, and checks them against each other.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
 
 use super::decode::{self, Decoded};
 use super::diagnostic::{Finding, Severity};
 use super::field::Field;
 use super::references::{self, Given, Reference};
 use super::report::Report;
-use super::{Loaded, text, yaml};
-use crate::spec::{Object, ObjectKey};
+use super::{Loaded, document, text, yaml};
+use crate::spec::{AnyKey, Object, ObjectKey};
 
 /// Whether the files are all there is, so that advice on them is wanted: on traps, and on what they lack.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +27,7 @@ pub struct Loader<'a> {
     objects: Vec<Object>,
     declared: HashMap<ObjectKey, Declaration>,
     documents: usize,
+    submitted: Vec<(AnyKey, Arc<RawValue>)>,
 }
 
 struct LoadedFile {
@@ -48,6 +52,7 @@ impl<'a> Loader<'a> {
             objects: Vec::new(),
             declared: HashMap::new(),
             documents: 0,
+            submitted: Vec::new(),
         }
     }
 
@@ -67,11 +72,15 @@ impl<'a> Loader<'a> {
                 return;
             }
             let root = Field::root(&document, &file.report);
-            decode::document(&root, self.default_namespace, &mut |Decoded { key, name, object, references }| {
+            decode::document(&root, self.default_namespace, &mut |Decoded { key, whole, object, references }| {
+                if object.is_some() || key.known().is_none() {
+                    self.submitted.push((key.clone(), document::canonical(&whole, &key)));
+                }
+                let AnyKey::Known(key) = key else { return };
                 if self.advice == Advice::Wanted && !references.is_empty() {
                     file.references.push((key.namespace.clone(), references));
                 }
-                self.declare(key, object, &name, file_name);
+                self.declare(key, object, &whole.child("metadata").child("name"), file_name);
             });
         })
     }
@@ -97,6 +106,6 @@ impl<'a> Loader<'a> {
             }
             diagnostics.extend(report.finish());
         }
-        Loaded { objects: self.objects, diagnostics, documents: self.documents }
+        Loaded { objects: self.objects, diagnostics, documents: self.documents, submitted: self.submitted }
     }
 }

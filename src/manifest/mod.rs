@@ -5,6 +5,7 @@
 
 mod decode;
 mod diagnostic;
+mod document;
 mod field;
 mod fields;
 mod files;
@@ -17,17 +18,22 @@ mod report;
 mod tests;
 mod text;
 mod traps;
+mod watch;
 mod yaml;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use diagnostic::{Diagnostic, Severity};
 use diagnostic::{Finding, quote};
-pub use files::is_manifest_name;
+pub use document::Document;
 use loader::{Advice, Loader};
+use serde_json::value::RawValue;
+pub use watch::{FileState, FolderUpdate, watch_folder};
 
-use crate::spec::{Object, Pod};
+use crate::spec::{AnyKey, Object, Pod};
 
 const DEFAULT_NAMESPACE: &str = "default";
 
@@ -39,9 +45,19 @@ pub struct Loaded {
     pub diagnostics: Vec<Diagnostic>,
     /// Documents that are not empty, those of skipped kinds included.
     pub documents: usize,
+    submitted: Vec<(AnyKey, Arc<RawValue>)>,
 }
 
 impl Loaded {
+    /// The objects and those of skipped kinds, for files that have no error. Of two with one key, the first stays.
+    pub fn into_documents(self) -> Vec<Document> {
+        let (mut objects, mut seen) = (self.objects.into_iter(), BTreeSet::new());
+        let distinct = self.submitted.into_iter().filter(|(key, _)| seen.insert(key.clone()));
+        distinct
+            .map(|(key, json)| Document { object: key.known().and_then(|_| objects.next()).map(Arc::new), key, json })
+            .collect()
+    }
+
     pub fn has_errors(&self) -> bool {
         self.diagnostics.iter().any(|diagnostic| diagnostic.severity == Severity::Error)
     }
@@ -99,11 +115,11 @@ pub fn read_all(paths: &[PathBuf], default_namespace: Option<&str>) -> Loaded {
 /// Reads a `v1.Pod` that an API server has bound to this node. It gives the pod, or why podward cannot run it, and
 /// what podward runs it without.
 pub fn read_bound_pod(json: &serde_json::Value) -> (Result<Pod, String>, Vec<String>) {
-    let (document, report, mut pod) = (yaml::Node::from_json(json), report::Report::of_cluster(), None);
+    let (document, report, mut pod) = (yaml::Node::from_json(json), report::Report::of_api_server(), None);
     decode::document(&field::Field::root(&document, &report), DEFAULT_NAMESPACE, &mut |found| pod = found.object);
     let diagnostics = report.finish();
     let of = |severity| diagnostics.iter().filter(move |found| found.severity == severity);
-    let tell = |found: &Diagnostic| format!("{}: {}; {}", found.path, found.cause, found.fix);
+    let tell = Diagnostic::without_position;
     if let Some(Object::Pod(pod)) = pod {
         return (Ok(pod), of(Severity::Warning).map(tell).collect());
     }

@@ -12,7 +12,7 @@ pub struct Report {
     file: String,
     wants_traps: bool,
     /// The pod is one that an API server has bound to this node.
-    pub is_of_cluster: bool,
+    pub is_from_api_server: bool,
     diagnostics: RefCell<Vec<Diagnostic>>,
     /// By severity; those past the limit count too.
     counts: [Cell<usize>; 3],
@@ -32,8 +32,8 @@ impl Report {
         Self { file: file.to_owned(), wants_traps, ..Self::default() }
     }
 
-    pub fn of_cluster() -> Self {
-        Self { is_of_cluster: true, ..Self::default() }
+    pub fn of_api_server() -> Self {
+        Self { is_from_api_server: true, ..Self::default() }
     }
 
     pub fn add(&self, severity: Severity, finding: Finding) {

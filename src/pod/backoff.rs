@@ -25,8 +25,8 @@ impl Backoff {
     }
 
     /// Adds a failure, and returns how many came before it.
-    fn count(&mut self, calm: Duration) -> u32 {
-        let before = if calm > RESET_AFTER { 0 } else { self.0 };
+    fn count(&mut self, quiet: Duration) -> u32 {
+        let before = if quiet > RESET_AFTER { 0 } else { self.0 };
         self.0 = before.saturating_add(1);
         before
     }

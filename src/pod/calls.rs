@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use super::backoff::doubled;
-use super::{Call, CallId, Failure, Moment};
+use super::{Call, CallId, Durability, Failure, Moment};
 use crate::spec::ProbeKind;
 
-/// Each slot holds one call at a time.
+/// Each slot holds one call at a time, except `KernelLog`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Slot {
     List,
     Host,
     Sandbox,
-    Sweep,
+    Flush,
+    Remove,
+    KernelLog,
     Launch(usize),
     Inspect(usize),
     Hook(usize),
@@ -25,9 +27,14 @@ impl Slot {
     pub fn of(call: &Call) -> Self {
         match *call {
             Call::List => Self::List,
-            Call::Prepare | Call::Release | Call::Purge => Self::Host,
-            Call::RunSandbox { .. } | Call::StopSandbox(_) => Self::Sandbox,
-            Call::RemoveSandbox(_) | Call::RemoveContainer(_) => Self::Sweep,
+            Call::Record(Durability::Written | Durability::FlushedOnce)
+            | Call::Prepare { .. }
+            | Call::Release
+            | Call::Purge => Self::Host,
+            Call::Record(Durability::Flushed) => Self::Flush,
+            Call::FindOomKill(_) => Self::KernelLog,
+            Call::RunSandbox { .. } | Call::StopSandbox { .. } => Self::Sandbox,
+            Call::RemoveSandbox { .. } | Call::RemoveContainer(_) => Self::Remove,
             Call::FindImage { container }
             | Call::PullImage { container }
             | Call::Create { container, .. }
@@ -103,10 +110,13 @@ impl Calls {
         self.open.iter().any(|open| matches(&open.call))
     }
 
-    pub fn pause(&mut self, slot: Slot, RetryDelay(first, longest): RetryDelay, now: Moment) {
+    /// Returns when the pause ends.
+    pub fn pause(&mut self, slot: Slot, RetryDelay(first, longest): RetryDelay, now: Moment) -> Moment {
         let count = self.pauses.iter().find(|pause| pause.slot == slot).map_or(0, |pause| pause.count);
         self.resume(slot);
-        self.pauses.push(Pause { slot, until: now + doubled(first, count, longest), count: count.saturating_add(1) });
+        let until = now + doubled(first, count, longest);
+        self.pauses.push(Pause { slot, until, count: count.saturating_add(1) });
+        until
     }
 
     pub fn end_pause_by(&mut self, slot: Slot, latest: Moment) {

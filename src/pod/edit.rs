@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::calls::Slot;
-use super::launch::Stage;
 use super::machine::HostStage;
+use super::scratch::ImageStage;
 use super::state::{Delay, Outdated, StopCause};
 use super::{Call, Machine};
 use crate::spec::{Pod, Role};
@@ -49,7 +49,7 @@ impl Machine {
         } else if state.outdated_image().is_none() {
             state.outdated = Some(Outdated { attempt: state.next_attempt(), image });
         }
-        (self.scratch[index].stage, self.scratch[index].obstacle) = (Stage::Begin, None);
+        (self.scratch[index].image, self.scratch[index].waiting) = (ImageStage::Unchecked, None);
     }
 
     /// An init that is under way finishes on the image that it has.

@@ -1,29 +1,79 @@
 //! What an exit means: its codes and reasons, its wording, and whether it counts as a failure.
 
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
 use super::SeenExit;
 use super::state::{Ended, Exit, StopCause};
 use crate::spec::Signal;
 
-pub const SIGKILL_CODE: i32 = 137;
-pub(super) const OOM_KILLED: &str = "OOMKilled";
-pub(super) const START_ERROR: &str = "StartError";
-pub(super) const STATUS_UNKNOWN: (i32, &str) = (SIGKILL_CODE, "ContainerStatusUnknown");
+pub(super) const SIGKILL_CODE: i32 = 137;
+/// What containerd reports, with [`ExitReason::Unknown`], for an exit that it missed.
+const LOST_CODE: i32 = 255;
 
-pub(super) fn is_lost_code(code: i32, reason: &str) -> bool {
-    code == 255 && reason == "Unknown"
+/// The `reason` of a terminated container. It is stored and shown in Kubernetes' words.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum ExitReason {
+    Completed,
+    Error,
+    OomKilled,
+    StartError,
+    Unknown,
+    /// The container vanished from the runtime, or never was in it.
+    StatusUnknown,
+    Other(String),
 }
 
-pub(super) fn plain_reason(code: i32) -> String {
-    if code == 0 { "Completed" } else { "Error" }.to_owned()
+impl ExitReason {
+    pub(super) fn of_code(code: i32) -> Self {
+        if code == 0 { Self::Completed } else { Self::Error }
+    }
+
+    fn as_str(&self) -> &str {
+        match self {
+            Self::Completed => "Completed",
+            Self::Error => "Error",
+            Self::OomKilled => "OOMKilled",
+            Self::StartError => "StartError",
+            Self::Unknown => "Unknown",
+            Self::StatusUnknown => "ContainerStatusUnknown",
+            Self::Other(reason) => reason,
+        }
+    }
+}
+
+impl From<String> for ExitReason {
+    fn from(text: String) -> Self {
+        let known =
+            [Self::Completed, Self::Error, Self::OomKilled, Self::StartError, Self::Unknown, Self::StatusUnknown];
+        known.into_iter().find(|reason| reason.as_str() == text).unwrap_or(Self::Other(text))
+    }
+}
+
+impl From<ExitReason> for String {
+    fn from(reason: ExitReason) -> Self {
+        reason.as_str().to_owned()
+    }
+}
+
+impl fmt::Display for ExitReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
 }
 
 impl SeenExit {
+    /// Whether the kernel's log may know more than the runtime does.
     pub fn is_unexplained_kill(&self) -> bool {
-        self.code == SIGKILL_CODE && self.reason != OOM_KILLED
+        self.code == SIGKILL_CODE && self.reason != ExitReason::OomKilled
     }
+}
 
-    pub fn blame_memory(&mut self) {
-        self.reason = OOM_KILLED.into();
+impl Exit {
+    pub fn has_lost_code(&self) -> bool {
+        self.code == LOST_CODE && self.reason == ExitReason::Unknown
     }
 }
 
@@ -32,11 +82,11 @@ impl Ended {
     pub fn describe(&self) -> String {
         let Exit { code, reason, message, .. } = &self.exit;
         let signal = Signal::from_number(code.saturating_sub(128));
-        match (reason.as_str(), signal) {
-            (START_ERROR, _) => format!("could not be started: {message}"),
-            (OOM_KILLED, _) => format!("ran out of memory and exited with code {code} (OOMKilled)"),
-            _ if is_lost_code(*code, reason) => "ended while containerd or its shim was down (code 255)".to_owned(),
-            _ if reason == STATUS_UNKNOWN.1 => "vanished from the runtime".to_owned(),
+        match (reason, signal) {
+            (ExitReason::StartError, _) => format!("could not be started: {message}"),
+            (ExitReason::OomKilled, _) => format!("ran out of memory and exited with code {code} (OOMKilled)"),
+            _ if self.exit.has_lost_code() => "ended while containerd or its shim was down (code 255)".to_owned(),
+            (ExitReason::StatusUnknown, _) => "vanished from the runtime".to_owned(),
             (_, Some(signal)) => format!("exited with code {code} ({signal})"),
             _ => format!("exited with code {code}"),
         }

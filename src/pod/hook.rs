@@ -45,14 +45,14 @@ impl Machine {
                 self.hook_answered(index, kind, Answer::new(Verdict::Passed, "slept"));
             }
         } else if let Some(id) = self.state.containers[index].running_id().cloned() {
-            self.call(Call::Hook { container: index, id, kind });
+            self.call(Call::Hook { container: index, id, address: self.ips().first().copied(), kind });
         }
     }
 
     pub(super) fn hook_answered(&mut self, index: usize, kind: HookKind, answer: Answer) {
         let (event, verb) = match answer.verdict {
             Verdict::Passed => (EventKind::HookFinished, "finished"),
-            Verdict::Doubtful => (EventKind::HookWarning, "got an error, which counts as success,"),
+            Verdict::Warning => (EventKind::HookWarning, "got an error, which counts as success,"),
             Verdict::Failed | Verdict::Error => (EventKind::HookFailed, "failed"),
         };
         let outcome = if answer.passed() { HookState::Done } else { HookState::GivenUp };

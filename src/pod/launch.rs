@@ -5,27 +5,12 @@ use std::time::Duration;
 use super::calls::{RetryDelay, Slot};
 use super::machine::HostStage;
 use super::restart::Fate;
+use super::scratch::{ImageStage, Start, Waiting};
 use super::state::{Delay, FailedPull, Identity, Running};
 use super::{Call, EventKind, Failure, FailureKind, Id, Image, Machine, human};
 use crate::spec::{PullPolicy, Role};
 
 const CUT_OFF_START_WAIT: Duration = Duration::from_secs(1);
-
-/// How far a container without an instance has come.
-#[derive(Debug, Default, Clone, PartialEq)]
-pub(super) enum Stage {
-    #[default]
-    Begin,
-    ImageAbsent,
-    ImageFound(Image),
-}
-
-/// Why a container cannot start, as its waiting state shows it.
-#[derive(Debug, Clone, PartialEq)]
-pub(super) struct Obstacle {
-    pub reason: &'static str,
-    pub message: String,
-}
 
 impl Machine {
     pub(super) fn launch_containers(&mut self) {
@@ -54,7 +39,7 @@ impl Machine {
             Role::App | Role::Ephemeral => match state.running() {
                 Some(running) => !running.post_start.is_open(),
                 None => {
-                    self.scratch[index].obstacle.is_some()
+                    self.scratch[index].waiting.is_some()
                         || self.failed_pull(index).is_some()
                         || self.fate(index) != Fate::Run
                         || state.backoff.until > self.now.boot
@@ -79,26 +64,43 @@ impl Machine {
     fn launch(&mut self, index: usize) {
         let state = &self.state.containers[index];
         if let Some(live) = &state.live {
-            if !self.scratch[index].in_doubt {
+            if !self.scratch[index].tracking.is_polling() {
                 self.call(Call::Start { container: index, id: live.identity.id.clone() });
             }
             return;
         }
         if self.host != HostStage::Prepared {
-            self.call(Call::Prepare);
+            return self.prepare_host();
+        }
+        let always = self.spec(index).image_pull_policy == PullPolicy::Always;
+        match self.scratch[index].image.clone() {
+            ImageStage::Found(image) => self.create(index, image),
+            ImageStage::Unchecked if !always => drop(self.call(Call::FindImage { container: index })),
+            ImageStage::Unchecked | ImageStage::Absent => self.pull(index, always),
+        }
+    }
+
+    fn create(&mut self, index: usize, image: Image) {
+        let slot = Slot::Launch(index);
+        if self.awaits_listing() || !self.is_free(slot) {
             return;
         }
-        let attempt = state.next_attempt();
-        let always = self.spec(index).image_pull_policy == PullPolicy::Always;
-        match self.scratch[index].stage.clone() {
-            Stage::ImageFound(image) => {
-                if let Some(sandbox) = self.state.sandbox.as_ref().filter(|_| !self.is_surveying()) {
-                    self.call(Call::Create { container: index, attempt, sandbox: sandbox.sandbox.clone(), image });
-                }
+        let Some(sandbox) = self.state.sandbox.as_ref().map(|state| state.sandbox.clone()) else { return };
+        let attempt = self.state.containers[index].next_attempt();
+        match self.target_of(index) {
+            Ok(target) => self.begin(Call::Create { container: index, attempt, sandbox, image, target }),
+            Err(failure) => {
+                self.create_failed(index, &failure);
+                let retry = self.calls.pause(slot, RetryDelay::SLOW, self.now.boot);
+                self.due(retry);
             }
-            Stage::Begin if !always => drop(self.call(Call::FindImage { container: index })),
-            Stage::Begin | Stage::ImageAbsent => self.pull(index, always),
         }
+    }
+
+    fn target_of(&self, index: usize) -> Result<Option<Id>, Failure> {
+        let Some(name) = &self.spec(index).target_container_name else { return Ok(None) };
+        let target = self.pod.spec.index_of(name).and_then(|target| self.running_id(target).cloned());
+        target.map(Some).ok_or_else(|| Failure::new(FailureKind::Config, format!("its target {name} is not running")))
     }
 
     fn pull(&mut self, index: usize, always: bool) {
@@ -131,7 +133,7 @@ impl Machine {
             );
             self.block(index, "ErrImageNeverPull", &Failure::new(FailureKind::Config, message));
         } else {
-            self.scratch[index].stage = Stage::ImageAbsent;
+            self.scratch[index].image = ImageStage::Absent;
             if self.failed_pull(index).is_none() {
                 return self.calls.resume(Slot::Launch(index));
             }
@@ -144,7 +146,7 @@ impl Machine {
 
     fn image_found(&mut self, index: usize, image: Image) {
         self.state.pulls.remove(self.pod.spec.container(index).image.as_str());
-        self.scratch[index].stage = Stage::ImageFound(image);
+        self.scratch[index].image = ImageStage::Found(image);
     }
 
     pub(super) fn image_pulled(&mut self, index: usize, image: Option<Image>, took: Duration) {
@@ -174,7 +176,7 @@ impl Machine {
 
     pub(super) fn container_created(&mut self, index: usize, id: Id, sandbox: Id, attempt: u32, image: Image) {
         let scratch = &mut self.scratch[index];
-        (scratch.stage, scratch.obstacle, scratch.is_untouched) = (Stage::Begin, None, true);
+        (scratch.image, scratch.waiting, scratch.start) = (ImageStage::Unchecked, None, Start::Clean);
         self.take_instance(index, Identity { id, sandbox, attempt, image: image.reference }, image.stop_signal);
     }
 
@@ -183,11 +185,11 @@ impl Machine {
             return self.block(index, "CreateContainerConfigError", failure);
         }
         // It may exist after all, or its image or sandbox may be gone.
-        self.wants_survey = true;
+        self.request_listing();
         // A better image may be imported, but a registry is not asked again and again.
         let is_local = self.spec(index).image_pull_policy != PullPolicy::Always;
         if failure.kind == FailureKind::NotFound || (is_local && !failure.is_transient()) {
-            self.scratch[index].stage = Stage::Begin;
+            self.scratch[index].image = ImageStage::Unchecked;
         }
         self.block(index, "CreateContainerError", failure);
     }
@@ -203,23 +205,24 @@ impl Machine {
             return;
         }
         let scratch = &mut self.scratch[index];
-        scratch.in_doubt = true;
+        scratch.tracking.poll();
         // What is left of a start that was cut off can make the next one fail. A fault of the container's own
         // shows again on the instance that replaces this one.
-        scratch.is_untouched &= !failure.is_transient();
-        if scratch.is_untouched {
-            scratch.start_refused = true;
+        if failure.is_transient() {
+            scratch.start = Start::MaybeInterrupted;
+        } else if scratch.start != Start::MaybeInterrupted {
+            scratch.start = Start::Refused;
             // Usually the runtime marks it as exited, and the exit is what gets logged.
-            scratch.obstacle = Some(Obstacle { reason: "RunContainerError", message: failure.message.clone() });
-            self.wants_survey = true;
+            scratch.waiting = Some(Waiting { reason: "RunContainerError", message: failure.message.clone() });
+            self.request_listing();
         }
     }
 
     /// Shows why the container waits, and logs it unless it is a repeat.
     pub(super) fn block(&mut self, index: usize, reason: &'static str, failure: &Failure) {
-        let obstacle = Some(Obstacle { reason, message: failure.message.clone() });
-        if !failure.is_transient() && self.scratch[index].obstacle != obstacle {
-            self.scratch[index].obstacle = obstacle;
+        let waiting = Some(Waiting { reason, message: failure.message.clone() });
+        if !failure.is_transient() && self.scratch[index].waiting != waiting {
+            self.scratch[index].waiting = waiting;
             self.emit_for(index, EventKind::ContainerFailed, format!("cannot start ({reason})")).warn().cause(failure);
         }
     }
@@ -227,15 +230,16 @@ impl Machine {
     /// Gives up on a container that has not started. A create or start in flight is waited for, never cancelled.
     pub(super) fn call_off_launch(&mut self, index: usize) {
         // A start that a crash cut off may still go through, and a removal would then kill without a signal.
-        let may_yet_start = self.state.containers[index].live.is_some() && !self.scratch[index].is_untouched;
+        let may_yet_start =
+            self.state.containers[index].live.is_some() && self.scratch[index].start == Start::MaybeInterrupted;
         let is_too_soon = may_yet_start && !self.due(self.resumed + CUT_OFF_START_WAIT);
         match self.calls.call(Slot::Launch(index)) {
             Some(Call::Create { .. } | Call::Start { .. }) => {}
-            _ if is_too_soon => self.scratch[index].in_doubt = true,
-            _ if self.scratch[index].in_doubt => {}
+            _ if is_too_soon => self.scratch[index].tracking.poll(),
+            _ if self.scratch[index].tracking.is_polling() => {}
             _ => {
                 self.cancel(Slot::Launch(index));
-                self.scratch[index].stage = Stage::Begin;
+                self.scratch[index].image = ImageStage::Unchecked;
                 self.discard_instance(index);
             }
         }

@@ -7,33 +7,42 @@ use std::time::Duration;
 
 use super::backoff::MAX_DELAY;
 use super::calls::{Calls, OpenCall, RetryDelay, Slot};
-use super::launch::{Obstacle, Stage};
-use super::observe::SURVEY_TROUBLE;
-use super::probe::Probers;
+use super::leftovers::Leftover;
+use super::obstacle::{Obstacle, Operation};
+use super::scratch::Scratch;
 use super::state::{PodStop, StopCause, StopStage};
-use super::{Action, Call, Event, EventKind, Failure, Id, Input, Moment, Now, Reply, State, Wall};
+use super::{Action, Call, Durability, Event, EventKind, Failure, Grace, Id, Input, Moment, Now, Reply, Stage, State};
 use crate::spec::{Container, Pod, Role};
 
-/// The node's settings that bear on a pod's life.
+/// What bears on a pod's life besides its spec.
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
     pub max_restart_delay: Duration,
+    /// True for a cluster's pod: a shutdown ends it for good, and a delete gives it a final phase.
+    pub is_replaced_elsewhere: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { max_restart_delay: MAX_DELAY }
+        Self { max_restart_delay: MAX_DELAY, is_replaced_elsewhere: false }
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Link {
+pub(super) enum RuntimeState {
     Away {
         since: Moment,
     },
     /// The runtime answers, but what it holds is not known yet.
-    Unsurveyed,
-    Known,
+    Unlisted(Relist),
+    Known(Relist),
+}
+
+/// Whether a listing is needed, besides any that is in flight.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Relist {
+    Due,
+    NotDue,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -41,28 +50,17 @@ pub(super) enum HostStage {
     Unprepared,
     Prepared,
     Released,
+    /// The pod was not admitted, so it never held anything.
+    Refused,
     Purged,
 }
 
-/// What is known of a container beyond its record. All of it may be lost.
-#[derive(Debug, Default)]
-pub(super) struct Scratch {
-    pub stage: Stage,
-    pub obstacle: Option<Obstacle>,
-    /// This machine created the instance, and no start of it has been cut off.
-    pub is_untouched: bool,
-    /// The runtime answered a start with an error of the container's own.
-    pub start_refused: bool,
-    /// The live instance's state is in doubt until the runtime has been asked.
-    pub in_doubt: bool,
-    /// An exit that overtook the news of the start.
-    pub early_exit: Option<(i32, Wall)>,
-    /// An OOM kill that did so.
-    pub early_oom: bool,
-    /// An exit with 137 and no cause has been looked at twice.
-    pub asked_twice: bool,
-    pub signal_failed: bool,
-    pub probers: Probers,
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum RecordStage {
+    /// Whatever the first listing finds running is taken to have had its hooks.
+    Lost,
+    Unwritten,
+    Written,
 }
 
 pub struct Machine {
@@ -72,17 +70,14 @@ pub struct Machine {
     pub(super) state: State,
     pub(super) scratch: Vec<Scratch>,
     pub(super) calls: Calls,
-    pub(super) link: Link,
-    pub(super) wants_survey: bool,
-    /// The record was lost, so whatever runs is taken to have had its hooks.
-    pub(super) salvaging: bool,
+    pub(super) runtime: RuntimeState,
+    pub(super) record: RecordStage,
     /// When the machine last regained sight of the runtime.
     pub(super) resumed: Moment,
     pub(super) host: HostStage,
-    /// What holds up the pod as a whole.
-    pub(super) obstacle: Option<String>,
-    /// Removals still to be made. A survey finds them again after a crash.
-    pub(super) leftovers: Vec<Call>,
+    pub(super) obstacle: Option<Obstacle>,
+    pub(super) leftovers: Vec<Leftover>,
+    pub(super) is_status_owed: bool,
     pub(super) now: Now,
     actions: Vec<Action>,
     deadline: Option<Moment>,
@@ -99,25 +94,30 @@ impl Machine {
     /// A pod from its record. The state must [fit](State::fits) the spec.
     pub fn recover(pod: Arc<Pod>, uid: String, settings: Settings, state: State, now: Now) -> Self {
         let mut machine = Self::build(state, pod, uid, settings, now);
+        if machine.state.next_sandbox_attempt > 0 {
+            machine.record = RecordStage::Written;
+        }
         machine.emit(EventKind::PodAdopted, "taken over from its record");
         machine
     }
 
     /// For a pod whose record was lost or is old, though it may well be running.
     pub fn salvaging(mut self) -> Self {
-        self.salvaging = true;
+        self.record = RecordStage::Lost;
         self.actions.clear();
         self.emit(EventKind::PodAdopted, "taken over from the runtime, since its record was unreadable").warn();
         self
     }
 
-    /// For a new pod that the node has no room for.
+    /// For a new pod that the node has no room for. It makes no call and has no deadline.
     pub fn refused(mut self, reason: &str, message: String) -> Self {
         self.emit(EventKind::PodRefused, message.clone()).warn().cause(reason);
         self.conclude(false, Some((reason, &message)));
         let (since, deadline) = (self.now.boot, self.now.boot);
         self.state.stop =
             Some(PodStop { cause: StopCause::Completed, since, deadline, forced: false, stage: StopStage::Over });
+        (self.host, self.runtime) = (HostStage::Refused, RuntimeState::Known(Relist::NotDue));
+        self.publish();
         self
     }
 
@@ -129,13 +129,13 @@ impl Machine {
             settings,
             state,
             calls: Calls::default(),
-            link: Link::Away { since: now.boot },
-            wants_survey: false,
-            salvaging: false,
+            runtime: RuntimeState::Away { since: now.boot },
+            record: RecordStage::Unwritten,
             resumed: now.boot,
             host: HostStage::Unprepared,
             obstacle: None,
             leftovers: Vec::new(),
+            is_status_owed: false,
             now,
             actions: Vec::new(),
             deadline: None,
@@ -146,11 +146,15 @@ impl Machine {
     pub fn step(&mut self, input: Input, now: Now) -> Vec<Action> {
         self.now = now;
         self.deadline = None;
-        if !self.is_gone() {
-            self.take_in(input);
+        match (self.host, input) {
+            (HostStage::Purged, _) => {}
+            (HostStage::Refused, Input::RuntimeBack | Input::RuntimeLost { .. } | Input::ListingDiffers) => {}
+            (_, input) => self.take_in(input),
         }
-        if !self.is_gone() {
-            self.advance();
+        match self.host {
+            HostStage::Refused if self.may_purge() => self.host_reached(HostStage::Purged),
+            HostStage::Refused | HostStage::Purged => {}
+            HostStage::Unprepared | HostStage::Prepared | HostStage::Released => self.advance(),
         }
         std::mem::take(&mut self.actions)
     }
@@ -172,25 +176,12 @@ impl Machine {
         &self.pod
     }
 
-    pub fn is_deleted(&self) -> bool {
-        self.state.deletion.is_some()
-    }
-
-    /// Whether the pod has ended and holds nothing but its record and logs.
-    pub fn is_released(&self) -> bool {
-        matches!(self.host, HostStage::Released | HostStage::Purged) && self.leftovers.is_empty()
-    }
-
-    pub fn is_gone(&self) -> bool {
-        self.host == HostStage::Purged
-    }
-
     /// Whether the state has been checked against the runtime since it last came back.
     pub fn is_current(&self) -> bool {
-        self.link == Link::Known
+        matches!(self.runtime, RuntimeState::Known(_))
     }
 
-    pub fn ips(&self) -> &[IpAddr] {
+    pub(super) fn ips(&self) -> &[IpAddr] {
         self.state.sandbox.as_ref().map_or(&[], |sandbox| &sandbox.sandbox.ips)
     }
 
@@ -222,20 +213,26 @@ impl Machine {
             Input::RuntimeBack => {
                 // A listing that was asked for before the gap cannot vouch for it.
                 self.cancel(Slot::List);
-                (self.link, self.wants_survey) = (Link::Unsurveyed, true);
+                self.runtime = RuntimeState::Unlisted(Relist::Due);
                 self.calls.resume_all();
                 self.forget_probe_failures();
             }
             Input::RuntimeLost { silent_for } => {
-                if !matches!(self.link, Link::Away { .. }) {
-                    self.link = Link::Away { since: self.now.boot.minus(silent_for) };
+                if !matches!(self.runtime, RuntimeState::Away { .. }) {
+                    self.runtime = RuntimeState::Away { since: self.now.boot.minus(silent_for) };
                 }
             }
-            Input::ListingDiffers => self.wants_survey = true,
+            Input::ListingDiffers => self.request_listing(),
             Input::Retry => self.calls.resume_all(),
             Input::Delete(grace) => self.request_deletion(grace),
+            Input::EndedElsewhere => {
+                if self.state.outcome.is_none() && self.deletion().is_none() {
+                    self.request_deletion(Grace::FromSpec);
+                }
+            }
+            Input::StatusOwed(is_owed) => self.is_status_owed = is_owed,
             Input::Fail { reason, message } => {
-                if !self.is_ending() {
+                if self.stage() < Stage::Terminating {
                     self.conclude(false, Some((reason, &message)));
                 }
             }
@@ -251,24 +248,28 @@ impl Machine {
         match (call, result) {
             (call, Err(failure)) => self.take_failure(call, failure),
             (Call::List, Ok(Reply::Listing(listing))) => self.merge_listing(listing),
-            (Call::Prepare, Ok(_)) => self.host_reached(HostStage::Prepared),
+            (Call::Record(Durability::Written | Durability::FlushedOnce), Ok(_)) => self.record_written(),
+            (Call::Record(Durability::Flushed), Ok(_)) => self.flush_over(),
+            (Call::Prepare { .. }, Ok(_)) => self.host_reached(HostStage::Prepared),
             (Call::Release, Ok(_)) => self.host_reached(HostStage::Released),
             (Call::Purge, Ok(_)) => self.host_reached(HostStage::Purged),
             (Call::RunSandbox { .. }, Ok(Reply::Sandbox(seen))) => self.sandbox_created(seen, took),
-            (Call::StopSandbox(id), Ok(_)) => self.sandbox_stopped(&id),
-            (removal @ (Call::RemoveSandbox(_) | Call::RemoveContainer(_)), Ok(_)) => self.swept(&removal),
+            (Call::StopSandbox { id, has_died }, Ok(_)) => self.sandbox_stopped(&id, has_died),
+            (Call::RemoveSandbox { id, .. } | Call::RemoveContainer(id), Ok(_)) => self.removed(&id),
             (Call::FindImage { container }, Ok(Reply::Image(image))) => self.image_looked_up(container, image),
             (Call::PullImage { container }, Ok(Reply::Image(image))) => self.image_pulled(container, image, took),
-            (Call::Create { container, attempt, sandbox, image }, Ok(Reply::Created(id))) => {
+            (Call::Create { container, attempt, sandbox, image, .. }, Ok(Reply::Created(id))) => {
                 self.container_created(container, id, sandbox.id, attempt, image);
             }
             (Call::Start { container, id }, Ok(_)) => self.start_returned(container, &id),
-            (Call::Inspect { container, id }, Ok(Reply::Seen(seen))) => self.inspected(container, &id, seen),
+            (Call::Inspect { container, id, .. }, Ok(Reply::Seen(seen))) => self.inspected(container, &id, seen),
+            (Call::FindOomKill(id), Ok(Reply::OomKilled(true))) => self.hear_out_of_memory(&id),
+            (Call::FindOomKill(_), Ok(Reply::OomKilled(false))) => {}
             (Call::Hook { container, kind, .. }, Ok(Reply::Answer(answer))) => {
                 self.hook_answered(container, kind, answer)
             }
-            (Call::Probe { container, kind, early, .. }, Ok(Reply::Answer(answer))) => {
-                self.probe_answered(container, kind, early, answer);
+            (Call::Probe { container, kind, early, .. }, Ok(Reply::Probe(attempt))) => {
+                self.probe_returned(container, kind, early, attempt);
             }
             (Call::Signal { container, signal, .. }, Ok(_)) => self.signal_confirmed(container, signal),
             (Call::Kill { container, .. }, Ok(_)) => self.kill_confirmed(container),
@@ -277,23 +278,26 @@ impl Machine {
     }
 
     fn take_failure(&mut self, call: Call, failure: Failure) {
-        if !matches!(call, Call::Probe { .. }) {
+        if !matches!(call, Call::Probe { .. } | Call::FindOomKill(_)) {
             self.calls.pause(Slot::of(&call), RetryDelay::after(&failure), self.now.boot);
         }
         match call {
             Call::List => {
-                self.wants_survey = true;
-                self.note_obstacle(EventKind::PodBlocked, SURVEY_TROUBLE, &failure);
+                self.request_listing();
+                self.note_obstacle(Operation::List, &failure);
             }
-            Call::Prepare => self.note_obstacle(EventKind::PodBlocked, "cannot prepare the pod", &failure),
+            Call::Record(Durability::Written | Durability::FlushedOnce) | Call::Prepare { .. } => {
+                self.note_obstacle(Operation::Prepare, &failure)
+            }
+            Call::Record(Durability::Flushed) => self.flush_failed(&failure),
             Call::RunSandbox { .. } => {
                 // It may have left a sandbox behind, or have succeeded unheard.
-                self.wants_survey = true;
-                self.note_obstacle(EventKind::SandboxFailed, "cannot create the sandbox", &failure);
+                self.request_listing();
+                self.note_obstacle(Operation::RunSandbox, &failure);
             }
-            Call::RemoveSandbox(_) | Call::RemoveContainer(_) => self.sweep_failed(&failure),
-            Call::StopSandbox(_) | Call::Release | Call::Purge => {
-                self.note_obstacle(EventKind::CleanupFailed, "cannot clean up", &failure);
+            Call::RemoveSandbox { id, .. } | Call::RemoveContainer(id) => self.removal_failed(&id, &failure),
+            Call::StopSandbox { .. } | Call::Release | Call::Purge => {
+                self.note_obstacle(Operation::CleanUp, &failure);
             }
             Call::FindImage { container } => self.block(container, "ImageInspectError", &failure),
             Call::PullImage { container } => self.pull_failed(container, &failure),
@@ -301,14 +305,14 @@ impl Machine {
             Call::Start { container, id } => self.start_failed(container, &id, &failure),
             Call::Probe { container, kind, early, .. } => self.probe_not_run(container, kind, early, failure),
             Call::Signal { container, .. } | Call::Kill { container, .. } => self.signal_failed(container, &failure),
-            Call::Inspect { .. } | Call::Hook { .. } => {}
+            Call::Inspect { .. } | Call::FindOomKill(_) | Call::Hook { .. } => {}
         }
     }
 
     /// One pass over the rules. Each sees what those before it decided.
     fn advance(&mut self) {
-        self.survey();
-        if self.link == Link::Known {
+        self.list_if_due();
+        if self.is_current() {
             self.settle_exits();
             self.begin_due_stop();
             self.replace_outdated();
@@ -318,6 +322,7 @@ impl Machine {
             self.conclude_deletion();
             self.provide_sandbox();
             self.launch_containers();
+            self.remove_leftovers();
             self.clean_up();
         }
         self.run_probes();
@@ -334,13 +339,21 @@ impl Machine {
 
     /// Makes the call unless its slot is busy or paused. Returns whether it did.
     pub(super) fn call(&mut self, call: Call) -> bool {
-        let slot = Slot::of(&call);
-        let free = self.calls.get(slot).is_none() && self.calls.paused_until(slot).is_none_or(|until| self.due(until));
-        if free {
-            let id = self.calls.open(call.clone(), self.now.boot);
-            self.actions.push(Action::Call(id, call));
+        let is_free = self.is_free(Slot::of(&call));
+        if is_free {
+            self.begin(call);
         }
-        free
+        is_free
+    }
+
+    /// If the slot is paused, the machine asks to be woken when that ends.
+    pub(super) fn is_free(&mut self, slot: Slot) -> bool {
+        self.calls.get(slot).is_none() && self.calls.paused_until(slot).is_none_or(|until| self.due(until))
+    }
+
+    pub(super) fn begin(&mut self, call: Call) {
+        let id = self.calls.open(call.clone(), self.now.boot);
+        self.actions.push(Action::Call(id, call));
     }
 
     pub(super) fn cancel(&mut self, slot: Slot) {

@@ -1,13 +1,17 @@
-//! Learning what the runtime did: exit events, listings and single looks. News never moves an instance backwards.
+//! Learning what the runtime did: exit events, listings and inspections. None moves an instance backwards.
 
 use std::time::Duration;
 
 use super::calls::{RetryDelay, Slot};
-use super::exit::{OOM_KILLED, SIGKILL_CODE, START_ERROR, STATUS_UNKNOWN, is_lost_code, plain_reason};
-use super::machine::Link;
+use super::exit::SIGKILL_CODE;
+use super::machine::{RecordStage, Relist, RuntimeState};
+use super::obstacle::Operation;
+use super::scratch::{EarlyEvents, OomRecheck, Scratch, Start, Tracking};
 use super::state::{Certainty, Ended, Exit, HookState, Identity, Instance, Readiness, Running, StopCause};
 use super::time::seconds;
-use super::{Call, EventKind, Id, Listing, Machine, Moment, Now, Seen, SeenContainer, SeenExit, Wall, human};
+use super::{
+    Call, EventKind, ExitReason, Id, Listing, Machine, Moment, Now, Seen, SeenContainer, SeenExit, Stage, Wall, human,
+};
 use crate::spec::{HookKind, Role, Signal};
 
 /// How long a published exit waits for the runtime's reason and the drained log.
@@ -15,18 +19,28 @@ const REASON_WAIT: Duration = Duration::from_secs(2);
 /// Shims resend an exit with pauses of up to 5 s.
 const LOST_CODE_WAIT: Duration = Duration::from_secs(6);
 const CLOCK_DRIFT_MILLIS: u64 = 250;
-pub(super) const SURVEY_TROUBLE: &str = "cannot list the pod in containerd";
 
 impl Machine {
-    /// Whether an event about this sandbox or container is for this pod.
-    pub fn knows(&self, id: &Id) -> bool {
-        self.state.sandbox.as_ref().is_some_and(|state| state.sandbox.id == *id)
-            || self.state.containers.iter().any(|container| {
-                container.is_live(id) || container.ended.as_ref().is_some_and(|ended| ended.identity.id == *id)
-            })
+    /// The sandbox and the id of each container that runs, or whose start may be under way.
+    pub fn live_instances(&self) -> impl Iterator<Item = (Id, Id)> {
+        let live = self.state.containers.iter().filter_map(|container| container.live.as_ref());
+        live.map(|live| (live.identity.sandbox.clone(), live.identity.id.clone()))
     }
 
-    /// Whether a listing of the pod's sandboxes and containers, each with whether it is up, holds no news.
+    /// The sandbox and containers whose events are for this pod.
+    pub fn ids(&self) -> impl Iterator<Item = &Id> {
+        let instances = self.state.containers.iter().flat_map(|container| {
+            let live = container.live.iter().map(|live| &live.identity.id);
+            live.chain(container.ended.iter().map(|ended| &ended.identity.id))
+        });
+        self.sandbox_id().into_iter().chain(instances)
+    }
+
+    pub fn knows(&self, id: &Id) -> bool {
+        self.ids().any(|known| known == id)
+    }
+
+    /// Whether a listing of the pod's sandboxes and containers, each with whether it is up, matches the state.
     pub fn agrees_with(&self, listed: &[(Id, bool)]) -> bool {
         let sandbox = self.state.sandbox.iter().filter(|state| !state.lost).map(|state| &state.sandbox.id);
         let up: Vec<&Id> = sandbox.chain(self.running().map(|(_, id, _)| id)).collect();
@@ -34,25 +48,40 @@ impl Machine {
             && listed.iter().all(|(id, is_up)| self.knows(id) && *is_up == up.contains(&id))
     }
 
-    pub(super) fn survey(&mut self) {
+    pub(super) fn request_listing(&mut self) {
+        self.set_relist(Relist::Due);
+    }
+
+    /// A runtime that is away is listed anyway when it is back.
+    fn set_relist(&mut self, new: Relist) {
+        if let RuntimeState::Unlisted(relist) | RuntimeState::Known(relist) = &mut self.runtime {
+            *relist = new;
+        }
+    }
+
+    fn is_listing_due(&self) -> bool {
+        matches!(self.runtime, RuntimeState::Unlisted(Relist::Due) | RuntimeState::Known(Relist::Due))
+    }
+
+    pub(super) fn list_if_due(&mut self) {
         self.give_up_on_sandbox();
         // What is being made may or may not be in a listing, which could then prove nothing by its absence.
         let making = self.calls.any(|call| matches!(call, Call::RunSandbox { .. } | Call::Create { .. }));
-        if self.wants_survey && !making && !matches!(self.link, Link::Away { .. }) && self.call(Call::List) {
-            self.wants_survey = false;
+        if self.is_listing_due() && !making && self.call(Call::List) {
+            self.set_relist(Relist::NotDue);
         }
     }
 
     /// Nothing is made or declared gone while this holds.
-    pub(super) fn is_surveying(&self) -> bool {
-        self.wants_survey || self.calls.get(Slot::List).is_some()
+    pub(super) fn awaits_listing(&self) -> bool {
+        self.is_listing_due() || self.calls.get(Slot::List).is_some()
     }
 
     pub(super) fn merge_listing(&mut self, Listing { sandboxes, mut containers }: Listing) {
         self.calls.resume(Slot::List);
-        self.obstacle.take_if(|obstacle| obstacle.starts_with(SURVEY_TROUBLE));
-        if self.link == Link::Unsurveyed {
-            (self.link, self.resumed) = (Link::Known, self.now.boot);
+        self.clear_obstacle(Operation::List);
+        if let RuntimeState::Unlisted(relist) = self.runtime {
+            (self.runtime, self.resumed) = (RuntimeState::Known(relist), self.now.boot);
         }
         self.merge_sandboxes(sandboxes, &containers);
         for index in self.indexes() {
@@ -65,12 +94,14 @@ impl Machine {
         for seen in containers {
             self.merge_container(seen);
         }
-        self.salvaging = false;
+        if self.record == RecordStage::Lost {
+            self.record = RecordStage::Unwritten;
+        }
     }
 
     fn merge_container(&mut self, seen: SeenContainer) {
         let Some(index) = self.pod.spec.index_of(&seen.name) else {
-            return self.leave_over(Call::RemoveContainer(seen.id));
+            return self.discard_container(seen.id);
         };
         let state = &mut self.state.containers[index];
         if state.is_live(&seen.id) {
@@ -80,9 +111,8 @@ impl Machine {
             return;
         }
         let is_newer = seen.attempt >= state.next_attempt() && state.live.is_none();
-        let removal = Call::RemoveContainer(seen.id.clone());
-        if !is_newer || self.leftovers.contains(&removal) || self.is_over() {
-            return self.leave_over(removal);
+        if !is_newer || self.is_leftover(&seen.id) || self.stage() >= Stage::Stopped {
+            return self.discard_container(seen.id);
         }
         // It was made after the record was last written.
         if self.sandbox_id() == Some(&seen.sandbox) && self.role(index) != Role::Ephemeral {
@@ -101,8 +131,9 @@ impl Machine {
 
     pub(super) fn inspected(&mut self, index: usize, id: &Id, seen: Seen) {
         if self.state.containers[index].is_live(id) {
-            let is_running = self.state.containers[index].running().is_some();
-            self.scratch[index].in_doubt &= is_running;
+            if self.state.containers[index].running().is_none() {
+                self.scratch[index].tracking = Tracking::Events;
+            }
             self.see(index, seen);
         } else {
             self.settle(index, id, seen);
@@ -118,28 +149,40 @@ impl Machine {
             return;
         }
         match seen {
-            Seen::Created => {}
+            Seen::Created => match self.scratch[index].early.exit() {
+                // As it boots, containerd kills a task that was never started.
+                Some((SIGKILL_CODE, _)) => self.scratch[index].early = EarlyEvents::None,
+                // It has run, though containerd went down before it had noted the start.
+                Some((_, at)) => self.mark_running(index, at),
+                None => {}
+            },
             Seen::Running { started } if !is_running => self.mark_running(index, started),
-            // A status lags behind a signal, so a stopping container stays in doubt.
+            // A status lags behind a signal, so a stopping container is still polled.
             Seen::Running { .. } => {
-                self.scratch[index].in_doubt &= self.state.containers[index].stopping_mut().is_some()
+                if self.state.containers[index].stopping_mut().is_none() {
+                    self.scratch[index].tracking = Tracking::Events;
+                }
             }
             Seen::Unknown if is_running => {
-                if !std::mem::replace(&mut self.scratch[index].in_doubt, true) {
+                if !self.scratch[index].tracking.is_polling() {
+                    self.scratch[index].tracking.poll();
                     let message = "containerd cannot tell whether it still runs; `podward restart` replaces it";
                     self.emit_for(index, EventKind::ContainerFailed, message).warn();
                 }
             }
             Seen::Unknown | Seen::Absent if !is_running => self.discard_instance(index),
             Seen::Unknown | Seen::Absent => {
-                let (code, reason) = STATUS_UNKNOWN;
+                let (code, reason) = (SIGKILL_CODE, ExitReason::StatusUnknown);
                 let message = "the container vanished from the runtime".to_owned();
-                let exit =
-                    Exit { code, reason: reason.into(), message, finished: self.now.wall, certainty: Certainty::Final };
+                let exit = Exit { code, reason, message, finished: self.now.wall, certainty: Certainty::Final };
                 self.end_instance(index, exit, self.now.boot);
             }
             // A start that a crash cut off is not the container's failure.
-            Seen::Exited(exit) if exit.reason == START_ERROR && !is_running && !self.scratch[index].start_refused => {
+            Seen::Exited(exit)
+                if exit.reason == ExitReason::StartError
+                    && !is_running
+                    && self.scratch[index].start != Start::Refused =>
+            {
                 self.discard_instance(index);
             }
             Seen::Exited(exit) => self.see_exit(index, exit),
@@ -148,10 +191,12 @@ impl Machine {
 
     fn see_exit(&mut self, index: usize, SeenExit { code, reason, message, started, finished }: SeenExit) {
         let mut exit = Exit { code, reason, message, finished, certainty: Certainty::Final };
-        if is_lost_code(code, &exit.reason) {
+        if exit.has_lost_code() {
             exit.message = "the exit code was lost: containerd or its shim was down when the container ended".into();
-            match self.scratch[index].early_exit {
-                Some((code, _)) => (exit.code, exit.reason, exit.message) = (code, plain_reason(code), String::new()),
+            match self.scratch[index].early.exit() {
+                Some((code, _)) => {
+                    (exit.code, exit.reason, exit.message) = (code, ExitReason::of_code(code), String::new())
+                }
                 None if self.has_sandbox() => exit.certainty = Certainty::AwaitsCode(self.now.boot + LOST_CODE_WAIT),
                 None => {}
             }
@@ -180,12 +225,13 @@ impl Machine {
         let outlived_startup = |probe: &crate::spec::Probe| {
             age > seconds(probe.initial_delay_seconds) + seconds(probe.period_seconds) * probe.failure_threshold
         };
-        let hooked = spec.lifecycle.post_start.is_some() && !self.salvaging;
-        let out_of_memory = self.scratch[index].early_oom;
+        let is_salvaged = self.record == RecordStage::Lost;
+        let hooked = spec.lifecycle.post_start.is_some() && !is_salvaged;
+        let out_of_memory = self.scratch[index].early.has_oom_kill();
         let running = Running {
             since: Now { boot: self.now.boot, wall: started },
             post_start: if hooked { HookState::Due } else { HookState::Done },
-            startup_passed: spec.startup_probe.as_deref().is_none_or(|probe| self.salvaging && outlived_startup(probe)),
+            startup_passed: spec.startup_probe.as_deref().is_none_or(|probe| is_salvaged && outlived_startup(probe)),
             readiness: if spec.readiness_probe.is_some() { Readiness::NeverPassed } else { Readiness::Passing },
             out_of_memory,
             stopping: None,
@@ -203,8 +249,8 @@ impl Machine {
             self.report_out_of_memory(index);
         }
         let scratch = &mut self.scratch[index];
-        (scratch.obstacle, scratch.in_doubt) = (None, false);
-        if let Some((code, at)) = scratch.early_exit.take() {
+        (scratch.waiting, scratch.tracking) = (None, Tracking::Events);
+        if let Some((code, at)) = std::mem::take(&mut scratch.early).exit() {
             self.end_by_event(index, code, at);
         }
     }
@@ -213,17 +259,22 @@ impl Machine {
         if self.sandbox_id() == Some(id) {
             return self.lose_sandbox(&format!("its pause process exited with code {code}"));
         }
+        // The runtime can miss an OOM kill, and a busy one's status can come too late to be waited for.
+        if code == SIGKILL_CODE && self.knows(id) {
+            self.begin(Call::FindOomKill(id.clone()));
+        }
         for index in self.indexes() {
             let state = &mut self.state.containers[index];
             if state.running_id() == Some(id) {
                 self.end_by_event(index, code, at);
             } else if state.is_live(id) {
-                (self.scratch[index].early_exit, self.scratch[index].in_doubt) = (Some((code, at)), true);
+                self.scratch[index].early.add_exit(code, at);
+                self.scratch[index].tracking.poll();
             } else if let Some(Ended { exit, .. }) = state.ended_as(id)
-                && is_lost_code(exit.code, &exit.reason)
+                && exit.has_lost_code()
                 && self.state.outcome.is_none()
             {
-                let (reason, message) = (plain_reason(code), String::new());
+                let (reason, message) = (ExitReason::of_code(code), String::new());
                 *exit = Exit { code, reason, message, finished: at, certainty: Certainty::Final };
                 let message = format!("the lost exit code was {code}");
                 self.emit_for(index, EventKind::ExitCorrected, message).exit_code = Some(code);
@@ -233,23 +284,25 @@ impl Machine {
 
     fn end_by_event(&mut self, index: usize, code: i32, finished: Wall) {
         let certainty = Certainty::AwaitsReason(self.now.boot + REASON_WAIT);
-        let exit = Exit { code, reason: plain_reason(code), message: String::new(), finished, certainty };
+        let exit = Exit { code, reason: ExitReason::of_code(code), message: String::new(), finished, certainty };
         self.end_instance(index, exit, self.now.boot);
     }
 
     pub(super) fn hear_out_of_memory(&mut self, id: &Id) {
         for index in self.indexes() {
             let state = &mut self.state.containers[index];
-            let is_news = if state.running_id() == Some(id) {
+            let is_new = if state.running_id() == Some(id) {
                 state.running_mut().is_some_and(|running| !std::mem::replace(&mut running.out_of_memory, true))
             } else if state.is_live(id) {
-                self.scratch[index].early_oom = true;
+                self.scratch[index].early.add_oom_kill();
                 false
             } else {
                 let exit = state.ended_as(id).map(|ended| &mut ended.exit).filter(|exit| exit.code != 0);
-                exit.is_some_and(|exit| std::mem::replace(&mut exit.reason, OOM_KILLED.into()) != OOM_KILLED)
+                exit.is_some_and(|exit| {
+                    std::mem::replace(&mut exit.reason, ExitReason::OomKilled) != ExitReason::OomKilled
+                })
             };
-            if is_news {
+            if is_new {
                 self.report_out_of_memory(index);
             }
         }
@@ -260,13 +313,13 @@ impl Machine {
             Some(limit) => format!("a process was killed for want of memory; the limit is {limit}"),
             None => "a process was killed for want of memory; the container has no limit of its own".to_owned(),
         };
-        self.emit_for(index, EventKind::OomKilled, message).warn().cause(OOM_KILLED);
+        self.emit_for(index, EventKind::OomKilled, message).warn().cause(ExitReason::OomKilled);
     }
 
     /// Drops an instance that never ran. Its attempt number is used again.
     pub(super) fn discard_instance(&mut self, index: usize) {
         if let Some(live) = self.state.containers[index].live.take() {
-            self.leave_over(Call::RemoveContainer(live.identity.id));
+            self.discard_container(live.identity.id);
             self.forget_instance(index);
         }
     }
@@ -278,7 +331,7 @@ impl Machine {
         self.calls.resume(Slot::Launch(index));
         self.end_probes(index);
         let probers = std::mem::take(&mut self.scratch[index].probers);
-        self.scratch[index] = super::machine::Scratch { probers, ..Default::default() };
+        self.scratch[index] = Scratch { probers, ..Default::default() };
     }
 
     fn end_instance(&mut self, index: usize, mut exit: Exit, at: Moment) {
@@ -292,10 +345,10 @@ impl Machine {
         let Some(Instance { identity, running, .. }) = self.state.containers[index].live.take() else { return };
         self.forget_instance(index);
         let heard_oom = running.as_ref().is_some_and(|running| running.out_of_memory);
-        if exit.reason == OOM_KILLED && !heard_oom {
+        if exit.reason == ExitReason::OomKilled && !heard_oom {
             self.report_out_of_memory(index);
         } else if heard_oom && exit.code != 0 {
-            exit.reason = OOM_KILLED.into();
+            exit.reason = ExitReason::OomKilled;
         }
         let ran = running.as_ref().map_or(Duration::ZERO, |running| at.since(running.since.boot));
         let stopping = running.as_ref().and_then(|running| running.stopping.as_ref());
@@ -322,8 +375,8 @@ impl Machine {
         if let Some(before) = &mut state.ended_before {
             before.exit.certainty = Certainty::Final;
             state.earlier_failures = state.earlier_failures.saturating_add(before.has_failed().into());
-            let removal = Call::RemoveContainer(before.identity.id.clone());
-            self.leave_over(removal);
+            let id = before.identity.id.clone();
+            self.discard_container(id);
         }
         if self.state.progress == index && self.role(index) == Role::App {
             self.state.progress += 1;
@@ -331,16 +384,18 @@ impl Machine {
         self.schedule_restart(index, ran, at);
     }
 
-    /// Asks after exits that lack their reason, and instances whose state is in doubt.
+    /// Asks after exits that lack their reason, and instances whose state is uncertain.
     pub(super) fn settle_exits(&mut self) {
         for index in self.indexes() {
             let state = &self.state.containers[index];
-            let doubted = state.live.as_ref().filter(|_| self.scratch[index].in_doubt);
-            let mut ask_about = doubted.map(|live| live.identity.id.clone());
+            let polled = state.live.as_ref().filter(|_| self.scratch[index].tracking.is_polling());
+            let mut ask_about = polled.map(|live| live.identity.id.clone());
             if let Some(Ended { identity, exit, .. }) = &state.ended
                 && let Certainty::AwaitsReason(until) | Certainty::AwaitsCode(until) = exit.certainty
             {
                 let awaited = matches!(exit.certainty, Certainty::AwaitsReason(_)).then(|| identity.id.clone());
+                // The wait for the reason begins when the runtime can be asked.
+                let until = if awaited.is_some() { until.max(self.resumed + REASON_WAIT) } else { until };
                 if !self.due(until) {
                     ask_about = awaited.or(ask_about);
                 } else if let Some(ended) = &mut self.state.containers[index].ended {
@@ -348,7 +403,8 @@ impl Machine {
                 }
             }
             if let Some(id) = ask_about {
-                self.call(Call::Inspect { container: index, id });
+                let code = self.state.containers[index].ended_as(&id).map(|ended| ended.exit.code);
+                self.call(Call::Inspect { container: index, id, code });
             }
         }
     }
@@ -357,22 +413,24 @@ impl Machine {
         let Some(ended) = self.state.containers[index].ended_as(id) else { return };
         match seen {
             Seen::Exited(seen) => {
-                // The news of an OOM kill travels apart from the exit.
-                let unexplained = ended.exit.code == SIGKILL_CODE && !ended.killed && ended.exit.reason != OOM_KILLED;
-                if unexplained && seen.reason != OOM_KILLED && !self.scratch[index].asked_twice {
-                    self.scratch[index].asked_twice = true;
+                let unexplained =
+                    ended.exit.code == SIGKILL_CODE && !ended.killed && ended.exit.reason != ExitReason::OomKilled;
+                if unexplained
+                    && seen.reason != ExitReason::OomKilled
+                    && self.scratch[index].oom_recheck == OomRecheck::Available
+                {
+                    self.scratch[index].oom_recheck = OomRecheck::Used;
                     return;
                 }
-                let is_oom_news = seen.reason == OOM_KILLED && ended.exit.reason != OOM_KILLED;
+                let is_new_oom_kill =
+                    seen.reason == ExitReason::OomKilled && ended.exit.reason != ExitReason::OomKilled;
                 // The event's code wins over a status that may have lost it.
-                if seen.code == ended.exit.code {
-                    ended.exit.message = seen.message;
-                    if ended.exit.reason != OOM_KILLED {
-                        ended.exit.reason = seen.reason;
-                    }
+                if seen.code == ended.exit.code && ended.exit.reason != ExitReason::OomKilled {
+                    ended.exit.reason = seen.reason;
                 }
+                ended.exit.message = seen.message;
                 (ended.exit.certainty, ended.started) = (Certainty::Final, seen.started.or(ended.started));
-                if is_oom_news {
+                if is_new_oom_kill {
                     self.report_out_of_memory(index);
                 }
             }

@@ -5,10 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::calls::Slot;
-use super::machine::Link;
 use super::state::{HookState, Readiness, StopCause};
 use super::time::seconds;
-use super::{Answer, Call, Event, EventKind, Failure, FailureKind, Machine, Moment, Verdict, Wall};
+use super::{Answer, Call, Event, EventKind, Failure, Machine, Moment, Verdict, Wall};
 use crate::spec::{Probe, ProbeHandler, ProbeKind};
 
 /// The gap between early tries is this, or a hundredth of the time spent trying if that is longer.
@@ -39,6 +38,26 @@ struct Schedule {
     next_early: Moment,
     /// Scheduled tries begun so far.
     tries: u32,
+}
+
+/// What one try of a probe came to.
+#[derive(Debug, Clone)]
+pub struct ProbeAttempt {
+    pub answer: Answer,
+    /// The runtime was seen not to answer meanwhile.
+    pub runtime_stalled: bool,
+}
+
+impl ProbeAttempt {
+    /// While containerd stands still, a container blocks on its output, well before containerd counts as away.
+    fn is_excused(&self) -> bool {
+        self.runtime_stalled && self.answer.verdict == Verdict::Failed
+    }
+
+    /// What it counts as.
+    pub fn verdict(&self) -> Verdict {
+        if self.is_excused() { Verdict::Error } else { self.answer.verdict }
+    }
 }
 
 /// A probe's last answer.
@@ -113,7 +132,7 @@ impl Machine {
         let state = &self.state.containers[index];
         let (Some(id), Some(running)) = (state.running_id().cloned(), state.running()) else { return };
         let is_exec = matches!(probe.handler, ProbeHandler::Exec(_));
-        if is_exec && self.link != Link::Known {
+        if is_exec && !self.is_current() {
             return;
         }
         let awaits_first_pass = match kind {
@@ -126,15 +145,17 @@ impl Machine {
         let mut schedule =
             self.prober(index, kind).schedule.unwrap_or(Schedule { first, next: first, next_early: first, tries: 0 });
 
+        let address = self.ips().first().copied();
         let scheduled_in_flight = matches!(self.calls.call(slot), Some(Call::Probe { early: false, .. }));
         if !scheduled_in_flight && self.due(schedule.next) {
             self.cancel(slot);
             self.call(Call::Probe {
                 container: index,
                 id,
+                address,
                 kind,
                 early: false,
-                minds_runtime: kind != ProbeKind::Readiness,
+                watch_runtime: kind != ProbeKind::Readiness,
             });
             // A little lateness keeps the beat. After a stall the beat starts anew, so nothing is made up for.
             let beat = if now.since(schedule.next) > period / 2 { now } else { schedule.next };
@@ -148,25 +169,29 @@ impl Machine {
             && self.calls.get(slot).is_none()
             && self.due(schedule.next_early)
         {
-            self.call(Call::Probe { container: index, id, kind, early: true, minds_runtime: false });
+            self.call(Call::Probe { container: index, id, address, kind, early: true, watch_runtime: false });
             schedule.next_early = now + early_gap(schedule, now);
         }
         self.prober(index, kind).schedule = Some(schedule);
     }
 
     pub(super) fn probe_not_run(&mut self, index: usize, kind: ProbeKind, early: bool, failure: Failure) {
-        // While containerd stands still, a container blocks on its output, well before containerd counts as away.
-        if failure.kind == FailureKind::Stalled {
-            self.prober(index, kind).failures = 0;
-        }
         self.probe_answered(index, kind, early, Answer::new(Verdict::Error, failure.message));
     }
 
-    pub(super) fn probe_answered(&mut self, index: usize, kind: ProbeKind, early: bool, answer: Answer) {
+    pub(super) fn probe_returned(&mut self, index: usize, kind: ProbeKind, early: bool, mut attempt: ProbeAttempt) {
+        if attempt.is_excused() {
+            self.prober(index, kind).failures = 0;
+            attempt.answer = Answer::new(Verdict::Error, "containerd was not answering, which can block a container");
+        }
+        self.probe_answered(index, kind, early, attempt.answer);
+    }
+
+    fn probe_answered(&mut self, index: usize, kind: ProbeKind, early: bool, answer: Answer) {
         let pod = self.pod.clone();
         let Some(probe) = pod.spec.container(index).probe(kind) else { return };
         // Only an early success counts. And while containerd is away, a container may just be blocked on its output.
-        let is_excused = kind != ProbeKind::Readiness && self.link != Link::Known;
+        let is_excused = kind != ProbeKind::Readiness && !self.is_current();
         if !answer.passed() && (early || is_excused) {
             return;
         }
@@ -174,7 +199,7 @@ impl Machine {
         let prober = self.prober(index, kind);
         let is_warm_up = kind != ProbeKind::Readiness && prober.schedule.is_some_and(|schedule| schedule.tries == 1);
         match answer.verdict {
-            Verdict::Passed | Verdict::Doubtful => {
+            Verdict::Passed | Verdict::Warning => {
                 (prober.successes, prober.failures) = (prober.successes.saturating_add(1), 0);
             }
             Verdict::Failed if !is_warm_up => {
@@ -223,7 +248,7 @@ impl Machine {
             (Verdict::Passed, Some((_, repeats))) => {
                 (EventKind::ProbePassed, format!("passed, after {repeats} that did not"))
             }
-            (Verdict::Doubtful, _) => (EventKind::ProbeWarning, "passed with a warning".to_owned()),
+            (Verdict::Warning, _) => (EventKind::ProbeWarning, "passed with a warning".to_owned()),
             (Verdict::Error, _) => (EventKind::ProbeError, "could not be carried out, which is no failure".to_owned()),
             (Verdict::Failed, _) if failures == 0 => {
                 (EventKind::ProbeFailed, "failed its first try, which does not count".to_owned())

@@ -1,17 +1,14 @@
 //! How far a pod has come, for whatever manages several.
 
-use std::time::Duration;
-
 use super::restart::Fate;
 use super::state::{Ended, StopCause};
-use super::{Machine, Now};
+use super::{Machine, Moment, Wall};
 use crate::spec::Role;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Progress {
-    pub age: Duration,
-    pub ready_for: Option<Duration>,
-    pub is_deleted: bool,
+    pub accepted: Moment,
+    pub ready_since: Option<Wall>,
     /// Failures of inits and apps that were, or will be, followed by a restart.
     pub retries: u32,
     pub end: Option<End>,
@@ -21,11 +18,11 @@ pub struct Progress {
 pub struct End {
     pub succeeded: bool,
     pub reason: Option<String>,
-    pub ago: Duration,
+    pub at: Moment,
 }
 
 impl Machine {
-    pub fn progress(&self, now: Now) -> Progress {
+    pub fn progress(&self) -> Progress {
         let ready = self.state.published.ready;
         let retries = self.indexes().filter(|&index| self.role(index) != Role::Sidecar).map(|index| {
             let state = &self.state.containers[index];
@@ -33,14 +30,13 @@ impl Machine {
             state.earlier_failures.saturating_add(is_retried.into())
         });
         Progress {
-            age: now.boot.since(self.state.accepted.boot),
-            ready_for: ready.holds.then(|| now.wall.since(ready.since)),
-            is_deleted: self.is_deleted(),
+            accepted: self.state.accepted.boot,
+            ready_since: ready.holds.then_some(ready.since),
             retries: retries.fold(0, u32::saturating_add),
             end: (self.state.outcome.as_ref()).map(|outcome| End {
                 succeeded: outcome.succeeded,
                 reason: outcome.reason.clone(),
-                ago: now.boot.since(outcome.at),
+                at: outcome.at,
             }),
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Wall};
+use super::{Event, ExitReason, ProbeAttempt, Wall};
 use crate::spec::{HookKind, ProbeKind, Signal};
 
 /// The runtime's id of a sandbox or container.
@@ -50,7 +50,11 @@ pub enum Input {
     /// Something that the pod may be waiting for has changed.
     Retry,
     Delete(Grace),
-    /// The pod's Job has failed, so the pod fails and stops, but stays on view.
+    /// The API server has the pod as Succeeded or Failed. Unless that is its own outcome, it is deleted.
+    EndedElsewhere,
+    /// Whether someone still waits to hear how the pod ended. Until then a deleted pod keeps its record.
+    StatusOwed(bool),
+    /// The pod's Job has failed, so the pod fails and stops, but stays on view. A pod that is ending ignores it.
     Fail {
         reason: &'static str,
         message: String,
@@ -94,14 +98,27 @@ pub struct CallId(pub(super) u64);
 pub enum Call {
     /// List the pod's sandboxes and containers: [`Reply::Listing`].
     List,
+    /// Answer once the record is that safe. A failure is of kind [`FailureKind::Config`].
+    Record(Durability),
     /// Make the pod's folders, volumes and cgroup. Harmless when they exist.
-    Prepare,
+    Prepare {
+        /// The pod has a sandbox, so its volumes may be in use.
+        is_running: bool,
+    },
     /// [`Reply::Sandbox`].
     RunSandbox {
         attempt: u32,
     },
-    StopSandbox(Id),
-    RemoveSandbox(Id),
+    StopSandbox {
+        id: Id,
+        /// It died by itself, which can leave processes behind that the runtime takes for dead.
+        has_died: bool,
+    },
+    RemoveSandbox {
+        id: Id,
+        /// It was stopped without having died, so the runtime has surely ended its shim.
+        stopped_cleanly: bool,
+    },
     /// [`Reply::Image`].
     FindImage {
         container: usize,
@@ -116,6 +133,8 @@ pub enum Call {
         attempt: u32,
         sandbox: Sandbox,
         image: Image,
+        /// The container whose processes an ephemeral container is to see.
+        target: Option<Id>,
     },
     Start {
         container: usize,
@@ -125,20 +144,29 @@ pub enum Call {
     Inspect {
         container: usize,
         id: Id,
+        /// The code that an event has told, which the runtime's status may have lost.
+        code: Option<i32>,
     },
+    /// Look for the container in the kernel's log: [`Reply::OomKilled`].
+    FindOomKill(Id),
     /// [`Reply::Answer`].
     Hook {
         container: usize,
         id: Id,
+        /// `None` on the host network.
+        address: Option<IpAddr>,
         kind: HookKind,
     },
-    /// [`Reply::Answer`]. With `minds_runtime`, a failure while the runtime stood still is [`FailureKind::Stalled`].
+    /// [`Reply::Probe`].
     Probe {
         container: usize,
         id: Id,
+        /// `None` on the host network.
+        address: Option<IpAddr>,
         kind: ProbeKind,
         early: bool,
-        minds_runtime: bool,
+        /// Find out whether the runtime stalls meanwhile.
+        watch_runtime: bool,
     },
     Signal {
         container: usize,
@@ -156,6 +184,16 @@ pub enum Call {
     Purge,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Durability {
+    /// Some version of the record is on disk.
+    Written,
+    /// Some version of it survives a power cut.
+    FlushedOnce,
+    /// The state as of the call survives a power cut.
+    Flushed,
+}
+
 #[derive(Debug, Clone)]
 pub enum Reply {
     Done,
@@ -164,7 +202,9 @@ pub enum Reply {
     Image(Option<Image>),
     Created(Id),
     Seen(Seen),
+    OomKilled(bool),
     Answer(Answer),
+    Probe(ProbeAttempt),
 }
 
 #[derive(Debug, Clone)]
@@ -179,8 +219,6 @@ pub enum FailureKind {
     Interrupted,
     /// An earlier call, perhaps of an agent that crashed, is in the way.
     Conflict,
-    /// A probe failed while the runtime was slow to answer.
-    Stalled,
     NotFound,
     /// The spec cannot be turned into a container as things stand.
     Config,
@@ -270,7 +308,7 @@ pub enum Seen {
 #[derive(Debug, Clone)]
 pub struct SeenExit {
     pub code: i32,
-    pub reason: String,
+    pub reason: ExitReason,
     pub message: String,
     pub started: Option<Wall>,
     pub finished: Wall,
@@ -292,7 +330,8 @@ pub struct Answer {
 pub enum Verdict {
     Passed,
     /// Passed, in a way that the user should hear of.
-    Doubtful,
+    #[serde(rename = "doubtful")]
+    Warning,
     Failed,
     /// Could not be carried out. That fails a hook, and leaves a probe's count alone.
     Error,
@@ -304,7 +343,7 @@ impl Answer {
     }
 
     pub fn passed(&self) -> bool {
-        matches!(self.verdict, Verdict::Passed | Verdict::Doubtful)
+        matches!(self.verdict, Verdict::Passed | Verdict::Warning)
     }
 }
 

@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::exit::STATUS_UNKNOWN;
-use super::machine::Link;
+use super::exit::SIGKILL_CODE;
+use super::machine::RuntimeState;
 use super::restart::Fate;
 use super::state::{Certainty, Ended, Flag, Running};
 use super::status::*;
-use super::{EventKind, Id, Machine, Moment, Wall, human};
+use super::{EventKind, ExitReason, Id, Machine, Moment, Stage, Wall, human};
 use crate::spec::Role;
 
 /// The phase turns `Unknown` once containerd has been silent for this long.
@@ -19,12 +19,13 @@ const PULL_ERROR_SHOWN: Duration = Duration::from_secs(2);
 impl Machine {
     /// Brings the phase and the conditions up to date, and announces what changed.
     pub(super) fn publish(&mut self) {
-        let is_silent = if let Link::Away { since } = self.link { self.due(since + SILENCE_TIMEOUT) } else { false };
+        let is_silent =
+            if let RuntimeState::Away { since } = self.runtime { self.due(since + SILENCE_TIMEOUT) } else { false };
         let phase = match &self.state.outcome {
             Some(outcome) if outcome.succeeded => Phase::Succeeded,
             Some(_) => Phase::Failed,
             None if is_silent => Phase::Unknown,
-            None if self.link != Link::Known => self.phase(),
+            None if !self.is_current() => self.phase(),
             None if self.is_pending() => Phase::Pending,
             None => Phase::Running,
         };
@@ -50,7 +51,7 @@ impl Machine {
             return;
         }
         if !ready {
-            let is_expected = self.is_ending() || self.is_shutting_down();
+            let is_expected = self.stage() >= Stage::Terminating || self.is_shutting_down();
             let cause = self.why(self.now).reason;
             self.emit(EventKind::PodNotReady, "not ready").cause(cause).warn_if(!is_expected);
         } else if !std::mem::replace(&mut self.state.published.was_ever_ready, true) {
@@ -71,10 +72,6 @@ impl Machine {
         let is_draining = |ended: &Ended| matches!(ended.exit.certainty, Certainty::AwaitsReason(_));
         (state.running().is_some() && state.next_attempt() == attempt)
             || state.ended.as_ref().is_some_and(|ended| ended.identity.attempt == attempt && is_draining(ended))
-    }
-
-    pub fn closed_gates(&self) -> &[String] {
-        &self.state.closed_gates
     }
 
     pub fn accepted(&self) -> Wall {
@@ -173,7 +170,8 @@ impl Machine {
         let running = |since: Wall| ContainerPhase::Running { started_at: since.whole_seconds() };
         let (ended, before) = (state.ended.as_ref(), state.ended_before.as_ref());
         let awaits_reason = |ended: &Ended| matches!(ended.exit.certainty, Certainty::AwaitsReason(_));
-        let runs_again = self.fate(index) == Fate::Run && (!self.is_ending() || self.still_serves(index));
+        let runs_again =
+            self.fate(index) == Fate::Run && (self.stage() < Stage::Terminating || self.still_serves(index));
         let (phase, last) = match (state.running(), ended) {
             (Some(live), _) => (running(live.since.wall), ended.filter(|ended| !awaits_reason(ended))),
             (None, Some(ended)) if awaits_reason(ended) => {
@@ -181,7 +179,9 @@ impl Machine {
             }
             (None, Some(ended)) if !runs_again => (ContainerPhase::Terminated(ended.terminated()), before),
             (None, None)
-                if self.state.outcome.is_some() && self.is_over() && self.state.published.initialized.holds =>
+                if self.state.outcome.is_some()
+                    && self.stage() >= Stage::Stopped
+                    && self.state.published.initialized.holds =>
             {
                 (ContainerPhase::Terminated(never_ran()), None)
             }
@@ -229,10 +229,13 @@ impl Machine {
                     ("ImagePullBackOff", Some(format!("Back-off pulling image \"{}\": {}", spec.image, failed.error)))
                 }
             }
-        } else if let Some(obstacle) = &self.scratch[index].obstacle {
-            (obstacle.reason, Some(obstacle.message.clone()))
+        } else if let Some(waiting) = &self.scratch[index].waiting {
+            (waiting.reason, Some(waiting.message.clone()))
         } else {
-            (if self.inits().is_empty() { "ContainerCreating" } else { "PodInitializing" }, self.obstacle.clone())
+            (
+                if self.inits().is_empty() { "ContainerCreating" } else { "PodInitializing" },
+                self.obstacle.as_ref().map(ToString::to_string),
+            )
         };
         ContainerPhase::Waiting { reason: reason.to_owned(), message }
     }
@@ -244,8 +247,8 @@ fn status_id(id: &Id) -> String {
 
 fn never_ran() -> Terminated {
     Terminated {
-        exit_code: STATUS_UNKNOWN.0,
-        reason: STATUS_UNKNOWN.1.to_owned(),
+        exit_code: SIGKILL_CODE,
+        reason: ExitReason::StatusUnknown.to_string(),
         message: "the pod ended before this container had started".to_owned(),
         started_at: None,
         finished_at: None,
@@ -257,7 +260,7 @@ impl Ended {
     fn terminated(&self) -> Terminated {
         Terminated {
             exit_code: self.exit.code,
-            reason: self.exit.reason.clone(),
+            reason: self.exit.reason.to_string(),
             message: self.exit.message.clone(),
             started_at: self.started.map(Wall::whole_seconds),
             finished_at: Some(self.exit.finished.whole_seconds()),

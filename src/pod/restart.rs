@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::state::{Certainty, Delay, Ended, StopCause};
-use super::{EventKind, Machine, Moment, human};
+use super::{EventKind, Machine, Moment, Stage, human};
 use crate::spec::{ExitCodes, RestartPolicy, Role};
 
 /// What a container's last exit means for it.
@@ -50,7 +50,7 @@ impl Machine {
     fn init_fate(&self, index: usize, ended: &Ended) -> Fate {
         if ended.exit.code == 0 && !ended.was_cut_short() {
             // Its work belongs to its sandbox. A pod that has ended needs it no more.
-            let counts = self.sandbox_id() == Some(&ended.identity.sandbox) || self.is_ending();
+            let counts = self.sandbox_id() == Some(&ended.identity.sandbox) || self.stage() >= Stage::Terminating;
             if counts { Fate::Succeeded } else { Fate::Run }
         } else if self.policy(index) != RestartPolicy::Never || self.matches_rule(index, ended.exit.code) {
             Fate::Run
@@ -86,7 +86,7 @@ impl Machine {
         let cause = ended.describe();
         let wait = state.backoff.failures.after_crash(ran, self.settings.max_restart_delay);
         (state.backoff.from, state.backoff.until) = (exited, exited + wait);
-        if !wait.is_zero() && self.fate(index) == Fate::Run && (!self.is_ending() || died_in_service) {
+        if !wait.is_zero() && self.fate(index) == Fate::Run && (self.stage() < Stage::Terminating || died_in_service) {
             let message = format!("crash loop: restarting in {}", human(wait));
             self.emit_for(index, EventKind::BackOff, message).warn().cause(cause);
         }
@@ -94,7 +94,7 @@ impl Machine {
 
     /// Why [`super::Input::Restart`] would do nothing.
     pub fn restart_refusal(&self, container: Option<usize>) -> Option<&'static str> {
-        if self.is_deleted() || self.is_ending() {
+        if self.deletion().is_some() || self.stage() >= Stage::Terminating {
             Some("the pod has ended or is being deleted")
         } else if !self.is_current() {
             Some("containerd is not answering")

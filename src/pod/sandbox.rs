@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use super::calls::Slot;
-use super::machine::HostStage;
+use super::machine::{HostStage, RecordStage};
+use super::obstacle::Operation;
 use super::state::{SandboxState, StopCause, StopStage};
-use super::{Call, EventKind, Failure, Id, Machine, SeenContainer, SeenSandbox, human};
+use super::{Call, Durability, EventKind, Id, Machine, SeenContainer, SeenSandbox, Stage, human};
+use crate::spec::RestartPolicy;
 
 /// A sandbox that is being made gets this long to finish before a delete cancels it, however short the grace.
 const MIN_SANDBOX_WAIT: Duration = Duration::from_secs(5);
@@ -25,10 +27,29 @@ impl Machine {
             return;
         }
         if self.host != HostStage::Prepared {
-            self.call(Call::Prepare);
-        } else if !self.is_surveying() {
+            self.prepare_host();
+        } else if !self.awaits_listing() {
             self.call(Call::RunSandbox { attempt: self.state.next_sandbox_attempt });
         }
+    }
+
+    pub(super) fn can_finish(&self) -> bool {
+        self.pod.spec.restart_policy != RestartPolicy::Always
+    }
+
+    /// A pod that never had a record could not be stopped in order after a crash, so it waits for one. One that
+    /// can finish waits for a flush too, or a power cut could take all knowledge that it has run.
+    pub(super) fn prepare_host(&mut self) {
+        self.call(match self.record {
+            RecordStage::Written => Call::Prepare { is_running: self.has_sandbox() },
+            RecordStage::Lost | RecordStage::Unwritten if self.can_finish() => Call::Record(Durability::FlushedOnce),
+            RecordStage::Lost | RecordStage::Unwritten => Call::Record(Durability::Written),
+        });
+    }
+
+    pub(super) fn record_written(&mut self) {
+        self.record = RecordStage::Written;
+        self.calls.resume(Slot::Host);
     }
 
     pub(super) fn sandbox_created(&mut self, seen: SeenSandbox, took: Duration) {
@@ -67,7 +88,11 @@ impl Machine {
         // One that was only half made is no more than a leftover.
         let has_lived =
             |seen: &&SeenSandbox| seen.ready || containers.iter().any(|container| container.sandbox == seen.sandbox.id);
-        match unrecorded.filter(has_lived).max_by_key(|seen| seen.sandbox.attempt).filter(|_| !self.is_over()) {
+        match unrecorded
+            .filter(has_lived)
+            .max_by_key(|seen| seen.sandbox.attempt)
+            .filter(|_| self.stage() < Stage::Stopped)
+        {
             // It was made after the record was last written.
             Some(unrecorded) => {
                 self.state.stop.take_if(|stop| !stop.cause.is_final());
@@ -79,7 +104,7 @@ impl Machine {
         self.state.next_sandbox_attempt = past_all.unwrap_or(next_attempt);
         for SeenSandbox { sandbox, .. } in listed {
             if Some(&sandbox.id) != self.sandbox_id() {
-                self.leave_over(Call::RemoveSandbox(sandbox.id));
+                self.discard_sandbox(sandbox.id, false);
             }
         }
     }
@@ -98,73 +123,63 @@ impl Machine {
         (delay.from, delay.until) = (now, now + wait);
         self.emit(EventKind::SandboxLost, "the sandbox died").warn().cause(how);
         // If its shim died, so did the containers.
-        self.wants_survey = true;
+        self.request_listing();
     }
 
-    pub(super) fn sandbox_stopped(&mut self, id: &Id) {
-        self.leave_over(Call::RemoveSandbox(id.clone()));
+    pub(super) fn sandbox_stopped(&mut self, id: &Id, has_died: bool) {
+        self.discard_sandbox(id.clone(), !has_died);
         if self.sandbox_id() != Some(id) {
             return;
         }
         self.calls.resume(Slot::Sandbox);
         (self.state.sandbox, self.obstacle) = (None, None);
-        if !self.is_ending() && !self.is_shutting_down() {
+        if self.stage() < Stage::Terminating && !self.is_shutting_down() {
             (self.state.stop, self.state.progress) = (None, 0);
         }
-    }
-
-    pub(super) fn leave_over(&mut self, removal: Call) {
-        if !self.leftovers.contains(&removal) {
-            self.leftovers.push(removal);
-        }
-    }
-
-    pub(super) fn swept(&mut self, removal: &Call) {
-        self.leftovers.retain(|leftover| leftover != removal);
-        self.calls.resume(Slot::Sweep);
-        if self.leftovers.is_empty() {
-            self.obstacle.take_if(|obstacle| obstacle.starts_with(SWEEP_TROUBLE));
-        }
-    }
-
-    pub(super) fn sweep_failed(&mut self, failure: &Failure) {
-        // One that cannot be removed must not hold up the rest.
-        self.leftovers.rotate_left(1);
-        self.note_obstacle(EventKind::CleanupFailed, SWEEP_TROUBLE, failure);
     }
 
     /// A sandbox that is being made for a pod which has ended is waited for, but not for ever.
     pub(super) fn give_up_on_sandbox(&mut self) {
         let making = self.calls.get(Slot::Sandbox).filter(|open| matches!(open.call, Call::RunSandbox { .. }));
-        let Some(since) = making.map(|open| open.since).filter(|_| self.is_deleted() || self.is_ending()) else {
+        let Some(since) =
+            making.map(|open| open.since).filter(|_| self.deletion().is_some() || self.stage() >= Stage::Terminating)
+        else {
             return;
         };
         let deadline = self.state.stop.as_ref().map_or(since, |stop| stop.deadline);
         if self.due(deadline.max(since + MIN_SANDBOX_WAIT)) {
             self.cancel(Slot::Sandbox);
-            self.wants_survey = true;
-            self.survey();
+            self.request_listing();
+            self.list_if_due();
         }
     }
 
     pub(super) fn clean_up(&mut self) {
-        if let Some(removal) = self.leftovers.first().cloned() {
-            self.call(removal);
-        }
-        let is_over = self.state.stop.as_ref().is_some_and(|stop| stop.stage == StopStage::Over);
-        if !is_over || matches!(self.calls.call(Slot::Sandbox), Some(Call::RunSandbox { .. })) {
+        let has_stopped = self.state.stop.as_ref().is_some_and(|stop| stop.stage == StopStage::Over);
+        if !has_stopped || matches!(self.calls.call(Slot::Sandbox), Some(Call::RunSandbox { .. })) {
             self.give_up_on_sandbox();
         } else if let Some(id) = self.sandbox_id().cloned() {
-            self.call(Call::StopSandbox(id));
-        } else if self.is_ending() && !self.is_surveying() {
-            // A removal that fails for want of disk space must not keep the volumes that fill the disk.
-            let is_sweep_stuck = self.obstacle.as_ref().is_some_and(|obstacle| obstacle.starts_with(SWEEP_TROUBLE));
-            if self.host != HostStage::Released && (self.leftovers.is_empty() || is_sweep_stuck) {
-                self.call(Call::Release);
-            } else if self.is_released() && self.is_deleted() {
-                self.call(Call::Purge);
-            }
+            self.call(Call::StopSandbox { id, has_died: !self.has_sandbox() });
+        } else if self.stage() >= Stage::Terminating && !self.awaits_listing() {
+            self.release_host();
         }
+    }
+
+    fn release_host(&mut self) {
+        if self.calls.call(Slot::Host) == Some(&Call::Record(Durability::Written)) {
+            self.cancel(Slot::Host);
+        }
+        // A removal that fails for want of disk space must not keep the volumes that fill the disk.
+        if self.host != HostStage::Released && (self.leftovers.is_empty() || self.is_blocked_on(Operation::Remove)) {
+            self.call(Call::Release);
+        } else if self.may_purge() {
+            self.call(Call::Purge);
+        }
+    }
+
+    /// With the record goes the only knowledge of how the pod ended.
+    pub(super) fn may_purge(&self) -> bool {
+        self.stage() == Stage::Released && self.deletion().is_some() && !self.is_status_owed
     }
 
     pub(super) fn host_reached(&mut self, stage: HostStage) {
@@ -175,15 +190,4 @@ impl Machine {
             self.emit(EventKind::PodRemoved, format!("removed, {} after its deletion", human(took))).elapsed(took);
         }
     }
-
-    /// Shows what holds up the pod, and logs it unless it is a repeat.
-    pub(super) fn note_obstacle(&mut self, kind: EventKind, what: &str, failure: &Failure) {
-        let obstacle = Some(format!("{what}: {failure}"));
-        if !failure.is_transient() && self.obstacle != obstacle {
-            self.obstacle = obstacle;
-            self.emit(kind, format!("{what}; trying again")).warn().cause(failure);
-        }
-    }
 }
-
-const SWEEP_TROUBLE: &str = "cannot remove a dead container or sandbox";

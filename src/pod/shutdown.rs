@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::state::{StopCause, StopStage};
+use super::state::StopCause;
 use super::stop::MIN_GRACE;
-use super::{Machine, Moment};
+use super::{Machine, Moment, Stage};
 
 /// Jobs' failure policies and users' scripts know a shutdown by these words.
 pub const SHUTDOWN_REASON: &str = "Terminated";
@@ -17,8 +17,8 @@ impl Machine {
     }
 
     pub(super) fn stop_for_shutdown(&mut self, deadline: Moment) {
-        let is_final = self.pod.spec.is_of_cluster();
-        if is_final && !self.is_ending() {
+        let is_final = self.settings.is_replaced_elsewhere;
+        if is_final && self.stage() < Stage::Terminating {
             self.conclude(false, Some((SHUTDOWN_REASON, SHUTDOWN_MESSAGE)));
         }
         // A stop with no grace at all would skip the hooks.
@@ -32,14 +32,9 @@ impl Machine {
     /// After the boot, or when the shutdown was called off, the pod starts anew as it does when its sandbox has died.
     pub(super) fn end_suspension(&mut self) {
         let is_suspended = self.state.stop.as_ref().is_some_and(|stop| stop.cause == StopCause::Suspended);
-        if is_suspended && self.has_stood_down() {
+        if is_suspended && self.stage() == Stage::Suspended {
             (self.state.stop, self.state.progress) = (None, 0);
         }
-    }
-
-    /// Whether the pod has stopped and needs the runtime no more.
-    pub fn has_stood_down(&self) -> bool {
-        self.state.stop.as_ref().is_some_and(|stop| stop.stage == StopStage::Over) && self.state.sandbox.is_none()
     }
 
     pub fn is_shutting_down(&self) -> bool {

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::backoff::Backoff;
-use super::{Grace, Id, Moment, Now, Phase, Sandbox, Wall};
+use super::{ExitReason, Grace, Id, Moment, Now, Phase, Sandbox, Wall};
 use crate::spec::{PodSpec, Signal, is_default};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -66,9 +66,9 @@ impl State {
         self.containers.len() == spec.container_count() && self.progress <= self.containers.len()
     }
 
-    /// Whether the pod has succeeded or failed.
-    pub fn has_ended(&self) -> bool {
-        self.outcome.is_some()
+    /// `None` until the pod has succeeded or failed.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.outcome.as_ref()
     }
 
     /// Carries the state, last written at `written`, into a new boot, where its moments mean nothing.
@@ -340,7 +340,7 @@ pub(super) struct Ended {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Exit {
     pub code: i32,
-    pub reason: String,
+    pub reason: ExitReason,
     pub message: String,
     pub finished: Wall,
     pub certainty: Certainty,
@@ -388,7 +388,7 @@ pub(super) enum StopStage {
 /// How the pod ended. Once set, it stays.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Outcome {
+pub struct Outcome {
     pub succeeded: bool,
     pub at: Moment,
     pub reason: Option<String>,

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::calls::{RetryDelay, Slot};
 use super::restart::Fate;
-use super::state::{Certainty, Delay, Deletion, HookState, Outcome, PodStop, StopCause, StopStage, Stopping};
+use super::scratch::Tracking;
+use super::state::{Certainty, Delay, Deletion, HookState, PodStop, StopCause, StopStage, Stopping};
 use super::time::seconds;
-use super::{Call, EventKind, Failure, FailureKind, Grace, Machine, Moment, human};
+use super::{Call, EventKind, Failure, FailureKind, Grace, Machine, Moment, Outcome, Stage, human};
 use crate::spec::{HookKind, RestartPolicy, Role, Signal};
 
 /// A signalled container lives at least this long, whatever the deadline.
@@ -23,16 +24,6 @@ impl Stopping {
 impl Machine {
     pub(super) fn grace(&self) -> Duration {
         seconds(self.pod.spec.termination_grace_period_seconds)
-    }
-
-    /// Whether the pod has begun a stop that it will not come back from.
-    pub(super) fn is_ending(&self) -> bool {
-        self.state.stop.as_ref().is_some_and(|stop| stop.cause.is_final())
-    }
-
-    /// Whether that stop is complete, so that nothing of the pod runs or ever will.
-    pub fn is_over(&self) -> bool {
-        self.state.stop.as_ref().is_some_and(|stop| stop.cause.is_final() && stop.stage == StopStage::Over)
     }
 
     pub(super) fn request_deletion(&mut self, grace: Grace) {
@@ -65,7 +56,7 @@ impl Machine {
                 stop.forced |= forced;
             }
         }
-        if !self.is_ending() {
+        if self.stage() < Stage::Terminating {
             self.begin_own_stop();
         }
         // Last, so that a pod whose work is done keeps its result.
@@ -79,7 +70,7 @@ impl Machine {
     fn begin_own_stop(&mut self) {
         let is_done = |fate| matches!(fate, Fate::Succeeded | Fate::Failed);
         let active_deadline = self.pod.spec.active_deadline_seconds;
-        if self.state.has_ended() {
+        if self.state.outcome.is_some() {
             // Only `Input::Fail` ends a pod that is not stopping.
             self.stop_pod(StopCause::JobFailed, self.grace());
         } else if self.inits().any(|index| self.fate(index) == Fate::Failed) {
@@ -148,7 +139,8 @@ impl Machine {
     pub(super) fn is_up(&self, index: usize) -> bool {
         let state = &self.state.containers[index];
         let is_starting = matches!(self.calls.call(Slot::Launch(index)), Some(Call::Start { .. }));
-        state.running().is_some() || (state.live.is_some() && (is_starting || self.scratch[index].in_doubt))
+        state.running().is_some()
+            || (state.live.is_some() && (is_starting || self.scratch[index].tracking.is_polling()))
     }
 
     /// The containers that must have exited before this one gets its signal in a pod-wide stop.
@@ -219,16 +211,16 @@ impl Machine {
             return;
         }
         let slept_through = stopping.since < stopping.deadline && stopping.deadline <= self.resumed;
-        let patience = if slept_through { self.resumed + MIN_GRACE } else { stopping.deadline };
+        let deadline = if slept_through { self.resumed + MIN_GRACE } else { stopping.deadline };
         self.run_hook(index, HookKind::PreStop);
-        if self.due(patience) {
+        if self.due(deadline) {
             self.abandon_hook(index, HookKind::PreStop, "it used up the grace period");
         } else if self.is_hook_open(index, HookKind::PreStop)
             || (self.state.stop.is_some() && self.waits_for(index).next().is_some())
         {
             return;
         }
-        if self.scratch[index].signal_failed && self.due(patience + SIGNAL_FLOOR) {
+        if self.scratch[index].tracking == Tracking::SignalFailed && self.due(deadline + SIGNAL_FLOOR) {
             self.kill(index, "its stop signal could not be delivered".into());
         } else if let Some(live) = &self.state.containers[index].live {
             self.call(Call::Signal { container: index, id: live.identity.id.clone(), signal: live.stop_signal });
@@ -262,14 +254,14 @@ impl Machine {
     }
 
     pub(super) fn kill_confirmed(&mut self, index: usize) {
-        self.scratch[index].in_doubt = true;
+        self.scratch[index].tracking.poll();
         self.calls.pause(Slot::Kill(index), RetryDelay::SLOW, self.now.boot);
     }
 
     pub(super) fn signal_failed(&mut self, index: usize, failure: &Failure) {
-        self.scratch[index].in_doubt = true;
+        self.scratch[index].tracking.poll();
         if !failure.is_transient()
-            && !std::mem::replace(&mut self.scratch[index].signal_failed, true)
+            && std::mem::replace(&mut self.scratch[index].tracking, Tracking::SignalFailed) != Tracking::SignalFailed
             && failure.kind != FailureKind::NotFound
         {
             self.emit_for(index, EventKind::SignalFailed, "cannot signal it; trying again").warn().cause(failure);
@@ -289,7 +281,7 @@ impl Machine {
         let is_busy =
             |index: usize| self.state.containers[index].live.is_some() || self.calls.get(Slot::Launch(index)).is_some();
         let needs_reasons = stop.cause != StopCause::Restart;
-        if self.indexes().any(is_busy) || self.is_surveying() || (needs_reasons && !all_settled) {
+        if self.indexes().any(is_busy) || self.awaits_listing() || (needs_reasons && !all_settled) {
             return;
         }
         let took = self.now.boot.since(stop.since);
@@ -313,7 +305,7 @@ impl Machine {
 
     /// A cluster's controllers wait for a phase, whatever the restart policy. The delete may come after the last exit.
     pub(super) fn conclude_deletion(&mut self) {
-        if self.pod.spec.is_of_cluster() && self.is_over() && !self.state.has_ended() {
+        if self.settings.is_replaced_elsewhere && self.stage() >= Stage::Stopped && self.state.outcome.is_none() {
             let code = |index: usize| self.state.containers[index].ended.as_ref().map(|ended| ended.exit.code);
             self.conclude(self.apps().all(|index| code(index) == Some(0)), None);
         }

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use super::calls::Slot;
-use super::machine::Link;
+use super::machine::RuntimeState;
 use super::probe::times;
 use super::restart::Fate;
 use super::state::{HookState, PodStop, Running, StopStage, Stopping};
-use super::{Call, Machine, Moment, Now, Phase, Verdict, human};
+use super::{Call, Machine, Moment, Now, Phase, Stage, Verdict, human};
 use crate::spec::{ProbeKind, Role};
 
 pub struct Why {
@@ -35,19 +35,19 @@ fn within(moment: Moment, now: Moment) -> String {
 impl Machine {
     pub fn why(&self, now: Now) -> Why {
         let now = now.boot;
-        let (standing, (reason, next)) = match (self.link, &self.state.stop) {
-            _ if self.state.outcome.is_some() && !self.is_deleted() => {
+        let (standing, (reason, next)) = match (self.runtime, &self.state.stop) {
+            _ if self.state.outcome.is_some() && self.deletion().is_none() => {
                 (if self.phase() == Phase::Succeeded { "has succeeded" } else { "has failed" }, self.why_ended(now))
             }
-            (Link::Away { since }, _) => {
+            (RuntimeState::Away { since }, _) => {
                 let reason = format!("containerd has not answered for {}", human(now.since(since)));
                 ("is in an unknown state", (reason, Some("nothing is started or stopped until it is back".into())))
             }
-            (Link::Unsurveyed, _) if let Some(obstacle) = &self.obstacle => {
-                ("is in an unknown state", (obstacle.clone(), Some("this is tried again until it works".into())))
+            (RuntimeState::Unlisted(_), _) if let Some(obstacle) = &self.obstacle => {
+                ("is in an unknown state", (obstacle.to_string(), Some("this is tried again until it works".into())))
             }
-            (_, Some(stop)) if self.is_deleted() => ("is not gone yet", self.why_stopping(stop, now)),
-            (_, Some(stop)) if self.has_stood_down() => {
+            (_, Some(stop)) if self.deletion().is_some() => ("is not gone yet", self.why_stopping(stop, now)),
+            (_, Some(stop)) if self.stage() == Stage::Suspended => {
                 ("is stopped", (stop.cause.to_string(), Some("it starts again after the next boot".into())))
             }
             (_, Some(stop)) => ("is stopping", self.why_stopping(stop, now)),
@@ -112,7 +112,7 @@ impl Machine {
         let retry = [Slot::Host, Slot::Sandbox].into_iter().filter_map(|slot| self.calls.paused_until(slot)).max();
         match &self.obstacle {
             Some(obstacle) => {
-                (obstacle.clone(), Some(format!("the next try is {}", within(retry.unwrap_or(now), now))))
+                (obstacle.to_string(), Some(format!("the next try is {}", within(retry.unwrap_or(now), now))))
             }
             None if until > now => {
                 ("its sandbox keeps dying".into(), Some(format!("a new one is made {}", within(until, now))))
@@ -128,8 +128,10 @@ impl Machine {
         let (what, next) = match (has_the_turn, &self.obstacle) {
             (Some(index), _) if let Some(stopping) = stopping(index) => self.why_still_running(index, stopping, now),
             (Some(index), _) => (format!("{} is still being started", self.title(index)), None),
-            (None, Some(obstacle)) => (obstacle.clone(), Some("this is tried again until it works".into())),
-            (None, None) if self.is_ending() => ("its sandbox and volumes are being removed".into(), None),
+            (None, Some(obstacle)) => (obstacle.to_string(), Some("this is tried again until it works".into())),
+            (None, None) if self.stage() >= Stage::Terminating => {
+                ("its sandbox and volumes are being removed".into(), None)
+            }
             (None, None) => ("its sandbox is being removed".into(), None),
         };
         (format!("{}, and {what}", stop.cause), next)
@@ -176,10 +178,10 @@ impl Machine {
             _ if let Some(failed) = self.failed_pull(index) => {
                 (format!("image {image} of {title} cannot be pulled: {}", failed.error), retry(failed.delay.until))
             }
-            _ if let Some(obstacle) = &self.scratch[index].obstacle => {
-                (format!("{title} cannot start: {}", obstacle.message), retry(paused))
+            _ if let Some(waiting) = &self.scratch[index].waiting => {
+                (format!("{title} cannot start: {}", waiting.message), retry(paused))
             }
-            _ if let Some(obstacle) = &self.obstacle => (obstacle.clone(), None),
+            _ if let Some(obstacle) = &self.obstacle => (obstacle.to_string(), None),
             _ if state.ended.is_some() => (self.last_exit(index), Some("it is being restarted".into())),
             _ => (format!("{title} is being started"), None),
         }

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
-use super::client::STILL_STARTING;
+use super::client::Cause;
 use super::private::{Private, START_TIMEOUT};
 use super::processes::is_same_file;
-use super::{Facts, Runtime, kubelet_using};
+use super::shim::Exit;
+use super::{Facts, Runtime, blocking, kubelet_using};
 use crate::config::Config;
 use crate::host::Layout;
 use crate::pod::Failure;
@@ -79,10 +80,10 @@ impl Choice {
     async fn fault_of_system() -> Option<&'static str> {
         let socket = Path::new(SYSTEM_SOCKET);
         match first_answer(&Runtime::new(socket, FIRST_ANSWER)).await {
-            Err(failure) if failure.message.contains("unknown service") => Some("has its CRI plugin turned off"),
+            Err(failure) if Cause::of(&failure) == Some(Cause::CriOff) => Some("has its CRI plugin turned off"),
             Err(_) => Some("does not answer"),
             Ok(facts) if facts.network_trouble.is_some() => Some("has no pod network"),
-            Ok(_) => kubelet_using(socket).map(|_| "serves a kubelet"),
+            Ok(_) => blocking(move || kubelet_using(socket)).await.map(|_| "serves a kubelet"),
         }
     }
 
@@ -99,7 +100,7 @@ pub async fn first_answer(runtime: &Runtime) -> Result<Facts, Failure> {
     let began = Instant::now();
     loop {
         match runtime.facts(FIRST_ANSWER).await {
-            Err(failure) if failure.message.contains(STILL_STARTING) && began.elapsed() < START_TIMEOUT => {
+            Err(failure) if Cause::of(&failure) == Some(Cause::StillStarting) && began.elapsed() < START_TIMEOUT => {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
             answer => return answer,
@@ -144,6 +145,13 @@ impl Connection {
     pub(super) async fn revive(&self) {
         if let Some(private) = &self.private {
             private.revive(&self.runtime).await;
+        }
+    }
+
+    pub(super) async fn saved_exits(&self) -> Vec<Exit> {
+        match &self.private {
+            Some(private) => private.saved_exits().await,
+            None => Vec::new(),
         }
     }
 

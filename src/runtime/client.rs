@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::net::UnixStream;
@@ -24,7 +25,7 @@ pub(super) const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// The containerd namespace that CRI uses.
 pub const NAMESPACE: &str = "k8s.io";
 
-pub const STILL_STARTING: &str = "server is not initialized yet";
+const STILL_STARTING: &str = "server is not initialized yet";
 
 pub struct Runtime {
     pub(super) channel: Channel,
@@ -52,7 +53,9 @@ impl Runtime {
             let path = path.clone();
             async move { UnixStream::connect(path).await.map(TokioIo::new) }
         });
-        let channel = Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector);
+        // By default h2 hangs up after 1,024 late answers to cancelled calls, which would cut off hooks and starts.
+        let endpoint = Endpoint::from_static("http://localhost").http2_max_local_error_reset_streams(None);
+        let channel = endpoint.connect_with_connector_lazy(connector);
         Self { channel, pulls: images::Pulls::default(), socket: socket.to_owned(), timeout }
     }
 
@@ -131,12 +134,12 @@ impl Runtime {
 
     /// The cause and the fix, for a containerd that cannot be used at all.
     pub fn explain(&self, failure: &Failure) -> String {
-        let fix = match failure.message.as_str() {
-            text if text.contains("unknown service") => {
+        let fix = match Cause::of(failure) {
+            Some(Cause::CriOff) => {
                 "its CRI plugin is off; remove \"cri\" from disabled_plugins in its config.toml and restart it"
             }
-            text if text.contains("Permission denied") => "run podward as root",
-            text if text.contains("No such file") => {
+            Some(Cause::NoPermission) => "run podward as root",
+            Some(Cause::NoSocket) => {
                 "start containerd, correct the endpoint, or configure none so that podward runs a private one"
             }
             _ => "start or restart containerd, and look at its log",
@@ -164,20 +167,35 @@ pub(super) async fn within<T>(
     method: &'static str,
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T, Failure> {
-    match tokio::time::timeout(limit, counted(method, call)).await {
-        Ok(result) => result.map_err(|status| failure(&status)),
-        Err(_) => Err(Failure::new(FailureKind::Other, format!("no answer to {method} within {}", human(limit)))),
-    }
+    let late = |_| Err(Status::deadline_exceeded(format!("no answer to {method} within {}", human(limit))));
+    let call = tokio::time::timeout(limit, call).map(|result| result.unwrap_or_else(late));
+    counted(method, call).await.map_err(|status| failure(&status))
 }
 
+/// Every call to containerd goes through here, for the metrics and the debug log.
 pub(super) async fn counted<T>(
     method: &'static str,
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T, Status> {
-    let began = Instant::now();
+    let mut entry = CallEntry { method, began: Instant::now(), code: Code::Cancelled };
     let result = call.await;
-    metrics::count_call(method, result.is_ok(), began.elapsed());
+    entry.code = result.as_ref().map_or_else(Status::code, |_| Code::Ok);
+    metrics::count_call(method, result.is_ok(), entry.began.elapsed());
     result.map(Response::into_inner)
+}
+
+/// Logs a call when dropped, so one that is given up shows too. A request or an error's text could quote a Secret.
+struct CallEntry {
+    method: &'static str,
+    began: Instant,
+    code: Code,
+}
+
+impl Drop for CallEntry {
+    fn drop(&mut self) {
+        let (method, code, elapsed_ms) = (self.method, self.code, self.began.elapsed().as_millis() as u64);
+        tracing::debug!(event = "cri_call", method, ?code, elapsed_ms, "{method}: {code:?} after {elapsed_ms} ms");
+    }
 }
 
 /// Most of containerd's errors have the code `Unknown`, so the text has to tell.
@@ -197,6 +215,33 @@ pub(super) fn failure(status: &Status) -> Failure {
         _ => FailureKind::Other,
     };
     Failure::new(kind, without_ids(text))
+}
+
+/// The errors that have a fix or a handling of their own.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Cause {
+    StillStarting,
+    CriOff,
+    TornCniResult,
+    NoPauseImage,
+    UnknownRuntime,
+    NoPermission,
+    NoSocket,
+}
+
+impl Cause {
+    pub fn of(failure: &Failure) -> Option<Self> {
+        const PHRASES: [(&str, Cause); 7] = [
+            (STILL_STARTING, Cause::StillStarting),
+            ("unknown service", Cause::CriOff),
+            ("cached result", Cause::TornCniResult),
+            ("sandbox image", Cause::NoPauseImage),
+            ("no runtime for", Cause::UnknownRuntime),
+            ("Permission denied", Cause::NoPermission),
+            ("No such file", Cause::NoSocket),
+        ];
+        PHRASES.into_iter().find(|(phrase, _)| failure.message.contains(phrase)).map(|(_, cause)| cause)
+    }
 }
 
 /// Each try has a new id, which would make every repeat of an error look like news.

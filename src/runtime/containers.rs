@@ -6,8 +6,8 @@ use containerd_client::services::v1::KillRequest;
 use containerd_client::services::v1::tasks_client::TasksClient;
 use tonic::Code;
 
-use super::client::{counted, failure, native, or_gone, within};
-use super::{ContainerPlan, PodPlan, Runtime, cri};
+use super::client::{Cause, counted, failure, native, or_gone, within};
+use super::{ContainerPlan, PodPlan, Runtime, blocking, cri};
 use crate::pod::{Failure, FailureKind, Id, SeenSandbox};
 use crate::spec::Signal;
 
@@ -38,22 +38,24 @@ impl Runtime {
 
     pub async fn stop_sandbox(&self, id: &Id) -> Result<(), Failure> {
         let request = cri::StopPodSandboxRequest { pod_sandbox_id: id.to_string() };
-        or_gone(self.call("StopPodSandbox", self.cri().stop_pod_sandbox(request)).await)
-            .map_err(|failure| without_torn_results(id, failure))
+        let stopped = self.call("StopPodSandbox", self.cri().stop_pod_sandbox(request)).await;
+        without_torn_results(id, or_gone(stopped)).await
     }
 
     /// Also stops it, and removes its containers.
     pub async fn remove_sandbox(&self, id: &Id) -> Result<(), Failure> {
         let request = cri::RemovePodSandboxRequest { pod_sandbox_id: id.to_string() };
-        or_gone(self.call("RemovePodSandbox", self.cri().remove_pod_sandbox(request)).await)
-            .map_err(|failure| without_torn_results(id, failure))
+        let removed = self.call("RemovePodSandbox", self.cri().remove_pod_sandbox(request)).await;
+        without_torn_results(id, or_gone(removed)).await
     }
 
     pub async fn create(&self, pod: &PodPlan, container: ContainerPlan) -> Result<Id, Failure> {
+        let plan = pod.clone();
         let request = cri::CreateContainerRequest {
             pod_sandbox_id: container.sandbox.id.to_string(),
             sandbox_config: Some(pod.sandbox_config(container.sandbox.attempt)),
-            config: Some(pod.container_config(container)?),
+            // Its security context is checked against files.
+            config: Some(blocking(move || plan.container_config(container)).await?),
         };
         Ok(self.call("CreateContainer", self.cri().create_container(request)).await?.container_id.as_str().into())
     }
@@ -106,18 +108,21 @@ impl Runtime {
 
 /// CNI does not flush its note of a sandbox's network. After a power cut that file can be empty, and containerd then
 /// fails to stop the sandbox for ever. Without the file, the next try works.
-fn without_torn_results(sandbox: &Id, failure: Failure) -> Failure {
-    if !failure.message.contains("cached result") {
-        return failure;
+async fn without_torn_results(sandbox: &Id, result: Result<(), Failure>) -> Result<(), Failure> {
+    let (Err(mut failure), sandbox) = (result, sandbox.clone()) else { return Ok(()) };
+    if Cause::of(&failure) == Some(Cause::TornCniResult) && blocking(move || remove_torn_results(&sandbox)).await > 0 {
+        failure.kind = FailureKind::Interrupted;
     }
+    Err(failure)
+}
+
+/// Returns how many there were.
+fn remove_torn_results(sandbox: &Id) -> usize {
     let files = std::fs::read_dir(CNI_RESULTS).into_iter().flatten().flatten();
     let of_sandbox = files.filter(|file| file.file_name().to_string_lossy().contains(&format!("-{sandbox}-")));
     let is_torn = |bytes: Vec<u8>| serde_json::from_slice::<serde::de::IgnoredAny>(&bytes).is_err();
     let torn = of_sandbox.map(|file| file.path()).filter(|file| std::fs::read(file).is_ok_and(is_torn));
-    match torn.filter(|file| std::fs::remove_file(file).is_ok()).count() {
-        0 => failure,
-        _ => Failure { kind: FailureKind::Interrupted, ..failure },
-    }
+    torn.filter(|file| std::fs::remove_file(file).is_ok()).count()
 }
 
 fn whole_seconds(span: Duration) -> i64 {
@@ -125,11 +130,12 @@ fn whole_seconds(span: Duration) -> i64 {
 }
 
 fn with_sandbox_fix(mut failure: Failure) -> Failure {
-    if failure.message.contains("sandbox image") {
-        failure.message +=
-            "; containerd lacks its pause image: let it reach the registry, or load it with `podward image import`";
-    } else if failure.message.contains("no runtime for") {
-        failure.message += "; runtimeClassName must name a runtime in containerd's config.toml";
-    }
+    failure.message += match Cause::of(&failure) {
+        Some(Cause::NoPauseImage) => {
+            "; containerd lacks its pause image: let it reach the registry, or load it with `podward image import`"
+        }
+        Some(Cause::UnknownRuntime) => "; runtimeClassName must name a runtime in containerd's config.toml",
+        _ => "",
+    };
     failure
 }

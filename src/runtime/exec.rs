@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tonic::transport::Channel;
 
 use super::Runtime;
-use super::client::{failure, native};
+use super::client::{counted, failure, native};
 use crate::pod::Id;
 use crate::spec::Signal;
 
@@ -80,8 +80,8 @@ impl ExecProcess<'_> {
 
     pub async fn wait(&self) -> Result<u32> {
         let (container_id, exec_id) = self.ids();
-        let reply = self.tasks().wait(native(api::WaitRequest { container_id, exec_id })).await;
-        Ok(reply.map_err(|status| failure(&status))?.into_inner().exit_status)
+        let reply = counted("Wait", self.tasks().wait(native(api::WaitRequest { container_id, exec_id }))).await;
+        Ok(reply.map_err(|status| failure(&status))?.exit_status)
     }
 
     // The rest fail only when the process has ended, which `wait` reports.

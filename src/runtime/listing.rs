@@ -1,31 +1,24 @@
 //! Reading what containerd holds.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use futures_util::future::try_join_all;
 
 use super::translate::{OWNER_LABEL, STOP_SIGNAL_ANNOTATION, UID_LABEL};
 use super::{Runtime, cri};
+use crate::controller::{self, PodResources};
 use crate::pod::{Failure, FailureKind, Id, Listing, Sandbox, Seen, SeenContainer, SeenExit, SeenSandbox, Wall};
+use crate::spec::PodKey;
 
 /// Everything on the containerd, in brief.
 #[derive(Default)]
 pub struct Inventory {
     /// This owner's pods, by UID.
-    pub pods: BTreeMap<String, PodResources>,
+    pub pods: controller::Inventory,
     /// The pods that a kubelet made, as `namespace/name`.
     pub kubelet_pods: Vec<String>,
     /// Sandboxes of any owner.
     pub sandbox_count: usize,
-}
-
-/// Ids, each with whether it is up.
-#[derive(Default)]
-pub struct PodResources {
-    pub namespace: String,
-    pub name: String,
-    pub sandboxes: Vec<(Id, bool)>,
-    pub containers: Vec<(Id, bool)>,
 }
 
 type Selector = HashMap<String, String>;
@@ -70,11 +63,7 @@ impl Runtime {
             let cri::PodSandboxMetadata { name, uid, namespace, .. } = sandbox.metadata.unwrap_or_default();
             match sandbox.labels.get(OWNER_LABEL) {
                 Some(label) if label == owner => {
-                    let resources = inventory.pods.entry(uid).or_insert(PodResources {
-                        namespace,
-                        name,
-                        ..PodResources::default()
-                    });
+                    let resources = inventory.pods.entry(uid).or_insert(PodResources::none(PodKey { namespace, name }));
                     resources.sandboxes.push((sandbox.id.as_str().into(), is_up));
                     resources.containers.extend(by_sandbox.remove(&sandbox.id).unwrap_or_default());
                 }
@@ -153,7 +142,7 @@ fn seen(status: cri::ContainerStatus) -> Seen {
         cri::ContainerState::ContainerUnknown => Seen::Unknown,
         cri::ContainerState::ContainerExited => Seen::Exited(SeenExit {
             code: status.exit_code,
-            reason: status.reason,
+            reason: status.reason.into(),
             message: status.message,
             started: wall(status.started_at),
             finished: or_now(status.finished_at),

@@ -2,6 +2,8 @@
 
 mod choice;
 mod client;
+#[cfg(test)]
+mod connection_tests;
 mod containers;
 mod credentials;
 mod exec;
@@ -28,11 +30,19 @@ pub use credentials::Credentials;
 pub use exec::{ExecProcess, ExecRequest};
 pub use images::{Download, StoredImage};
 pub use kubelet::kubelet_using;
-pub use listing::{Inventory, PodResources};
 pub use monitor::RuntimeEvent;
 pub use stats::Usage;
 pub use streams::{Channels, Stream};
 pub use translate::{ContainerPlan, PodPlan};
+
+/// Runs file work off the thread that drives the pods.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        // tokio is shutting down. A panic would have ended the process already.
+        Err(_) => std::future::pending().await,
+    }
+}
 
 #[allow(clippy::enum_variant_names, reason = "the names are the wire format's")]
 mod cri {

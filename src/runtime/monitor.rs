@@ -1,5 +1,6 @@
 //! Holds the event subscription, and notices when containerd goes and comes.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::pin::pin;
 use std::time::{Duration, Instant};
@@ -10,9 +11,11 @@ use containerd_client::services::v1::events_client::EventsClient;
 use prost::Message;
 use prost_types::Any;
 use tokio::net::UnixStream;
+use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until};
 
-use super::client::{NAMESPACE, failure};
+use super::client::{NAMESPACE, counted, failure};
+use super::shim::{self, Exit};
 use super::{Connection, Facts, Runtime};
 use crate::pod::{Failure, FailureKind, Id, Wall};
 
@@ -40,13 +43,48 @@ pub enum RuntimeEvent {
     },
 }
 
+impl From<Exit> for RuntimeEvent {
+    fn from(Exit { id, code, at }: Exit) -> Self {
+        Self::Exited { id, code, at }
+    }
+}
+
 impl Connection {
     /// Tells of containerd for ever. A private one that has died is started again.
-    pub async fn monitor(&self, tell: impl Fn(RuntimeEvent)) -> ! {
+    ///
+    /// `running` gives the sandbox and the id of each container that has been created and has not ended. While
+    /// containerd is away, their exits come from their shims. An exit may be told twice.
+    pub async fn monitor(&self, tell: impl Fn(RuntimeEvent), running: impl Fn() -> Vec<(Id, Id)>) -> ! {
+        let (is_away, mut changes) = watch::channel(false);
+        let ask_shims_while_away = async {
+            loop {
+                let is_away = *changes.borrow_and_update();
+                tokio::select! {
+                    // An exit that has been sent is read before the watch ends.
+                    biased;
+                    never = shim::watch(&running, |exit| tell(exit.into())), if is_away => never,
+                    _ = changes.changed() => {}
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            never = ask_shims_while_away => never,
+            never = self.stay_subscribed(&tell, &running, &is_away) => never,
+        }
+    }
+
+    async fn stay_subscribed(
+        &self,
+        tell: impl Fn(RuntimeEvent),
+        running: impl Fn() -> Vec<(Id, Id)>,
+        is_away: &watch::Sender<bool>,
+    ) -> ! {
         let runtime = &self.runtime;
-        let reported = std::cell::Cell::new(false);
+        // Returns whether that is news.
+        let set_away = |new| is_away.send_if_modified(|old| std::mem::replace(old, new) != new);
         let report = |silent_for, why| {
-            if !reported.replace(true) {
+            if set_away(true) {
                 tell(RuntimeEvent::Lost { silent_for, why });
             }
         };
@@ -62,8 +100,11 @@ impl Connection {
                 is_known = answer.is_ok();
                 match answer {
                     Ok(facts) => {
-                        reported.set(false);
-                        facts.into_iter().for_each(|facts| tell(RuntimeEvent::Back(facts)));
+                        if let Some(facts) = facts {
+                            self.tell_saved_exits(&tell, &running).await;
+                            set_away(false);
+                            tell(RuntimeEvent::Back(facts));
+                        }
                         sleep(PING_INTERVAL).await;
                     }
                     Err(failure) => {
@@ -86,9 +127,17 @@ impl Connection {
             pause_unless_opened(runtime.socket(), next_try).await;
         }
     }
+
+    async fn tell_saved_exits(&self, tell: impl Fn(RuntimeEvent), running: impl Fn() -> Vec<(Id, Id)>) {
+        let saved = self.saved_exits().await;
+        if !saved.is_empty() {
+            let ours: BTreeSet<Id> = running().into_iter().map(|(_, id)| id).collect();
+            saved.into_iter().filter(|exit| ours.contains(&exit.id)).for_each(|exit| tell(exit.into()));
+        }
+    }
 }
 
-/// Ends early if a closed socket opens: an exit that a shim resends before we have subscribed is lost for good.
+/// Ends early if a closed socket opens: an event that a shim resends before we have subscribed never comes again.
 async fn pause_unless_opened(socket: &Path, until: Instant) {
     let is_open = || async { UnixStream::connect(socket).await.is_ok() };
     if is_open().await {
@@ -106,8 +155,8 @@ impl Runtime {
             ["/tasks/exit", "/tasks/oom"].map(|topic| format!(r#"namespace=="{NAMESPACE}",topic=="{topic}""#));
         let request = SubscribeRequest { filters: filters.into() };
         // containerd sends no headers before the first event, so this may take for ever.
-        let mut events = match EventsClient::new(self.channel.clone()).subscribe(request).await {
-            Ok(response) => response.into_inner(),
+        let mut events = match counted("Subscribe", EventsClient::new(self.channel.clone()).subscribe(request)).await {
+            Ok(events) => events,
             Err(status) => return failure(&status),
         };
         loop {
@@ -128,9 +177,7 @@ fn decode(event: Any) -> Option<RuntimeEvent> {
     }
     // Every exec ends with such an event too, under an id of its own.
     let exit = TaskExit::decode(&*event.value).ok().filter(|exit| exit.id == exit.container_id)?;
-    let at = exit.exited_at.map(|time| Wall(time.seconds.saturating_mul(1000) + i64::from(time.nanos) / 1_000_000));
-    let at = at.unwrap_or_else(|| crate::clock::now().wall);
-    Some(RuntimeEvent::Exited { id: exit.id.as_str().into(), code: exit.exit_status.cast_signed(), at })
+    Some(Exit::new(exit.id.as_str().into(), exit.exit_status, exit.exited_at).into())
 }
 
 #[cfg(test)]

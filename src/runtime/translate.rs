@@ -19,6 +19,7 @@ pub const UID_LABEL: &str = "io.kubernetes.pod.uid";
 pub const STOP_SIGNAL_ANNOTATION: &str = "podward.io/stop-signal";
 
 /// All that a pod's sandbox and containers are made from.
+#[derive(Clone)]
 pub struct PodPlan {
     pub pod: Arc<Pod>,
     pub uid: String,
@@ -109,6 +110,7 @@ impl PodPlan {
         }
     }
 
+    /// Reads files.
     pub(super) fn container_config(&self, plan: ContainerPlan) -> Result<cri::ContainerConfig, Failure> {
         let spec = self.pod.spec.container(plan.index);
         let security_context = Some(self.container_security(spec, &plan)?);

@@ -1,3 +1,9 @@
 //! podward's decisions against models of the runtime and the disk, on a simulated clock.
 
+#[cfg(test)]
+pub mod agent;
 pub mod pod;
+#[cfg(test)]
+mod purity;
+#[cfg(test)]
+mod seeds;

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
-use super::{Pod, PodSpec, is_default};
+use super::{ObjectKey, Pod, PodSpec, is_default};
 
 /// Names and namespaces are valid DNS names, so they are safe in paths.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -77,31 +77,6 @@ impl Kind {
     }
 }
 
-/// What tells one object from another.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ObjectKey {
-    pub kind: Kind,
-    pub namespace: String,
-    pub name: String,
-}
-
-impl ObjectKey {
-    /// Such as `deployment/web`.
-    pub fn short(&self) -> String {
-        format!("{}/{}", self.kind.lower_case(), self.name)
-    }
-
-    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
-        Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
-    }
-}
-
-impl fmt::Display for ObjectKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {}/{}", self.kind, self.namespace, self.name)
-    }
-}
-
 impl Object {
     pub fn key(&self) -> ObjectKey {
         let (kind, meta) = match self {
@@ -135,7 +110,12 @@ impl Object {
         match self {
             Self::Pod(pod) => Some(&pod.spec),
             Self::Job(job) => Some(&job.spec.template.spec),
-            other => other.workload().map(|workload| &workload.spec.template.spec),
+            Self::Deployment(workload)
+            | Self::ReplicaSet(workload)
+            | Self::ReplicationController(workload)
+            | Self::StatefulSet(workload)
+            | Self::DaemonSet(workload) => Some(&workload.spec.template.spec),
+            Self::ConfigMap(_) | Self::Secret(_) | Self::PersistentVolumeClaim(_) => None,
         }
     }
 }

@@ -138,10 +138,6 @@ impl PodSpec {
             || (self.dns_policy == DnsPolicy::ClusterFirst && !self.host_network)
     }
 
-    pub fn is_of_cluster(&self) -> bool {
-        self.node_name.is_some()
-    }
-
     pub fn index_of(&self, name: &str) -> Option<usize> {
         self.all_containers().position(|container| container.name == name)
     }

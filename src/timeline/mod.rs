@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::agent::PodEvent;
 use crate::pod::{Event, EventKind, Level, Wall, human};
 use crate::spec::{HookKind, Role};
+use crate::worker::io::PodEvent;
 
 /// Its JSON is `timeline -o json`. Times are milliseconds from `start`.
 #[derive(Debug, Serialize)]

@@ -24,7 +24,7 @@ use super::diagnostic::{nearest, quote};
 use super::field::Field;
 use super::references::Reference;
 use super::yaml::{self, Value};
-use crate::spec::{Claim, Kind, Object, ObjectKey, Pod};
+use crate::spec::{AnyKey, Claim, Kind, Object, ObjectKey, Pod};
 
 const KINDS: [(&str, Kind); 10] = [
     ("Pod", Kind::Pod),
@@ -40,11 +40,10 @@ const KINDS: [(&str, Kind); 10] = [
 ];
 const RETIRED_VERSIONS: [&str; 4] = ["extensions/v1beta1", "apps/v1beta1", "apps/v1beta2", "batch/v2alpha1"];
 
-/// An object of a kind that podward acts on.
 pub struct Decoded<'a> {
-    pub key: ObjectKey,
-    pub name: Field<'a>,
-    /// `None` if it has errors.
+    pub key: AnyKey,
+    pub whole: Field<'a>,
+    /// `None` if it has errors, or is of a kind that podward does not act on.
     pub object: Option<Object>,
     pub references: Vec<Reference>,
 }
@@ -74,20 +73,32 @@ fn item<'a>(field: &Field<'a>, implied: Option<Kind>, default_namespace: &str, e
                 });
             }
         }
+        Some(Content::Skipped(kind)) => skipped(field, kind, default_namespace).into_iter().for_each(emit),
         None => {}
     }
+}
+
+/// Such an object is not validated. Without a name it cannot be stored.
+fn skipped<'a>(field: &Field<'a>, kind: String, default_namespace: &str) -> Option<Decoded<'a>> {
+    const MAX_NAME_LENGTH: usize = 253;
+    let text =
+        |name| field.child("metadata").child(name).as_text().filter(|it| (1..=MAX_NAME_LENGTH).contains(&it.len()));
+    let (namespace, name) = (text("namespace").unwrap_or(default_namespace).to_owned(), text("name")?.to_owned());
+    let key = AnyKey::Skipped { kind, namespace, name };
+    Some(Decoded { key, whole: field.clone(), object: None, references: Vec::new() })
 }
 
 enum Content {
     Object(Kind),
     List(Option<Kind>),
+    Skipped(String),
 }
 
 fn kind_named(name: &str) -> Option<Kind> {
     KINDS.iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind)
 }
 
-/// What the document holds, unless it is skipped or at fault.
+/// What the document holds, unless it is at fault.
 fn identify(field: &Field, implied: Option<Kind>) -> Option<Content> {
     if !matches!(field.value, Value::Map(_)) {
         let cause = format!("expected a Kubernetes object, found {}", field.value.describe());
@@ -102,8 +113,8 @@ fn identify(field: &Field, implied: Option<Kind>) -> Option<Content> {
     let version = if version_field.is_null() { "" } else { version_field.data()? };
 
     // A group with a dot is someone else's, and its `Job` is not ours.
-    let is_built_in = version.split_once('/').is_none_or(|(group, _)| !group.contains('.'));
-    if is_built_in {
+    let group = version.split_once('/').map(|(group, _)| group).filter(|group| group.contains('.'));
+    if group.is_none() {
         if let Some(kind) = kind_named(name) {
             if !(version.is_empty() && implied == Some(kind)) {
                 check_version(&version_field, version, kind);
@@ -125,7 +136,7 @@ fn identify(field: &Field, implied: Option<Kind>) -> Option<Content> {
     let object_name = field.child("metadata").child("name").as_text().map(quote);
     let label = object_name.map_or_else(|| name.to_owned(), |object_name| format!("{name} {object_name}"));
     field.report.skip(label, kind_field.finding("podward acts only on pods, workloads and their data", ""));
-    None
+    Some(Content::Skipped(group.map_or(name.to_owned(), |group| format!("{name}.{group:.253}"))))
 }
 
 fn check_version(field: &Field, version: &str, kind: Kind) {
@@ -170,5 +181,5 @@ fn object<'a>(field: &Field<'a>, kind: Kind, default_namespace: &str) -> Option<
         Some((key?, object))
     });
     let (key, object) = decoded?;
-    Some(Decoded { key, name: field.child("metadata").child("name"), object, references })
+    Some(Decoded { key: AnyKey::Known(key), whole: field, object, references })
 }

@@ -47,7 +47,7 @@ pub fn spec(field: &Field, metadata: &Field, claims: &[Claim]) -> Option<PodSpec
     }
     spec.security_context = fields.read("securityContext", |field| security::of_pod(field, &spec)).unwrap_or_default();
     dns::read(field, &fields, &mut spec);
-    if fields.is_of_cluster() {
+    if fields.is_from_api_server() {
         read_cluster_fields(&fields, &mut spec);
     } else {
         skip_cluster_fields(&fields);
@@ -68,7 +68,7 @@ pub fn spec(field: &Field, metadata: &Field, claims: &[Claim]) -> Option<PodSpec
     spec.containers = (fields.required("containers"))
         .map(|list| list.list(|field| container::app(field, &scope, &mut siblings)))
         .unwrap_or_default();
-    if fields.is_of_cluster() {
+    if fields.is_from_api_server() {
         spec.ephemeral_containers =
             fields.list("ephemeralContainers", |field| container::ephemeral(field, &scope, &mut siblings));
     }
@@ -92,7 +92,7 @@ fn grace(field: Field) -> Option<u32> {
 
 /// An entry without a name, as charts often render, is dropped.
 fn pull_secret(field: &Field) -> Option<NameRef> {
-    let is_impossible = |name: &&str| field.report.is_of_cluster && !(names::DNS_SUBDOMAIN.allows)(name);
+    let is_impossible = |name: &&str| field.report.is_from_api_server && !(names::DNS_SUBDOMAIN.allows)(name);
     if let Some(name) = field.child("name").as_text().filter(is_impossible) {
         field.warn(format!("no Secret can be named {}, so this is dropped", quote(name)), "correct the name");
         return None;

@@ -67,14 +67,16 @@ pub fn volumes(pod: &Fields, claims: &[Claim], containers: &HashSet<&str>) -> (V
         let fields = field.fields()?;
         let name = fields.require("name", |name| name.unique_name(&names::DNS_LABEL, &mut known.names));
         let source = match fields.at_most_one(&SOURCES) {
-            Some((_, source)) if is_injected_token(field) && !fields.is_of_cluster() => {
+            Some((_, source)) if is_injected_token(field) && !fields.is_from_api_server() => {
                 field.report.skip("the kube-api-access volume".to_owned(), source.finding(NEEDS_A_CLUSTER, ""));
                 known.dropped.extend(name);
                 return None;
             }
             Some((kind, field)) => source(kind, &field, containers),
             // An API server fills in emptyDir itself.
-            None if fields.is_of_cluster() => field.fail("podward does not know this kind of volume", "use another"),
+            None if fields.is_from_api_server() => {
+                field.fail("podward does not know this kind of volume", "use another")
+            }
             None => Some(VolumeSource::EmptyDir(EmptyDir::default())),
         };
         // A StatefulSet's claim takes the place of a volume of its name.
@@ -169,7 +171,7 @@ fn projection(field: &Field, containers: &HashSet<&str>, files: &mut Files) -> O
         ("downwardAPI", field) => {
             Some(Projection::DownwardApi { items: downward_items(&field.fields()?, containers, files) })
         }
-        ("serviceAccountToken", field) if field.report.is_of_cluster => token(&field.fields()?, files),
+        ("serviceAccountToken", field) if field.report.is_from_api_server => token(&field.fields()?, files),
         ("serviceAccountToken", field) => {
             field.warn("only a cluster can supply this, so its file is left out", USE_A_SECRET);
             None

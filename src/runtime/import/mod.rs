@@ -19,7 +19,7 @@ use indicatif::ProgressBar;
 use tonic::{Code, Request};
 
 use super::Runtime;
-use super::client::{failure, native};
+use super::client::{counted, failure, native};
 use crate::spec::ImageRef;
 
 const CHUNK: u64 = 1 << 20;
@@ -104,9 +104,9 @@ impl Runtime {
         let written = async {
             let mut replies = ContentClient::new(self.channel.clone()).write(request).await?.into_inner();
             while replies.message().await?.is_some() {}
-            Ok::<_, tonic::Status>(())
+            Ok(tonic::Response::new(()))
         };
-        match written.await {
+        match counted("WriteContent", written).await {
             Err(status) if status.code() == Code::AlreadyExists => self.label_blob(blob).await?,
             Err(status) if status.code() == Code::FailedPrecondition => {
                 bail!("the archive is damaged: {}; save the image again", status.message())
@@ -137,7 +137,8 @@ impl Runtime {
         };
         let record = Some(api::Image { name: name.to_owned(), target: Some(target), ..Default::default() });
         let mut images = ImagesClient::new(self.channel.clone());
-        match images.create(native(api::CreateImageRequest { image: record.clone(), ..Default::default() })).await {
+        let request = api::CreateImageRequest { image: record.clone(), ..Default::default() };
+        match counted("CreateImage", images.create(native(request))).await {
             Err(status) if status.code() == Code::AlreadyExists => {
                 let request = api::UpdateImageRequest { image: record, ..Default::default() };
                 self.call("UpdateImage", images.update(native(request))).await?;

@@ -2,22 +2,24 @@
 //!
 //! Each user holds a shared lock on the folder. Starting and stopping happen under an exclusive lock on `turn`.
 
+mod daemon;
+mod exits;
 mod setup;
 
 use std::cell::Cell;
-use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
+use std::fs::File;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use daemon::Daemon;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use setup::Setup;
 use tokio::time::sleep;
 
-use super::Runtime;
+use super::shim::Exit;
+use super::{Runtime, blocking};
 use crate::config::{CgroupDriver, Config};
 use crate::host::{Layout, make_private_dir};
 
@@ -25,12 +27,11 @@ const POLL: Duration = Duration::from_millis(10);
 pub const START_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// After a start that failed.
-const REVIVAL_PAUSE: Duration = Duration::from_secs(5);
+const RESTART_DELAY: Duration = Duration::from_secs(5);
 
 pub struct Private {
-    dir: PathBuf,
-    driver: CgroupDriver,
-    membership: File,
+    daemon: Arc<Daemon>,
+    membership: Arc<File>,
     revival_failed: Cell<bool>,
 }
 
@@ -44,13 +45,14 @@ impl Private {
     }
 
     pub async fn join(layout: &Layout, config: &Config, runtime: &Runtime) -> Result<Self> {
-        let dir = layout.private_containerd();
-        make_private_dir(&dir)?;
         let driver = config.cgroup_driver.unwrap_or(CgroupDriver::Cgroupfs);
-        let private = Self { membership: File::open(&dir)?, dir, driver, revival_failed: Cell::new(false) };
+        let dir = layout.private_containerd();
+        let daemon = Arc::new(Daemon { dir: dir.clone(), driver });
+        let membership = Arc::new(open_folder(dir).await?);
+        let private = Self { daemon, membership: membership.clone(), revival_failed: Cell::new(false) };
         let turn = private.take_turn().await?;
-        private.membership.lock_shared()?;
-        let running = private.ensure_running(runtime).await;
+        blocking(move || membership.lock_shared()).await?;
+        let running = private.ensure_running(runtime, &turn).await;
         drop(turn);
         if running.is_err() {
             // The first error is the one to tell.
@@ -59,73 +61,65 @@ impl Private {
         running.map(|()| private)
     }
 
-    async fn take_turn(&self) -> Result<File> {
-        make_private_dir(&self.dir.join("turn"))?;
-        let turn = File::open(self.dir.join("turn"))?;
-        while turn.try_lock().is_err() {
-            sleep(POLL).await;
-        }
-        Ok(turn)
+    async fn on_daemon<T: Send + 'static>(&self, work: impl FnOnce(&Daemon) -> T + Send + 'static) -> T {
+        let daemon = self.daemon.clone();
+        blocking(move || work(&daemon)).await
     }
 
-    /// The daemon is known by its command line, so a pid that was used again is never mistaken for it.
-    fn daemon(&self) -> Option<Pid> {
-        let pid: i32 = fs::read_to_string(self.dir.join("containerd.pid")).ok()?.trim().parse().ok()?;
-        let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
-        command.split('\0').any(|word| self.dir.join("config.toml").as_os_str() == word).then_some(Pid::from_raw(pid))
+    async fn is_running(&self) -> bool {
+        self.on_daemon(Daemon::pid).await.is_some()
     }
 
-    async fn ensure_running(&self, runtime: &Runtime) -> Result<()> {
-        let is_new = self.daemon().is_none();
-        if is_new {
-            self.spawn()?;
-        }
-        let began = Instant::now();
-        while let Err(failure) = runtime.ping(Duration::from_secs(1)).await {
-            // A new process takes a moment to show its command line.
-            let has_died = began.elapsed() > POLL * 10 && self.daemon().is_none();
-            if has_died || began.elapsed() > START_TIMEOUT {
-                let log = self.dir.join("containerd.log");
-                let last = fs::read_to_string(&log).unwrap_or_default().lines().last().map(str::to_owned);
-                bail!(
-                    "the private containerd did not start: {}; see {}",
-                    last.unwrap_or(failure.message),
-                    log.display()
-                );
+    async fn take_turn(&self) -> Result<Arc<File>> {
+        let turn = Arc::new(open_folder(self.daemon.dir.join("turn")).await?);
+        loop {
+            let turn = turn.clone();
+            if let Ok(turn) = blocking(move || turn.try_lock().map(|()| turn)).await {
+                return Ok(turn);
             }
             sleep(POLL).await;
+        }
+    }
+
+    async fn ensure_running(&self, runtime: &Runtime, turn: &Arc<File>) -> Result<()> {
+        if self.is_running().await {
+            self.wait_for_boot(runtime).await?;
+        } else {
+            // The thread goes on if this future is dropped, so it holds the turn too.
+            let turn = turn.clone();
+            let boot = async {
+                self.on_daemon(move |daemon| daemon.spawn().map(|()| drop(turn))).await?;
+                self.wait_for_boot(runtime).await
+            };
+            exits::saving_them(&self.daemon.dir, boot).await?;
         }
         setup::provide_pause_image(runtime).await.context("cannot give the private containerd its pause image")
     }
 
-    fn spawn(&self) -> Result<()> {
-        let setup = Setup::find(&self.dir)?;
-        setup.write(self.driver)?;
-        let path = self.dir.join("containerd.log");
-        let _ = fs::rename(&path, path.with_extension("log.1"));
-        let log = File::options().create(true).append(true).open(path)?;
-        let mut command = Command::new(&setup.containerd);
-        command.arg("--config").arg(self.dir.join("config.toml")).args(["--log-level", "warn"]);
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).current_dir("/");
-        // Its own process group keeps a Ctrl-C away, and it must not report to our service manager.
-        command.process_group(0).env("PATH", &setup.path).env_remove("NOTIFY_SOCKET");
-        let mut child = command.spawn().with_context(|| format!("cannot run {}", setup.containerd.display()))?;
-        if let Err(error) = fs::write(self.dir.join("containerd.pid"), child.id().to_string()) {
-            let _ = child.kill().and_then(|()| child.wait());
-            return Err(error).context("cannot note the private containerd's pid");
+    async fn wait_for_boot(&self, runtime: &Runtime) -> Result<()> {
+        let began = Instant::now();
+        while let Err(failure) = runtime.ping(Duration::from_secs(1)).await {
+            // A new process takes a moment to show its command line.
+            let has_died = began.elapsed() > POLL * 10 && !self.is_running().await;
+            if has_died || began.elapsed() > START_TIMEOUT {
+                let cause = self.on_daemon(Daemon::last_log_line).await.unwrap_or(failure.message);
+                bail!("the private containerd did not start: {cause}; see {}", self.daemon.log().display());
+            }
+            sleep(POLL).await;
         }
-        std::thread::spawn(move || child.wait());
         Ok(())
     }
 
+    /// The exits that were found at its latest starts, of any owner's containers.
+    pub async fn saved_exits(&self) -> Vec<Exit> {
+        exits::saved(&self.daemon.dir).await
+    }
+
     pub async fn revive(&self, runtime: &Runtime) {
-        if self.daemon().is_some() {
+        if self.is_running().await {
             return;
         }
-        let revived = async {
-            let _turn = self.take_turn().await?;
-            self.ensure_running(runtime).await
-        };
+        let revived = async { self.ensure_running(runtime, &self.take_turn().await?).await };
         let Err(error) = revived.await else { return self.revival_failed.set(false) };
         if !self.revival_failed.replace(true) {
             let cause = format!("{error:#}");
@@ -135,27 +129,41 @@ impl Private {
                 "cannot restart the private containerd; trying again"
             );
         }
-        sleep(REVIVAL_PAUSE).await;
+        sleep(RESTART_DELAY).await;
     }
 
     pub async fn leave(&self, runtime: &Runtime) -> Result<()> {
         let _turn = self.take_turn().await?;
-        self.membership.unlock()?;
-        let Some(daemon) = self.daemon().filter(|_| self.membership.try_lock().is_ok()) else { return Ok(()) };
-        // The next user must not find the lock taken once it has its turn.
-        self.membership.unlock()?;
+        let membership = self.membership.clone();
+        if !blocking(move || was_last_member(&membership)).await? {
+            return Ok(());
+        }
+        let Some(daemon) = self.on_daemon(Daemon::pid).await else { return Ok(()) };
         if tokio::time::timeout(STOP_TIMEOUT, runtime.inventory("")).await??.sandbox_count > 0 {
             return Ok(());
         }
         kill(daemon, Signal::SIGTERM)?;
         let began = Instant::now();
-        while self.daemon().is_some() {
+        while self.is_running().await {
             if began.elapsed() > STOP_TIMEOUT {
                 kill(daemon, Signal::SIGKILL)?;
             }
             sleep(POLL).await;
         }
-        setup::remove_bridge(&self.dir);
+        self.on_daemon(|daemon| setup::remove_bridge(&daemon.dir)).await;
         Ok(())
     }
+}
+
+async fn open_folder(folder: PathBuf) -> Result<File> {
+    blocking(move || make_private_dir(&folder).and_then(|()| Ok(File::open(folder)?))).await
+}
+
+/// Gives up the membership.
+fn was_last_member(membership: &File) -> Result<bool> {
+    membership.unlock()?;
+    let was_last = membership.try_lock().is_ok();
+    // The next user must not find the lock taken once it has its turn.
+    membership.unlock()?;
+    Ok(was_last)
 }

@@ -1,6 +1,6 @@
 //! The real pod machine against a model of the runtime, on a simulated clock.
 //!
-//! `explain` simulates a pod in calm faults and reports what happened. The tests add every kind of fault.
+//! `explain` simulates a pod without faults and reports what happened. The tests add every kind of fault.
 
 mod explain;
 mod model;
@@ -38,7 +38,7 @@ pub trait FaultModel: Sized {
         Duration::ZERO
     }
 
-    fn strikes(&mut self, _: CallFault) -> bool {
+    fn injects(&mut self, _: CallFault) -> bool {
         false
     }
 
@@ -152,11 +152,11 @@ impl<W: FaultModel> PodSimulation<W> {
 
     fn arrive(&mut self, id: Option<CallId>, call: Call) {
         let cut_off = || Err(Failure::new(FailureKind::Interrupted, "the connection broke"));
-        if self.model.is_down_for(&call) || self.faults.strikes(CallFault::CallFails) {
+        if self.model.is_down_for(&call) || self.faults.injects(CallFault::CallFails) {
             return self.reply(id, Duration::ZERO, cut_off());
         }
         let Some((after, result)) = self.carry_out(id, call) else { return };
-        let result = if self.faults.strikes(CallFault::ReplyLost) { cut_off() } else { result };
+        let result = if self.faults.injects(CallFault::ReplyLost) { cut_off() } else { result };
         self.reply(id, after, result);
     }
 
@@ -166,8 +166,8 @@ impl<W: FaultModel> PodSimulation<W> {
     }
 
     fn send_event(&mut self, event: Input) {
-        let copies = 1 + usize::from(self.faults.strikes(CallFault::EventDoubled))
-            - usize::from(self.faults.strikes(CallFault::EventLost));
+        let copies = 1 + usize::from(self.faults.injects(CallFault::EventDoubled))
+            - usize::from(self.faults.injects(CallFault::EventLost));
         for _ in 0..copies {
             let delay = self.faults.delay();
             self.schedule(delay, Scheduled::Reaches(event.clone()));

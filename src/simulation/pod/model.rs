@@ -44,23 +44,46 @@ pub(super) struct Model {
     pub is_down: bool,
     /// Whether the pod has volumes and a cgroup.
     pub is_prepared: bool,
+    /// How [`Call::Record`] is answered.
+    pub disk: Response,
+    /// The containers that the kernel's log names. The runtime has missed these.
+    pub oom_kills: Vec<Id>,
+    /// The runtime is slow, but does not count as away.
+    pub is_stalled: bool,
     ids_given: u32,
 }
 
-type Outcome = Option<(Duration, Result<Reply, Failure>)>;
+type Completion = Option<(Duration, Result<Reply, Failure>)>;
 
 fn refuse(kind: FailureKind, message: &str) -> Result<Reply, Failure> {
     Err(Failure::new(kind, message))
 }
 
+fn not_running() -> Answer {
+    Answer::new(Verdict::Error, "the container is not running")
+}
+
 impl Model {
     pub fn new(pod: Arc<Pod>, scripts: Vec<Script>) -> Self {
-        let (sandboxes, containers, journal) = Default::default();
-        Self { pod, scripts, sandboxes, containers, journal, is_down: false, is_prepared: false, ids_given: 0 }
+        let (sandboxes, containers, journal, oom_kills) = Default::default();
+        Self {
+            pod,
+            scripts,
+            sandboxes,
+            containers,
+            journal,
+            is_down: false,
+            is_prepared: false,
+            disk: Response::PASS,
+            oom_kills,
+            is_stalled: false,
+            ids_given: 0,
+        }
     }
 
     pub fn is_down_for(&self, call: &Call) -> bool {
-        self.is_down && !matches!(call, Call::Prepare | Call::Release | Call::Purge | Call::Probe { .. })
+        use Call::*;
+        self.is_down && !matches!(call, Record(_) | Prepare { .. } | Release | Purge | FindOomKill(_) | Probe { .. })
     }
 
     pub fn container(&mut self, id: &Id) -> Option<&mut ModelContainer> {
@@ -120,25 +143,35 @@ impl<W: FaultModel> PodSimulation<W> {
     }
 
     /// The result, and how long it takes. `None` if it comes later or never.
-    pub(super) fn carry_out(&mut self, call_id: Option<CallId>, call: Call) -> Outcome {
+    pub(super) fn carry_out(&mut self, call_id: Option<CallId>, call: Call) -> Completion {
         let result = match call.clone() {
             Call::List => {
                 let containers = self.model.containers.iter().map(|container| container.seen.clone()).collect();
                 Ok(Reply::Listing(Listing { sandboxes: self.model.sandboxes.clone(), containers }))
             }
-            Call::Prepare | Call::Release | Call::Purge => {
-                self.model.is_prepared = call == Call::Prepare;
+            Call::Record(_) => {
+                let Response(verdict, after) = self.model.disk;
+                let result = if verdict == Verdict::Passed {
+                    Ok(Reply::Done)
+                } else {
+                    refuse(FailureKind::Config, "the disk is full")
+                };
+                return (after < Duration::MAX).then_some((after, result));
+            }
+            Call::FindOomKill(id) => Ok(Reply::OomKilled(self.model.oom_kills.contains(&id))),
+            Call::Prepare { .. } | Call::Release | Call::Purge => {
+                self.model.is_prepared = matches!(call, Call::Prepare { .. });
                 Ok(Reply::Done)
             }
             Call::RunSandbox { attempt } => self.model.run_sandbox(attempt),
-            Call::StopSandbox(id) | Call::RemoveSandbox(id) => {
+            Call::StopSandbox { id, .. } | Call::RemoveSandbox { id, .. } => {
                 self.kill_where(|seen| seen.sandbox == id);
                 self.model
                     .sandboxes
                     .iter_mut()
                     .filter(|seen| seen.sandbox.id == id)
                     .for_each(|seen| seen.ready = false);
-                if matches!(call, Call::RemoveSandbox(_)) {
+                if matches!(call, Call::RemoveSandbox { .. }) {
                     self.model.containers.retain(|container| container.seen.sandbox != id);
                     self.model.sandboxes.retain(|seen| seen.sandbox.id != id);
                 }
@@ -160,8 +193,9 @@ impl<W: FaultModel> PodSimulation<W> {
             Call::Inspect { id, .. } => {
                 Ok(Reply::Seen(self.model.container(&id).map_or(Seen::Absent, |found| found.seen.state.clone())))
             }
-            Call::Hook { id, .. } | Call::Probe { id, .. } if self.age_of(&id).is_none() => {
-                Ok(Reply::Answer(Answer::new(Verdict::Error, "the container is not running")))
+            Call::Hook { id, .. } if self.age_of(&id).is_none() => Ok(Reply::Answer(not_running())),
+            Call::Probe { id, .. } if self.age_of(&id).is_none() => {
+                Ok(Reply::Probe(ProbeAttempt { answer: not_running(), runtime_stalled: false }))
             }
             Call::Hook { container, kind, .. } => {
                 self.write_down(container, Activity::Hook(kind));
@@ -173,7 +207,9 @@ impl<W: FaultModel> PodSimulation<W> {
                 self.schedule(after.min(Duration::from_secs(u32::MAX.into())), ending);
                 return None;
             }
-            Call::Probe { container, id, kind, .. } => return self.probe(container, &id, kind),
+            Call::Probe { container, id, kind, watch_runtime, .. } => {
+                return self.probe(container, &id, kind, watch_runtime);
+            }
             Call::Signal { id, .. } if self.age_of(&id).is_none() => {
                 refuse(FailureKind::NotFound, "the process has finished")
             }
@@ -208,7 +244,7 @@ impl<W: FaultModel> PodSimulation<W> {
             let message = if can_start { "sandbox is not running" } else { "no such file" };
             let exit = SeenExit {
                 code: 128,
-                reason: "StartError".into(),
+                reason: ExitReason::StartError,
                 message: message.into(),
                 started: None,
                 finished: wall,
@@ -228,7 +264,7 @@ impl<W: FaultModel> PodSimulation<W> {
         Ok(Reply::Done)
     }
 
-    fn probe(&mut self, index: usize, id: &Id, kind: ProbeKind) -> Outcome {
+    fn probe(&mut self, index: usize, id: &Id, kind: ProbeKind, watch_runtime: bool) -> Completion {
         let timeout = Duration::from_secs(self.model.pod.spec.container(index).probe(kind)?.timeout_seconds.into());
         let age = self.age_of(id)?;
         let Response(verdict, after) = (self.model.scripts[index].probe)(kind, age);
@@ -238,11 +274,12 @@ impl<W: FaultModel> PodSimulation<W> {
             Answer::new(verdict, format!("{verdict:?}"))
         };
         self.write_down(index, Activity::Probe(kind, answer.verdict));
-        Some((after.min(timeout), Ok(Reply::Answer(answer))))
+        let runtime_stalled = watch_runtime && self.model.is_stalled;
+        Some((after.min(timeout), Ok(Reply::Probe(ProbeAttempt { answer, runtime_stalled }))))
     }
 
     pub(super) fn end_hook(&mut self, call_id: Option<CallId>, call: &Call, reply: Reply) {
-        if let Call::Hook { container, id, kind } = call
+        if let Call::Hook { container, id, kind, .. } = call
             && self.age_of(id).is_some()
         {
             self.write_down(*container, Activity::HookDone(*kind));
@@ -269,13 +306,12 @@ impl<W: FaultModel> PodSimulation<W> {
         };
         let started = if let Seen::Running { started } = container.seen.state { Some(started) } else { None };
         let (reported, reason) = match code {
-            _ if is_down => (255, "Unknown"),
-            0 => (0, "Completed"),
-            _ => (code, "Error"),
+            _ if is_down => (255, ExitReason::Unknown),
+            0 => (0, ExitReason::Completed),
+            _ => (code, ExitReason::Error),
         };
         container.running_since = None;
-        container.exit =
-            Some(SeenExit { code: reported, reason: reason.into(), message: String::new(), started, finished });
+        container.exit = Some(SeenExit { code: reported, reason, message: String::new(), started, finished });
         let index = container.index;
         self.write_down(index, Activity::Exit(code));
         if !is_down {

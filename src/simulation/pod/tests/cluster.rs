@@ -11,7 +11,7 @@ pub fn bound_pod(spec: &str) -> Arc<Pod> {
 }
 
 pub fn simulate_bound(spec: &str, scripts: &[(&str, Script)]) -> Run {
-    simulate_pod(Settings::default(), bound_pod(spec), scripts)
+    simulate_pod(Settings { is_replaced_elsewhere: true, ..Settings::default() }, bound_pod(spec), scripts)
 }
 
 impl Run {
@@ -36,7 +36,7 @@ fn an_image_edit_restarts_that_container_alone_whatever_the_policy() {
     run.until(10.0).edit(&with_new_image(APPS), Script::default()).until(11.0);
     assert_eq!(run.container("app").image, "i:1");
     run.until(100.0);
-    assert_eq!(run.story("SIG|exit|app start"), "0 app start, 10 app SIGTERM, 12 app exit 0, 12 app start");
+    assert_eq!(run.trace("SIG|exit|app start"), "0 app start, 10 app SIGTERM, 12 app exit 0, 12 app start");
     assert_eq!((run.container("app").image.as_str(), run.container("app").restart_count), ("i:2", 1));
 }
 
@@ -63,10 +63,50 @@ fn an_ephemeral_container_runs_once_and_bears_on_nothing() {
     // A shell that ignores its signal holds up no sidecar.
     run.edit(&format!("{spec}, ephemeralContainers: [{{@first}}, {{@shell}}]"), deaf()).delete().until(200.0);
     assert_eq!(
-        run.story("proxy SIG|shell SIGTERM|shell exit"),
+        run.trace("proxy SIG|shell SIGTERM|shell exit"),
         "100 shell SIGTERM, 100 proxy SIGTERM, 130 shell exit 137"
     );
     assert_eq!(run.status().phase, Phase::Succeeded);
+}
+
+#[test]
+fn an_ephemeral_container_waits_for_its_target_and_is_created_with_its_id() {
+    let spec = "containers: [{@app}]";
+    let mut run = simulate_bound(spec, &[("app", Script { has_image: false, pull: takes(20.0), ..Script::default() })]);
+    let edited = format!("{spec}, ephemeralContainers: [{{@shell, targetContainerName: app}}]");
+    run.until(1.0).edit(&edited, Script::default()).until(19.0);
+    assert_eq!(run.state("shell"), "CreateContainerConfigError");
+    assert_eq!(run.causes_of(EventKind::ContainerFailed), ["its target app is not running"]);
+    assert_eq!(run.until(30.0).state("shell"), "running");
+    let app = run.running_id(0);
+    assert_eq!(run.count_calls(|call| matches!(call, Call::Create { container: 1, target, .. } if *target == app)), 1);
+}
+
+#[test]
+fn a_pod_that_ended_elsewhere_is_deleted_unless_it_has_an_outcome_or_a_delete() {
+    let mut run = simulate_bound(APPS, &[("app", deaf())]);
+    run.until(10.0).give(Input::EndedElsewhere);
+    assert_eq!(run.until(99.0).trace("app SIG"), "10 app SIGTERM, 40 app SIGKILL");
+    assert_eq!(run.machine().stage(), Stage::Gone);
+
+    let mut run = simulate_bound(APPS, &[("app", exits(1.0, &[0])), ("other", exits(1.0, &[0]))]);
+    run.until(10.0).give(Input::EndedElsewhere);
+    assert_eq!(run.until(99.0).machine().stage(), Stage::Released);
+
+    let mut run = simulate_bound(APPS, &[("app", deaf())]);
+    run.until(10.0).give(Input::Delete(Grace::Seconds(60)));
+    run.give(Input::EndedElsewhere);
+    assert_eq!(run.until(99.0).times("app SIGKILL"), [70.0]);
+}
+
+#[test]
+fn a_deleted_pod_keeps_its_record_while_a_status_is_owed() {
+    let mut run = simulate_bound(APPS, &[]);
+    run.give(Input::StatusOwed(true));
+    assert_eq!(run.delete().until(200.0).machine().stage(), Stage::Released);
+    assert!(run.holds_nothing() && !run.faults.calls.contains(&Call::Purge));
+    run.give(Input::StatusOwed(false));
+    assert_eq!(run.until(200.0).machine().stage(), Stage::Gone);
 }
 
 #[test]

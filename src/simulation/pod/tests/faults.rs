@@ -2,9 +2,11 @@
 
 use super::judge::Judge;
 use super::*;
-use crate::agent::{FORMAT, Origin, Record, Source, decode};
-use crate::pod::{Seen, State};
+use crate::disk::{FORMAT, decode};
+use crate::pod::{Durability, Seen, State};
 use crate::spec::{Kind, ObjectKey};
+use crate::store::{Origin, Source};
+use crate::worker::Record;
 
 #[derive(Clone)]
 struct Saved {
@@ -20,7 +22,9 @@ pub struct Faults {
     pub crashes: u32,
     pub max_delay_millis: u64,
     pub judge: Option<Judge>,
-    settings: Settings,
+    /// Every call that the machine has made.
+    pub calls: Vec<Call>,
+    pub settings: Settings,
     latest: Option<Saved>,
     flushed: Option<Saved>,
     boot: u32,
@@ -37,6 +41,7 @@ impl Faults {
             crashes: 0,
             max_delay_millis: 0,
             judge: None,
+            calls: Vec::new(),
             settings,
             latest: None,
             flushed: None,
@@ -56,10 +61,10 @@ impl FaultModel for Faults {
         Duration::from_millis(self.random.u64(..=self.max_delay_millis))
     }
 
-    fn strikes(&mut self, fault: CallFault) -> bool {
-        let strikes = self.random.u32(..1000) < self.call_faults;
-        self.has_failed_a_call |= strikes && !matches!(fault, CallFault::EventDoubled);
-        strikes
+    fn injects(&mut self, fault: CallFault) -> bool {
+        let injects = self.random.u32(..1000) < self.call_faults;
+        self.has_failed_a_call |= injects && !matches!(fault, CallFault::EventDoubled);
+        injects
     }
 
     /// The agent can die before the record is written, and before each action after it.
@@ -75,11 +80,16 @@ impl FaultModel for Faults {
         if faults.latest.as_ref().is_none_or(|saved| saved.state != *state || saved.boot != faults.boot) {
             run.faults.latest = Some(Saved { state: state.clone(), written: run.now(), boot: faults.boot });
         }
-        let has_ended = |saved: &Saved| saved.state.has_ended();
+        let has_ended = |saved: &Saved| saved.state.outcome().is_some();
         if run.faults.flushed.as_ref().map(has_ended) != run.faults.latest.as_ref().map(has_ended)
-            || actions.iter().any(|action| matches!(action, Action::Call(_, Call::RemoveSandbox(_))))
+            || actions.iter().any(|action| matches!(action, Action::Call(_, Call::Record(Durability::Flushed))))
         {
             run.faults.flushed = run.faults.latest.clone();
+        }
+        for action in &actions {
+            if let Action::Call(_, call) = action {
+                run.faults.calls.push(call.clone());
+            }
         }
         run.tell_judge(|judge, run| judge.recorded(run, input, &actions));
         if let Some(carried_out) = (0..actions.len()).find(|_| run.faults.crashes_now()) {
@@ -140,7 +150,12 @@ impl Run {
         self.machine = Some(match self.faults.latest.clone() {
             None => Machine::new(pod, "uid".into(), settings, self.now()),
             Some(Saved { state, written, boot }) => {
-                let origin = Origin { source: Source::Run, owner: ObjectKey::new(Kind::Pod, "default", "p") };
+                let origin = Origin {
+                    source: Source::Run,
+                    owner: ObjectKey::new(Kind::Pod, "default", "p"),
+                    slot: None,
+                    revision: None,
+                };
                 let record = Record {
                     format: FORMAT,
                     uid: "uid".into(),
@@ -187,6 +202,15 @@ impl Run {
     pub fn running_id(&self, index: usize) -> Option<Id> {
         let mut running = self.model.containers.iter().filter(|container| container.running_since.is_some());
         running.find(|container| container.index == index).map(|container| container.seen.id.clone())
+    }
+
+    /// Only the kernel's log tells that it was for want of memory.
+    pub fn oom_kill(&mut self, index: usize) -> &mut Self {
+        if let Some(id) = self.running_id(index) {
+            self.model.oom_kills.push(id.clone());
+            self.exit(&id, 137);
+        }
+        self
     }
 
     pub fn kill_pause(&mut self) -> &mut Self {

@@ -78,8 +78,8 @@ impl Judge {
                 (Call::Hook { container, kind, .. }, _) => {
                     self.facts.entry(container).or_default().hooks_recorded.push(kind)
                 }
-                (Call::Probe { container, kind: ProbeKind::Startup, .. }, Reply::Answer(answer)) => {
-                    self.facts.entry(container).or_default().startup_recorded = answer.passed();
+                (Call::Probe { container, kind: ProbeKind::Startup, .. }, Reply::Probe(attempt)) => {
+                    self.facts.entry(container).or_default().startup_recorded = attempt.answer.passed();
                 }
                 _ => {}
             }
@@ -127,6 +127,7 @@ impl Judge {
             EventKind::HookStarted if event.hook == Some(HookKind::PreStop) => {
                 self.facts.entry(index).or_default().hook_began.get_or_insert(now);
             }
+            EventKind::OomKilled => assert!(!run.model.oom_kills.is_empty(), "memory is blamed for another kill"),
             EventKind::BackOff => {
                 self.back_off_until.insert(index, exit_time(run, index) + Duration::from_millis(9700));
             }
@@ -236,7 +237,7 @@ impl Judge {
                 let deadline = self.deadline_of(*container).expect("a container is killed for no cause");
                 assert!(now >= deadline.max(signalled + SIGNAL_FLOOR), "{container} is killed within its budget");
             }
-            Call::StopSandbox(id) | Call::RemoveSandbox(id) | Call::RemoveContainer(id) => {
+            Call::StopSandbox { id, .. } | Call::RemoveSandbox { id, .. } | Call::RemoveContainer(id) => {
                 assert!(
                     !running(run).any(|running| running.seen.sandbox == *id || running.seen.id == *id),
                     "{call:?} kills without a signal"

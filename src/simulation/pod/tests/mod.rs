@@ -1,6 +1,8 @@
 //! The lifecycle's rules, in the pure machine.
 
+mod calls;
 mod cluster;
+mod disk;
 mod faults;
 mod generate;
 mod judge;
@@ -10,6 +12,7 @@ mod recovery;
 mod restarts;
 mod shutdown;
 mod simulation;
+mod stages;
 mod starting;
 mod stopping;
 
@@ -20,7 +23,7 @@ use faults::Faults;
 
 use super::*;
 use crate::manifest;
-use crate::pod::{ContainerPhase, ContainerStatus, EventKind, Grace, Phase, PodStatus, Verdict};
+use crate::pod::{ContainerPhase, ContainerStatus, EventKind, Grace, Phase, PodStatus, Stage, Verdict};
 use crate::spec::{Object, ProbeKind};
 
 pub type Run = PodSimulation<Faults>;
@@ -148,7 +151,7 @@ impl Run {
     }
 
     /// The entries that contain this, as `time container activity`, joined by commas.
-    fn story(&self, text: &str) -> String {
+    fn trace(&self, text: &str) -> String {
         let lines = self.lines().filter(|(_, line)| text.split('|').any(|text| line.contains(text)));
         lines.map(|(at, line)| format!("{at} {line}")).collect::<Vec<_>>().join(", ")
     }
@@ -157,55 +160,15 @@ impl Run {
         self.events.iter().map(|(_, event)| event).filter(|event| event.event == kind).collect()
     }
 
+    fn causes_of(&self, kind: EventKind) -> Vec<&str> {
+        self.events_of(kind).into_iter().filter_map(|event| event.cause.as_deref()).collect()
+    }
+
+    fn count_calls(&self, matches: impl Fn(&Call) -> bool) -> usize {
+        self.faults.calls.iter().filter(|call| matches(call)).count()
+    }
+
     fn holds_nothing(&self) -> bool {
         self.model.sandboxes.is_empty() && self.model.containers.is_empty() && !self.model.is_prepared
     }
-}
-
-/// The lints cannot ban a thing for one folder only.
-#[test]
-fn the_pure_modules_use_no_clock_io_runtime_or_protobuf() {
-    let banned = [
-        "tokio",
-        "async ",
-        "Instant",
-        "SystemTime",
-        "::now(",
-        "std::fs",
-        "std::io",
-        "std::env",
-        "std::thread",
-        "std::process",
-        "TcpStream",
-        "nix::",
-        "prost",
-        "tonic",
-        "tracing",
-    ];
-    let allowed_imports = ["crate::spec", "crate::pod"];
-    let mut files_read = 0;
-    for folder in ["pod", "spec", "workload"] {
-        for file in std::fs::read_dir(format!("{}/src/{folder}", env!("CARGO_MANIFEST_DIR")))
-            .unwrap()
-            .map(|entry| entry.unwrap().path())
-        {
-            if file.is_dir() || file.ends_with("tests.rs") {
-                continue;
-            }
-            let text = std::fs::read_to_string(&file).unwrap();
-            for line in text
-                .lines()
-                .take_while(|line| *line != "mod tests {")
-                .filter(|line| !line.trim_start().starts_with("//"))
-            {
-                assert!(!banned.iter().any(|word| line.contains(word)), "{}: {line}", file.display());
-                let foreign = line
-                    .match_indices("crate::")
-                    .any(|(at, _)| !allowed_imports.iter().any(|allowed| line[at..].starts_with(allowed)));
-                assert!(!foreign, "{}: {line}", file.display());
-            }
-            files_read += 1;
-        }
-    }
-    assert!(files_read > 25);
 }

@@ -65,7 +65,7 @@ fn a_failed_init_fails_the_pod_at_once_and_its_sidecars_stop_afterwards() {
     let mut run = simulate(spec, &[("s", lingers(5.0)), ("i", exits(1.0, &[3]))]);
     assert_eq!(run.until(2.0).status().phase, Phase::Failed);
     assert_eq!([run.state("s"), run.state("i"), run.state("a")], ["running", "Error 3", "PodInitializing"]);
-    assert_eq!(run.until(20.0).story("SIG|a start"), "1 s SIGTERM");
+    assert_eq!(run.until(20.0).trace("SIG|a start"), "1 s SIGTERM");
     assert_eq!(run.machine().exit_code(), Some(3));
 }
 
@@ -80,7 +80,7 @@ fn the_deadline_fails_the_pod_first_and_then_stops_it_with_grace() {
         (status.phase, status.reason.as_deref(), run.state("a").as_str()),
         (Phase::Failed, Some("DeadlineExceeded"), "running")
     );
-    assert_eq!(run.until(60.0).story("a "), "5 a start, 7 a SIGTERM, 10 a exit 0");
+    assert_eq!(run.until(60.0).trace("a "), "5 a start, 7 a SIGTERM, 10 a exit 0");
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn a_liveness_failure_restarts_that_container_alone_with_the_probes_grace() {
     let mut run = simulate(spec, &[("a", Script { on_signal: None, ..sick_from(15.0) })]);
     let address = run.until(1.0).status().pod_ip;
     assert_eq!(
-        run.until(50.0).story("SIG|a preStop|a start"),
+        run.until(50.0).trace("SIG|a preStop|a start"),
         "0 a start, 40 a preStop, 40 a SIGTERM, 44 a SIGKILL, 44 a start"
     );
     assert_eq!(run.status().pod_ip, address);
@@ -27,7 +27,7 @@ fn a_liveness_failure_restarts_that_container_alone_with_the_probes_grace() {
 fn the_probes_grace_is_used_even_if_the_kill_ends_the_pod() {
     let spec = "restartPolicy: Never, containers: [{@a, livenessProbe: {HTTP, failureThreshold: 1, terminationGracePeriodSeconds: 3}}]";
     let mut run = simulate(spec, &[("a", Script { on_signal: None, ..sick_from(0.0) })]);
-    assert_eq!(run.until(99.0).story("SIG"), "10 a SIGTERM, 13 a SIGKILL");
+    assert_eq!(run.until(99.0).trace("SIG"), "10 a SIGTERM, 13 a SIGKILL");
     assert_eq!(run.status().phase, Phase::Failed);
 }
 
@@ -47,7 +47,7 @@ fn readiness_moves_ready_both_ways_and_kills_nothing() {
         simulate("containers: [{@a, readinessProbe: {HTTP, periodSeconds: 2, successThreshold: 2}}]", &[("a", script)]);
     let ready = [1.9, 2.0, 9.9, 10.0, 27.9, 28.0].map(|time| run.until(time).container("a").ready);
     assert_eq!(ready, [false, true, true, false, false, true]);
-    assert_eq!(run.story("SIG"), "");
+    assert_eq!(run.trace("SIG"), "");
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn an_init_with_a_startup_probe_must_still_exit_and_fails_if_its_tries_run_out()
     let spec =
         "restartPolicy: Never, initContainers: [{@i, startupProbe: {EXEC, periodSeconds: 1}}], containers: [{@a}]";
     assert_eq!(
-        simulate(spec, &[("i", exits(9.0, &[0]))]).until(99.0).story("probe|a start"),
+        simulate(spec, &[("i", exits(9.0, &[0]))]).until(99.0).trace("probe|a start"),
         "0 i probe startup Passed, 9 a start"
     );
     assert_eq!(
@@ -75,7 +75,7 @@ fn an_init_with_a_startup_probe_must_still_exit_and_fails_if_its_tries_run_out()
         [1.5]
     );
     let mut run = simulate(spec, &[("i", sick_from(0.0))]);
-    assert_eq!((run.until(99.0).story("exit|a start").as_str(), run.status().phase), ("3 i exit 0", Phase::Failed));
+    assert_eq!((run.until(99.0).trace("exit|a start").as_str(), run.status().phase), ("3 i exit 0", Phase::Failed));
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn early_tries_find_a_server_within_a_tenth_of_a_second_and_say_nothing() {
             &[("a", well_from(4.55))],
         );
         assert!(!run.until(4.5).container("a").ready && run.until(4.6).container("a").ready);
-        assert_eq!((run.events_of(EventKind::ProbeFailed).len(), run.story("SIG").as_str()), (1, ""));
+        assert_eq!((run.events_of(EventKind::ProbeFailed).len(), run.trace("SIG").as_str()), (1, ""));
     }
 }
 
@@ -107,7 +107,7 @@ fn an_error_is_no_failure_and_repeats_are_counted_instead_of_logged() {
         "containers: [{@a, livenessProbe: {EXEC}}]",
         &[("a", answers(|_| Response(Verdict::Error, Duration::ZERO)))],
     );
-    assert_eq!(run.until(995.0).story("SIG"), "");
+    assert_eq!(run.until(995.0).trace("SIG"), "");
     assert_eq!(run.events_of(EventKind::ProbeError).len(), 1);
     assert_eq!(run.machine().probe_report(0, ProbeKind::Liveness).unwrap().repeats, 100);
 }
@@ -129,7 +129,7 @@ fn in_a_stop_readiness_goes_on_and_liveness_ends() {
 fn failures_do_not_count_while_containerd_is_away_and_start_afresh_after() {
     let mut run = simulate("containers: [{@a, livenessProbe: {HTTP}}]", &[("a", sick_from(5.0))]);
     run.until(25.0).stop_containerd().until(95.0).start_containerd();
-    assert_eq!(run.until(125.0).story("SIG"), "120 a SIGTERM");
+    assert_eq!(run.until(125.0).trace("SIG"), "120 a SIGTERM");
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn verdicts_and_back_off_outlive_the_agent() {
     let before = run.until(15.0).status();
     assert_eq!(run.crash().until(20.0).restart_agent().status(), before);
     assert_eq!(
-        run.until(80.0).story("start"),
+        run.until(80.0).trace("start"),
         "0 a start, 0 a probe startup Passed, 0 b start, 1 b start, 12 b start, 33 b start, 74 b start"
     );
 }
@@ -22,7 +22,7 @@ fn a_stop_keeps_its_deadline_and_repeats_only_the_hook_that_was_cut_off() {
     let mut run = simulate(DRAINING, &[("s", Script { pre_stop: takes(8.0), ..Script::default() }), ("a", deaf())]);
     run.until(100.0).remove_manifest().until(105.0).crash().until(110.0).restart_agent();
     assert_eq!(
-        run.until(200.0).story("s preStop|a preStop|SIG"),
+        run.until(200.0).trace("s preStop|a preStop|SIG"),
         "100 a preStop, 100 s preStop, 100 a SIGTERM, 110 s preStop, 130 a SIGKILL, 130 s SIGTERM"
     );
 }
@@ -32,7 +32,7 @@ fn a_deadline_that_passed_during_an_outage_skips_no_hook_and_no_signal() {
     let mut run = simulate(DRAINING, &[("a", Script { pre_stop: takes(0.5), ..Script::default() })]);
     run.until(100.0).remove_manifest().until(100.2).stop_containerd().until(150.0).start_containerd();
     assert_eq!(
-        run.until(200.0).story("a preStop|SIG"),
+        run.until(200.0).trace("a preStop|SIG"),
         "100 a preStop, 150 a preStop, 150.5 a SIGTERM, 150.5 s SIGTERM"
     );
 }
@@ -49,8 +49,23 @@ fn a_manifest_removed_during_an_outage_gets_a_full_stop() {
         } else {
             run.start_containerd()
         };
-        assert_eq!(run.until(200.0).story("a preStop|SIG"), "100 a preStop, 100 a SIGTERM, 125 s SIGTERM");
+        assert_eq!(run.until(200.0).trace("a preStop|SIG"), "100 a preStop, 100 a SIGTERM, 125 s SIGTERM");
     }
+}
+
+/// The start goes through after the agent's successor has listed the pod.
+#[test]
+fn a_start_that_outlives_its_agent_still_gets_its_signal() {
+    let mut run = simulate("containers: [{@a}]", &[]);
+    while !matches!(run.faults.calls.last(), Some(Call::Start { .. })) {
+        assert!(run.advance(Duration::ZERO));
+    }
+    run.agenda.clear();
+    run.crash().remove_manifest().restart_agent().until(0.5);
+    let id = run.model.containers[0].seen.id.clone();
+    run.start(&id, true).unwrap();
+    assert_eq!((run.until(9.0).times("SIGTERM").len(), run.times("SIGKILL").len()), (1, 0));
+    assert_eq!(run.machine().stage(), Stage::Gone);
 }
 
 #[test]
@@ -58,7 +73,7 @@ fn a_finished_init_or_app_does_not_run_again_though_its_container_was_pruned() {
     let spec = "restartPolicy: OnFailure, initContainers: [{@i}], containers: [{@a}, {@b}]";
     let mut run = simulate(spec, &[("i", exits(1.0, &[0])), ("a", exits(1.0, &[0]))]);
     run.until(10.0).crash().prune().restart_agent();
-    assert_eq!(run.until(99.0).story("start"), "0 i start, 1 a start, 1 b start");
+    assert_eq!(run.until(99.0).trace("start"), "0 i start, 1 a start, 1 b start");
 }
 
 #[test]
@@ -81,7 +96,7 @@ fn after_a_power_cut_every_init_runs_again_in_a_new_sandbox() {
         let mut run = simulate(spec, &[("i", exits(1.0, &[0])), ("j", exits(1.0, &[0]))]);
         run.until(50.0).cut_power(keeps_latest_record).model.journal.clear();
         assert_eq!(
-            run.until(100.0).restart_agent().until(200.0).story("start"),
+            run.until(100.0).restart_agent().until(200.0).trace("start"),
             "100 i start, 101 s start, 101 j start, 102 a start"
         );
         assert_eq!((run.model.sandboxes.len(), run.container("a").restart_count), (1, 1));
@@ -92,7 +107,7 @@ fn after_a_power_cut_every_init_runs_again_in_a_new_sandbox() {
 fn the_active_deadline_counts_the_time_that_the_power_was_off() {
     let mut run = simulate("activeDeadlineSeconds: 120, containers: [{@a}]", &[]);
     run.until(50.0).cut_power(true).until(100.0).restart_agent();
-    assert_eq!(run.until(200.0).story("SIG"), "120 a SIGTERM");
+    assert_eq!(run.until(200.0).trace("SIG"), "120 a SIGTERM");
 }
 
 #[test]
@@ -109,7 +124,7 @@ fn a_wall_clock_that_jumps_moves_no_deadline() {
             .crash()
             .restart_agent();
         assert_eq!(
-            run.until(99.0).story("b start|SIG"),
+            run.until(99.0).trace("b start|SIG"),
             "0 b start, 1 b start, 12 b start, 33 b start, 50 a SIGTERM, 60 a SIGKILL"
         );
     }

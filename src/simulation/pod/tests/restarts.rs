@@ -17,14 +17,14 @@ fn back_off_doubles_on_time_and_shows_at_once() {
 }
 
 #[test]
-fn back_off_has_a_configurable_cap_and_ends_after_ten_calm_minutes() {
-    let settings = Settings { max_restart_delay: secs(3.0) };
+fn back_off_has_a_configurable_cap_and_ends_after_ten_steady_minutes() {
+    let settings = Settings { max_restart_delay: secs(3.0), ..Settings::default() };
     let mut capped = simulate_with(settings, "containers: [{@a}]", &[("a", exits(1.0, &[0]))]);
     assert_eq!(capped.until(10.0).times("start"), [0.0, 1.0, 5.0, 9.0]);
 
     let exits = [1.0, 1.0, 601.0, 1.0, 99.0].map(|after| Some((secs(after), 1))).into();
-    let mut calm = simulate("containers: [{@a}]", &[("a", Script { exits, ..Script::default() })]);
-    assert_eq!(calm.until(700.0).times("start"), [0.0, 1.0, 12.0, 613.0, 624.0]);
+    let mut steady = simulate("containers: [{@a}]", &[("a", Script { exits, ..Script::default() })]);
+    assert_eq!(steady.until(700.0).times("start"), [0.0, 1.0, 12.0, 613.0, 624.0]);
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn a_containers_own_policy_and_rules_beat_the_pods() {
 fn a_failed_init_is_retried_while_the_pod_stays_pending() {
     let mut run = simulate("initContainers: [{@i}], containers: [{@a}]", &[("i", exits(1.0, &[1, 1, 0]))]);
     assert_eq!((run.until(5.0).status().phase, run.state("i").as_str()), (Phase::Pending, "CrashLoopBackOff"));
-    assert_eq!(run.until(99.0).story("start"), "0 i start, 1 i start, 12 i start, 13 a start");
+    assert_eq!(run.until(99.0).trace("start"), "0 i start, 1 i start, 12 i start, 13 a start");
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn a_dead_sandbox_is_replaced_after_an_ordered_stop_and_the_inits_run_again() {
     run.model.journal.clear();
     assert_eq!(run.kill_pause().until(102.5).status().phase, Phase::Pending);
     assert_eq!(
-        run.until(200.0).story("SIG|start"),
+        run.until(200.0).trace("SIG|start"),
         "100 a SIGTERM, 102 s SIGTERM, 102 i start, 103 s start, 103 a start"
     );
     assert!(run.status().pod_ip.is_some_and(|second| Some(second) != first));
@@ -89,7 +89,7 @@ fn a_restart_on_request_keeps_the_sandbox_and_the_order_and_needs_no_back_off() 
         run.until(time).give(Input::Restart(container));
     }
     assert_eq!(
-        run.until(99.0).story("SIG|start"),
+        run.until(99.0).trace("SIG|start"),
         "10 a SIGTERM, 11 a start, 12 a SIGTERM, 13 a start, 20 a SIGTERM, 20 b SIGTERM, 21 s SIGTERM, 21 s start, 21 a start, 21 b start"
     );
     assert_eq!(run.status().pod_ip, address);

@@ -19,12 +19,12 @@ fn shut_down(mut run: Run, limit: f64) -> Run {
 fn a_local_pod_stops_in_order_stays_down_and_is_back_after_the_boot() {
     let mut run = shut_down(simulate(SHOP, &scripts()), 45.0);
     run.until(101.0).crash().restart_agent().until(500.0);
-    assert_eq!(run.story("SIG"), "100 web SIGTERM, 102 logs SIGTERM, 103 mesh SIGTERM");
-    assert!(run.machine().has_stood_down() && run.model.sandboxes.is_empty() && run.model.is_prepared);
+    assert_eq!(run.trace("SIG"), "100 web SIGTERM, 102 logs SIGTERM, 103 mesh SIGTERM");
+    assert!(run.machine().stage() == Stage::Suspended && run.model.sandboxes.is_empty() && run.model.is_prepared);
     assert!(run.why().contains("after the next boot"), "{}", run.why());
 
     run.cut_power(false).start_containerd().restart_agent().until(600.0);
-    assert_eq!(run.story("setup start|web start"), "0 setup start, 1 web start, 500 setup start, 501 web start");
+    assert_eq!(run.trace("setup start|web start"), "0 setup start, 1 web start, 500 setup start, 501 web start");
     assert_eq!(run.status().phase, Phase::Running);
 }
 
@@ -48,7 +48,7 @@ fn a_shutdown_that_is_called_off_brings_the_pod_back_and_a_delete_does_not() {
     }
     let mut run = shut_down(simulate(SHOP, &scripts()), 45.0);
     run.until(150.0).give(Input::Delete(Grace::FromSpec));
-    assert!(run.until(200.0).machine().is_gone() && run.holds_nothing());
+    assert!(run.until(200.0).machine().stage() == Stage::Gone && run.holds_nothing());
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn a_pod_of_a_cluster_fails_unless_it_had_succeeded() {
     let mut run = shut_down(simulate_bound(SHOP, &scripts()), 45.0);
     let status = run.until(200.0).status();
     assert_eq!((status.phase, status.reason.as_deref()), (Phase::Failed, Some("Terminated")));
-    assert_eq!(run.story("SIG"), "100 web SIGTERM, 102 logs SIGTERM, 103 mesh SIGTERM");
+    assert_eq!(run.trace("SIG"), "100 web SIGTERM, 102 logs SIGTERM, 103 mesh SIGTERM");
 
     let finishing = [("setup", exits(1.0, &[0])), ("web", exits(98.0, &[0])), ("logs", lingers(10.0))];
     assert_eq!(shut_down(simulate_bound(SHOP, &finishing), 45.0).until(200.0).status().phase, Phase::Succeeded);
@@ -69,9 +69,9 @@ fn a_shutdown_is_no_failure_of_a_job_even_if_the_host_does_not_wait_for_its_end(
     for host_goes_down_at in [101.0, 150.0] {
         let mut run = shut_down(simulate(SHOP, &[setup.clone(), logs.clone(), ("web", dies.clone())]), 45.0);
         run.until(host_goes_down_at);
-        assert_eq!(run.machine().progress(run.now()).retries, 0);
+        assert_eq!(run.machine().progress().retries, 0);
         run.cut_power(true).restart_agent().until(300.0);
-        assert_eq!((run.state("web").as_str(), run.machine().progress(run.now()).retries), ("running", 0));
+        assert_eq!((run.state("web").as_str(), run.machine().progress().retries), ("running", 0));
     }
 }
 
@@ -85,6 +85,6 @@ fn hooks_and_order_get_their_second_if_the_time_ran_out_before_the_stop_could_be
             run.remove_manifest();
         }
         run.until(110.0).start_containerd().until(120.0);
-        assert_eq!(run.story("web preStop|SIG"), "110 web preStop, 110.5 web SIGTERM, 110.75 mesh SIGTERM");
+        assert_eq!(run.trace("web preStop|SIG"), "110 web preStop, 110.5 web SIGTERM, 110.75 mesh SIGTERM");
     }
 }

@@ -1,6 +1,4 @@
 //! Generated pods under generated faults, each life from one seed.
-//!
-//! `PODWARD_SEEDS=FROM..TO` chooses the seeds. A single seed also prints its story.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -10,7 +8,7 @@ use super::judge::Judge;
 use super::*;
 use crate::spec::Role;
 
-const STORM: Duration = Duration::from_secs(45);
+const FAULTY_PHASE: Duration = Duration::from_secs(45);
 /// Longer than any grace period, with the waits for lost codes and for listings.
 const TIME_TO_GO: Duration = Duration::from_secs(60);
 const MAX_STEPS: u32 = 100_000;
@@ -26,17 +24,18 @@ impl Life {
     fn new(seed: u64) -> (Self, String) {
         let mut random = Rng::with_seed(seed);
         let spec = generate::spec(&mut random);
-        let pod = if seed % 4 >= 2 { cluster::bound_pod(&spec) } else { pod(&spec) };
+        let settings = Settings { is_replaced_elsewhere: seed % 4 >= 2, ..Settings::default() };
+        let pod = if settings.is_replaced_elsewhere { cluster::bound_pod(&spec) } else { pod(&spec) };
         let scripts = (0..pod.spec.container_count())
             .map(|index| generate::script(&mut random, pod.spec.role(index) == Role::Init))
             .collect();
-        let mut faults = Faults::none(Settings::default());
+        let mut faults = Faults::none(settings);
         (faults.call_faults, faults.crashes) = ([0, 10, 80][random.usize(..3)], [0, 5, 30][random.usize(..3)]);
         (faults.max_delay_millis, faults.random, faults.judge) =
             ([1, 40, 300][random.usize(..3)], random.fork(), Some(Judge::default()));
         (
             Self {
-                run: PodSimulation::new(pod, scripts, Settings::default(), faults),
+                run: PodSimulation::new(pod, scripts, settings, faults),
                 random,
                 steps: 0,
                 has_shutdowns: seed % 2 == 1,
@@ -46,7 +45,7 @@ impl Life {
     }
 
     fn is_gone(&self) -> bool {
-        self.run.machine.as_ref().is_some_and(Machine::is_gone)
+        self.run.machine.as_ref().is_some_and(|machine| machine.stage() == Stage::Gone)
     }
 
     fn pass(&mut self, span: Duration) {
@@ -64,7 +63,7 @@ impl Life {
         self.run.faults.judge.as_mut().expect("a life has a judge")
     }
 
-    fn strike(&mut self) {
+    fn inject_fault(&mut self) {
         let index = self.random.usize(..self.run.model.scripts.len());
         match self.random.u8(..100) {
             0..70 if self.run.machine.is_none() => drop(self.run.restart_agent()),
@@ -72,7 +71,8 @@ impl Life {
             0..8 => drop(self.run.crash()),
             8..12 => drop(self.run.stop_containerd()),
             12..14 => drop(self.run.kill_pause()),
-            14..19 => self.run.running_id(index).into_iter().for_each(|id| self.run.exit(&id, 137)),
+            14..16 => drop(self.run.oom_kill(index)),
+            16..19 => self.run.running_id(index).into_iter().for_each(|id| self.run.exit(&id, 137)),
             19..24 => drop(self.run.remove_manifest()),
             24 => drop(self.run.cut_power(self.random.bool())),
             25..28 => drop(self.run.set_wall_clock([-86_400, 3600][self.random.usize(..2)])),
@@ -95,7 +95,7 @@ impl Life {
         }
     }
 
-    fn calm_down(&mut self, span: Duration) {
+    fn settle(&mut self, span: Duration) {
         for _ in 0..span.as_secs() / 5 {
             self.run.relist();
             self.pass(Duration::from_secs(5));
@@ -103,11 +103,11 @@ impl Life {
     }
 
     fn live(&mut self) {
-        while self.run.elapsed < STORM && !self.is_gone() {
+        while self.run.elapsed < FAULTY_PHASE && !self.is_gone() {
             let span = Duration::from_millis(self.random.u64(..2000));
             self.pass(span);
             if !self.is_gone() {
-                self.strike();
+                self.inject_fault();
             }
         }
         (self.run.faults.call_faults, self.run.faults.crashes) = (0, 0);
@@ -118,20 +118,20 @@ impl Life {
             self.run.restart_agent();
         }
         self.run.give(Input::ShutdownCalledOff);
-        self.calm_down(Duration::from_secs(15));
+        self.settle(Duration::from_secs(15));
         self.assert_not_stuck();
         self.run.remove_manifest();
-        self.calm_down(TIME_TO_GO);
+        self.settle(TIME_TO_GO);
         assert!(self.is_gone(), "the pod never goes: it {}", self.run.why());
         assert!(self.run.holds_nothing(), "something is left behind");
-        let is_owed_a_phase = self.run.model.pod.spec.is_of_cluster();
+        let is_owed_a_phase = self.run.faults.settings.is_replaced_elsewhere;
         assert!(!is_owed_a_phase || self.run.machine().phase().is_terminal(), "the cluster never hears how it ended");
     }
 
     /// Left alone, a pod has ended, waits for a time to come, or waits for a container that truly runs.
     fn assert_not_stuck(&self) {
         let (machine, model) = (self.run.machine(), &self.run.model);
-        if machine.deadline().is_some() || !self.run.agenda.is_empty() || machine.is_gone() {
+        if machine.deadline().is_some() || !self.run.agenda.is_empty() || machine.stage() == Stage::Gone {
             return;
         }
         if machine.phase().is_terminal() {
@@ -146,24 +146,12 @@ impl Life {
     }
 }
 
-/// Here the start of an agent that has crashed goes through after its successor has listed the pod.
-#[test]
-fn a_start_that_outlives_its_agent_still_gets_its_signal() {
-    Life::new(371_668).0.live();
-}
-
 #[test]
 fn every_promise_holds_under_random_faults() {
-    let seeds = std::env::var("PODWARD_SEEDS").unwrap_or("0..10000".into());
-    let number = |text: &str| text.parse::<u64>().expect("PODWARD_SEEDS is a number or FROM..TO");
-    let seeds = seeds
-        .split_once("..")
-        .map_or_else(|| number(&seeds)..number(&seeds) + 1, |(from, to)| number(from)..number(to));
-    assert!(!seeds.is_empty());
-    for seed in seeds.clone() {
+    crate::simulation::seeds::for_each_seed("every_promise", "0..10000", |seed, is_traced| {
         let (mut life, spec) = Life::new(seed);
         let outcome = catch_unwind(AssertUnwindSafe(|| life.live()));
-        if seeds.end - seeds.start == 1 {
+        if is_traced {
             let events = life.run.events.iter().map(|(at, event)| {
                 (
                     at.as_secs_f64(),
@@ -175,15 +163,11 @@ fn every_promise_holds_under_random_faults() {
                     ),
                 )
             });
-            let mut story: Vec<_> = life.run.lines().chain(events).collect();
-            story.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let mut trace: Vec<_> = life.run.lines().chain(events).collect();
+            trace.sort_by(|a, b| a.0.total_cmp(&b.0));
             println!("{spec}");
-            story.iter().for_each(|(at, line)| println!("{at:8.3} {line}"));
+            trace.iter().for_each(|(at, line)| println!("{at:8.3} {line}"));
         }
-        let at = life.run.elapsed;
-        assert!(
-            outcome.is_ok(),
-            "seed {seed} fails at {at:?}; replay it with: PODWARD_SEEDS={seed} cargo test --bin podward every_promise"
-        );
-    }
+        assert!(outcome.is_ok(), "it fails at {:?}", life.run.elapsed);
+    });
 }

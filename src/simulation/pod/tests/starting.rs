@@ -11,7 +11,7 @@ fn inits_run_in_turn_and_a_sidecar_gates_by_its_hook_and_startup_probe() {
     );
     let sidecar = Script { post_start: takes(2.0), probe, ..Script::default() };
     let mut run = simulate(spec, &[("i", exits(1.0, &[0])), ("s", sidecar), ("j", exits(1.0, &[0]))]);
-    assert_eq!(run.until(20.0).story(" start,|i start|j start|a start"), "0 i start, 5 j start, 6 a start");
+    assert_eq!(run.until(20.0).trace(" start,|i start|j start|a start"), "0 i start, 5 j start, 6 a start");
     assert_eq!(run.times("s probe startup")[0], 3.0);
     // The sidecar's readiness gates nothing, but counts toward the pod's.
     assert!(run.why().starts_with("is not Ready: the readiness probe of sidecar s fails"), "{}", run.why());
@@ -29,7 +29,7 @@ fn an_apps_pull_and_post_start_hold_back_the_next_app_but_its_failure_does_not()
             ("d", Script { can_start: false, ..Script::default() }),
         ],
     );
-    assert_eq!(run.until(9.0).story("start"), "2 a start, 2 b start, 5 e start");
+    assert_eq!(run.until(9.0).trace("start"), "2 a start, 2 b start, 5 e start");
 }
 
 #[test]
@@ -53,13 +53,13 @@ fn a_failed_post_start_stops_the_container_with_its_pre_stop() {
         ..Script::default()
     };
     let mut run = simulate(spec, &[("a", script)]);
-    assert_eq!(run.until(9.0).story("a preStop|SIG"), "0 a preStop, 1 a SIGTERM");
+    assert_eq!(run.until(9.0).trace("a preStop|SIG"), "0 a preStop, 1 a SIGTERM");
     assert_eq!(run.status().phase, Phase::Failed);
 }
 
 #[test]
 fn a_hook_that_is_answered_with_an_error_is_a_warning_and_no_failure() {
-    let script = Script { post_start: Response(Verdict::Doubtful, Duration::ZERO), ..Script::default() };
+    let script = Script { post_start: Response(Verdict::Warning, Duration::ZERO), ..Script::default() };
     let mut run = simulate("containers: [{@a, lifecycle: {postStart: {HTTP}}}]", &[("a", script)]);
     assert!(run.until(9.0).container("a").ready);
     assert_eq!(run.events_of(EventKind::HookWarning).len(), 1);
@@ -71,14 +71,14 @@ fn a_delete_cancels_a_pull_and_a_post_start() {
         "containers: [{@a}]",
         &[("a", Script { has_image: false, pull: Response::HANG, ..Script::default() })],
     );
-    assert!(pulling.delete().until(100.0).machine().is_gone());
+    assert!(pulling.delete().until(100.0).machine().stage() == Stage::Gone);
 
     let script = Script { post_start: Response::HANG, ..deaf() };
     let mut hooked = simulate(
         "terminationGracePeriodSeconds: 5, containers: [{@a, lifecycle: {postStart: {EXEC}}}, {@b}]",
         &[("a", script)],
     );
-    assert_eq!(hooked.delete().until(200.0).story("SIG|b "), "100 a SIGTERM, 105 a SIGKILL");
+    assert_eq!(hooked.delete().until(200.0).trace("SIG|b "), "100 a SIGTERM, 105 a SIGKILL");
 }
 
 #[test]
@@ -113,5 +113,5 @@ fn the_pull_policy_applies_at_every_start() {
 fn a_sidecar_that_dies_after_its_turn_does_not_hold_up_the_sequence() {
     let spec = "restartPolicy: Never, initContainers: [{@s, SIDECAR}, {@i}], containers: [{@a}]";
     let mut run = simulate(spec, &[("s", exits(1.0, &[1])), ("i", exits(5.0, &[0]))]);
-    assert_eq!(run.until(12.5).story("start"), "0 s start, 0 i start, 1 s start, 5 a start, 12 s start");
+    assert_eq!(run.until(12.5).trace("start"), "0 s start, 0 i start, 1 s start, 5 a start, 12 s start");
 }

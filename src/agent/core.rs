@@ -1,0 +1,254 @@
+//! The store, the controller and the workers, joined. It does no I/O: inputs and the time go in, and effects come out.
+//!
+//! ```text
+//!  store ── changes ─▶ controller ── actions ─▶ workers ── effects ─▶
+//!    ▲──── a Job's status ──┘ ▲────── how each pod fares ───┘
+//! ```
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::recovery::Saved;
+use super::runtime_state::RuntimeState;
+use crate::controller::{self, Action, Controller, Entry, Inventory, JobVerdict, NewPod, Orphan, PodInfo, Request};
+use crate::pod::{self, Grace, Machine, Moment, Now};
+use crate::problem::Problems;
+use crate::spec::{AnyKey, Kind, PodKey};
+use crate::store::{Edit, Origin, Store, WriteBatch};
+use crate::worker::{self, RecordOnDisk, SharedWorker, Worker, Workers};
+
+pub struct Settings {
+    pub controller: controller::Settings,
+    pub boot_id: Arc<str>,
+    pub logs_dir: PathBuf,
+}
+
+pub enum Effect {
+    Pod(SharedWorker, worker::Effect),
+    /// Answered by [`Store::finish_batch`].
+    Store(WriteBatch),
+    Request(Request),
+    /// List the runtime. Answered by [`Core::listed`].
+    List,
+    /// Something other than one pod has changed.
+    Changed,
+}
+
+pub struct Core {
+    pub store: Store,
+    pub controller: Controller,
+    pub workers: Workers,
+    pub problems: Problems,
+    pub runtime_state: RuntimeState,
+    settings: Settings,
+    effects: Vec<Effect>,
+}
+
+impl Core {
+    /// Takes over the pods on record.
+    pub fn open(Saved { store, records, orphans }: Saved, settings: Settings, now: Now) -> Self {
+        let controller = Controller::new(settings.controller.clone());
+        let (workers, problems, runtime_state, effects) = Default::default();
+        let mut core = Self { store, controller, workers, problems, runtime_state, settings, effects };
+        orphans.into_iter().for_each(|orphan| core.controller.add_orphan(orphan));
+        for (record, is_latest) in records {
+            let (origin, logs) = (record.origin.clone(), record.log_dir.clone());
+            let machine = record.into_machine(core.pod_settings(&origin), &core.settings.boot_id, now);
+            let machine = if is_latest { machine } else { machine.salvaging() };
+            core.add_worker(machine, origin, Some(logs), RecordOnDisk::Record, now);
+        }
+        core
+    }
+
+    /// When [`Self::tick`] is next due.
+    pub fn deadline(&self) -> Option<Moment> {
+        let controller = if self.is_settled() { self.controller.deadline() } else { Some(Moment::default()) };
+        let controller = controller.filter(|_| self.store.held_until().is_none());
+        [controller, self.store.deadline(), self.workers.deadline(), self.runtime_state.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// Whether the controller has seen every change.
+    pub fn is_settled(&self) -> bool {
+        !self.store.has_changes() && self.controller.is_idle()
+    }
+
+    pub fn tick(&mut self, now: Now) {
+        self.workers.tick(now);
+        self.start_writes(now);
+        if self.runtime_state.start_listing(now.boot) {
+            self.controller.listing_began();
+            self.effects.push(Effect::List);
+        }
+        self.report_pods(now);
+        let is_due = !self.is_settled() || self.controller.deadline().is_some_and(|at| at <= now.boot);
+        if is_due && self.store.held_until().is_none() {
+            self.store.take_changes().into_iter().for_each(|change| self.controller.store_changed(change));
+            self.controller.reconcile(&self.store, now).into_iter().for_each(|action| self.act(action, now));
+            self.effects.push(Effect::Changed);
+        }
+    }
+
+    pub fn start_writes(&mut self, now: Now) {
+        self.effects.extend(self.store.start_batches(now.boot).into_iter().map(Effect::Store));
+    }
+
+    /// What is to be done about the inputs so far.
+    pub fn take_effects(&mut self, now: Now) -> impl Iterator<Item = Effect> + use<> {
+        self.report_pods(now);
+        let of_pods = self.workers.take_effects().into_iter().map(|(worker, effect)| Effect::Pod(worker, effect));
+        of_pods.chain(std::mem::take(&mut self.effects))
+    }
+
+    fn report_pods(&mut self, now: Now) {
+        for key in self.workers.take_changed() {
+            let info = self.workers.get(&key).map(|worker| info_of(&worker.borrow()));
+            self.controller.pod_changed(&key, info, now);
+        }
+    }
+
+    pub fn send(&mut self, key: &PodKey, input: worker::Input, now: Now) {
+        if let Some(worker) = self.workers.get(key).cloned() {
+            self.workers.send(&worker, input, now);
+        }
+    }
+
+    pub fn runtime_back(&mut self, now: Now) {
+        self.runtime_state.set_up();
+        self.tell_pods_of_runtime(now);
+    }
+
+    pub fn runtime_lost(&mut self, silent_for: Duration, now: Now) {
+        self.runtime_state.set_down(now.boot.minus(silent_for));
+        self.controller.listed(None);
+        self.tell_pods_of_runtime(now);
+    }
+
+    fn tell_pods_of_runtime(&mut self, now: Now) {
+        for worker in self.workers.all().cloned().collect::<Vec<_>>() {
+            self.workers.send(&worker, worker::Input::Pod(self.runtime_state.as_input(now.boot)), now);
+        }
+        self.effects.push(Effect::Changed);
+    }
+
+    /// A listing is the safety net under the runtime's events. `None` if it has failed.
+    pub fn listed(&mut self, inventory: Option<Inventory>, now: Now) {
+        self.runtime_state.listing_ended(now.boot);
+        for worker in self.workers.all().filter(|_| inventory.is_some()).cloned().collect::<Vec<_>>() {
+            let differs = {
+                let (worker, inventory) = (worker.borrow(), inventory.as_ref());
+                let listed = inventory.and_then(|all| all.get(worker.machine().uid())).filter(|_| !worker.is_refused);
+                let ids = listed.map(|it| [&it.sandboxes[..], &it.containers].concat()).unwrap_or_default();
+                worker.machine().is_current() && !worker.machine().agrees_with(&ids)
+            };
+            if differs {
+                self.workers.send(&worker, worker::Input::Pod(pod::Input::ListingDiffers), now);
+            }
+        }
+        self.controller.listed(inventory);
+        self.effects.push(Effect::Changed);
+    }
+
+    pub fn draft_delete(&self, keys: &[AnyKey], on_disk: &controller::OnDisk, ignore_missing: bool) -> Result<Edit> {
+        Ok(self.store.draft_delete(self.controller.check_delete(&self.store, keys, on_disk, ignore_missing)?))
+    }
+
+    /// Returns a line for each object, and the pods that go.
+    pub fn commit_delete(&mut self, edit: Edit, grace: Grace) -> Result<(Vec<String>, Vec<PodKey>)> {
+        let mut pods = Vec::new();
+        for key in edit.keys().filter_map(AnyKey::known) {
+            pods.extend(self.controller.delete_pods_of(key, self.store.is_applied(&AnyKey::Known(key.clone())), grace));
+            if key.kind == Kind::Pod {
+                self.remove_orphans(|orphan| orphan.is_named(&PodKey::named(key)));
+            }
+        }
+        Ok((self.store.commit_edit(edit)?, pods))
+    }
+
+    /// Returns whether there are any.
+    pub fn remove_orphans(&mut self, is_meant: impl Fn(&Orphan) -> bool) -> bool {
+        let are_any = self.controller.mark_orphans(is_meant);
+        if are_any {
+            self.runtime_state.list_now();
+        }
+        are_any
+    }
+
+    pub fn is_removing_orphans(&self) -> bool {
+        self.runtime_state.owes_listing() || self.controller.is_removing_orphans()
+    }
+
+    fn act(&mut self, action: Action, now: Now) {
+        match action {
+            Action::Create(new) => self.create(new, now),
+            Action::Update { key, pod, origin } => self.send(&key, worker::Input::Edit(pod, origin), now),
+            Action::Send(key, input) => self.send(&key, worker::Input::Pod(input), now),
+            Action::Provide(key, objects) => {
+                if let Some(worker) = self.workers.get(&key).cloned() {
+                    self.workers.emit(&worker, worker::Effect::Data(objects));
+                    // It may be waiting for one of them.
+                    self.workers.send(&worker, worker::Input::Pod(pod::Input::Retry), now);
+                }
+            }
+            Action::SetStatus(key, status) => self.store.set_status(key, status),
+            Action::JobFinished(job, JobVerdict::Complete) => {
+                tracing::info!(event = "job_finished", namespace = job.namespace, "{job} is complete");
+            }
+            Action::JobFinished(job, JobVerdict::Failed { message, .. }) => {
+                tracing::warn!(event = "job_finished", namespace = job.namespace, cause = message, "{job} has failed");
+            }
+            Action::Problems(subject, problems) => drop(self.problems.set(subject, problems)),
+            Action::Request(request) => self.effects.push(Effect::Request(request)),
+        }
+    }
+
+    fn create(&mut self, NewPod { uid, pod, origin, entry }: NewPod, now: Now) {
+        let machine = Machine::new(pod, uid, self.pod_settings(&origin), now);
+        let (machine, on_disk) = match entry {
+            Entry::Admitted => (machine, RecordOnDisk::Nothing),
+            Entry::Salvaged => (machine.salvaging(), RecordOnDisk::Nothing),
+            Entry::Refused(refusal) => (machine.refused(refusal.reason, refusal.message), RecordOnDisk::Never),
+        };
+        self.add_worker(machine, origin, None, on_disk, now);
+    }
+
+    fn pod_settings(&self, origin: &Origin) -> pod::Settings {
+        pod::Settings {
+            max_restart_delay: self.settings.controller.max_restart_delay,
+            is_replaced_elsewhere: origin.is_bound(),
+        }
+    }
+
+    fn add_worker(&mut self, machine: Machine, origin: Origin, logs: Option<PathBuf>, on_disk: RecordOnDisk, now: Now) {
+        let usual = || self.settings.logs_dir.join(PodKey::of(machine.pod()).folder_name(machine.uid()));
+        let log_dir = logs.unwrap_or_else(usual);
+        let worker = Worker::new(machine, origin, log_dir, self.settings.boot_id.clone(), on_disk);
+        self.workers.add(worker, self.runtime_state.as_input(now.boot), now);
+    }
+
+    /// Whether the pods' states have been checked against the runtime, or cannot be.
+    pub fn has_recovered(&self) -> bool {
+        let are_current = || self.workers.all().all(|worker| worker.borrow().machine().is_current());
+        self.is_settled()
+            && self.store.has_read_folder()
+            && (self.runtime_state.down_since().is_some() || (self.runtime_state.was_listed() && are_current()))
+    }
+}
+
+fn info_of(worker: &Worker) -> PodInfo {
+    let machine = worker.machine();
+    PodInfo {
+        uid: machine.uid().to_owned(),
+        pod: machine.pod().clone(),
+        origin: worker.origin().clone(),
+        is_refused: worker.is_refused,
+        is_deleted: machine.deletion().is_some(),
+        stage: machine.stage(),
+        progress: machine.progress(),
+    }
+}

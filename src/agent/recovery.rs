@@ -1,0 +1,66 @@
+//! Reads what an earlier agent has left in its folder. A start, an upgrade and a reboot all begin here.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::controller::Orphan;
+use crate::disk::{Disk, Unreadable};
+use crate::pod::Wall;
+use crate::spec::PodKey;
+use crate::store::Store;
+use crate::worker::{Found, Record};
+
+pub struct Saved {
+    pub store: Store,
+    /// Each with whether it is the latest version that was written.
+    pub records: Vec<(Record, bool)>,
+    /// The pods whose record cannot be used.
+    pub orphans: Vec<Orphan>,
+}
+
+impl Saved {
+    /// `home` is the owner's folder, and unreadable records are moved to `damaged`.
+    pub fn load(disk: &dyn Disk, home: &Path, pods: &Path, damaged: &Path, now: Wall) -> Self {
+        let (mut records, mut orphans) = (BTreeMap::<PodKey, (Record, bool)>::new(), Vec::new());
+        for name in disk.list(pods) {
+            let (Some((key, uid)), folder) = (PodKey::of_folder(&name), pods.join(&name)) else { continue };
+            let found = match Record::load(disk, &folder) {
+                Found::Whole(record) => (record, true),
+                Found::Earlier(record, why) => {
+                    keep_damaged(disk, &folder, damaged, &why, now);
+                    (record, false)
+                }
+                Found::Unreadable(why) => {
+                    orphans.push(Orphan::new(uid.to_owned(), key, Some((folder, why))));
+                    continue;
+                }
+                Found::Nothing => {
+                    // As an orphan, it is tried again with each listing.
+                    orphans.extend(disk.remove_tree(&folder).err().map(|_| Orphan::new(uid.to_owned(), key, None)));
+                    continue;
+                }
+            };
+            // In format 1, a power cut can bring back the folder of a pod that was replaced.
+            let key = PodKey::of(&found.0.pod);
+            let mut namesakes: Vec<_> = records.remove(&key).into_iter().chain([found]).collect();
+            namesakes.sort_by_key(|(record, _)| record.written.wall);
+            records.extend(namesakes.pop().map(|newest| (key.clone(), newest)));
+            orphans.extend(namesakes.pop().map(|(Record { uid, .. }, _)| {
+                let why = Unreadable::Damaged("another record has the same pod name".into());
+                Orphan::new(uid.clone(), key.clone(), Some((pods.join(key.folder_name(&uid)), why)))
+            }));
+        }
+        // The last agent may have died before it had flushed a removal, and the owner's folder may be new.
+        let _ = (disk.sync(pods), disk.sync_parents(home, 1));
+        Self { store: Store::load(disk, home), records: records.into_values().collect(), orphans }
+    }
+}
+
+fn keep_damaged(disk: &dyn Disk, folder: &Path, damaged: &Path, why: &Unreadable, now: Wall) {
+    let kept = match Record::set_aside(disk, folder, damaged, false, now) {
+        Ok(()) => format!("it is kept in {}", damaged.display()),
+        Err(error) => format!("{error:#}"),
+    };
+    let message = format!("the record in {} is unreadable, so an earlier version is used; {kept}", folder.display());
+    tracing::warn!(event = "record_unreadable", cause = %why, message);
+}

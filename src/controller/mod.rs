@@ -1,0 +1,229 @@
+//! Which pods there should be: changes and the time go in, and actions come out. Pure, like `pod/`.
+//!
+//! A change marks the owners that it bears on, and only those are looked at. Each kind's rule is a function from an
+//! object and its pods to a [`Plan`](plan::Plan); `local.rs` chooses the function and carries the plan out.
+
+mod admission;
+mod bare_pod;
+mod bound;
+mod create;
+mod data;
+mod delete;
+mod job;
+mod local;
+mod orphans;
+mod plan;
+mod pods;
+mod queue;
+mod replicas;
+mod template;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use admission::{Capacity, Refusal};
+pub use delete::OnDisk;
+pub use orphans::{Inventory, Orphan, PodResources};
+pub use plan::JobVerdict;
+pub use pods::PodInfo;
+
+use crate::pod::{Grace, Input, Moment, Now};
+use crate::problem::Problem;
+use crate::spec::{Object, ObjectKey, Pod, PodKey};
+use crate::store::{Change, JobStatus, Origin, Store};
+use admission::Admission;
+use orphans::Orphans;
+use pods::Pods;
+use queue::{Owner, Queue, Wait};
+
+/// After this many owners, the pods get their turn.
+const MAX_BATCH: usize = 128;
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// The value of the owner label.
+    pub owner_id: String,
+    /// The Node's name, if the agent is one.
+    pub node_name: Option<String>,
+    pub capacity: Capacity,
+    /// It also caps the wait before a Job's failed pod is tried again.
+    pub max_restart_delay: Duration,
+    /// Of the finished pods of a Job that goes on.
+    pub max_finished_pods: usize,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Create(NewPod),
+    /// An edit that needs no new pod.
+    Update {
+        key: PodKey,
+        pod: Arc<Pod>,
+        origin: Origin,
+    },
+    Send(PodKey, Input),
+    /// Those of a local pod's ConfigMaps, Secrets and claims that exist.
+    Provide(PodKey, Vec<Arc<Object>>),
+    SetStatus(ObjectKey, Option<JobStatus>),
+    JobFinished(ObjectKey, JobVerdict),
+    /// All the problems that this subject has now.
+    Problems(String, Vec<Problem>),
+    Request(Request),
+}
+
+/// Work that takes time. Each names the method that takes its result.
+#[derive(Debug)]
+pub enum Request {
+    /// The pods of the root dir's other owners: [`Controller::others_read`].
+    ReadOthers,
+    /// Move its damaged record aside: [`Controller::record_set_aside`].
+    SetAside(Orphan),
+    /// Stop it, and remove all of it: [`Controller::orphan_removed`].
+    Remove(Orphan),
+}
+
+#[derive(Debug)]
+pub struct NewPod {
+    pub uid: String,
+    pub pod: Arc<Pod>,
+    pub origin: Origin,
+    pub entry: Entry,
+}
+
+#[derive(Debug)]
+pub enum Entry {
+    Admitted,
+    /// Its record is lost, so the runtime has to tell how far it has come.
+    Salvaged,
+    Refused(Refusal),
+}
+
+pub struct Controller {
+    settings: Settings,
+    pods: Pods,
+    queue: Queue,
+    admission: Admission,
+    orphans: Orphans,
+    jobs: BTreeMap<ObjectKey, Option<JobVerdict>>,
+    claims: delete::DeletedClaims,
+    is_shutting_down: bool,
+    actions: Vec<Action>,
+}
+
+impl Controller {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            admission: Admission::new(settings.capacity.clone()),
+            settings,
+            pods: Pods::default(),
+            queue: Queue::default(),
+            orphans: Orphans::default(),
+            jobs: BTreeMap::new(),
+            claims: Default::default(),
+            is_shutting_down: false,
+            actions: Vec::new(),
+        }
+    }
+
+    pub fn store_changed(&mut self, change: Change) {
+        match change {
+            Change::Object(key) => {
+                self.pods.object_changed(&key);
+                self.queue.add(Owner::Local(key));
+            }
+            Change::Binding(key) => self.queue.add(Owner::Bound(key)),
+            Change::Unbound { key, uid, grace } => {
+                if self.pods.get(&key).is_some_and(|pod| pod.info.uid == uid) {
+                    self.delete_pod(&key, Grace::Seconds(grace));
+                }
+            }
+            Change::Sources => self.queue.wake(&Wait::Sources),
+            Change::Problems(subject, problems) => self.actions.push(Action::Problems(subject, problems)),
+        }
+    }
+
+    /// Takes what there is under this name now.
+    pub fn pod_changed(&mut self, key: &PodKey, info: Option<PodInfo>, now: Now) {
+        let before = self.pods.get(key).map(|pod| &pod.info);
+        if before == info.as_ref() {
+            return;
+        }
+        before.into_iter().chain(&info).for_each(|info| self.queue.add(Owner::of(key, &info.origin)));
+        if let Some(gone) = before.filter(|before| info.as_ref().is_none_or(|info| info.uid != before.uid)) {
+            self.orphans.pod_gone(&gone.uid);
+            self.queue.wake(&Wait::Name(key.clone()));
+        }
+        if self.admission.pod_changed(key, before, info.as_ref()) {
+            self.queue.wake(&Wait::LeavingPods);
+        }
+        self.pods.set(key, info, now);
+    }
+
+    /// Looks at the owners that are due, oldest first.
+    pub fn reconcile(&mut self, store: &Store, now: Now) -> Vec<Action> {
+        for _ in 0..MAX_BATCH {
+            match self.queue.next(store, now.boot).or_else(|| self.admission.next_with_room()) {
+                Some(Owner::Local(key)) => self.reconcile_local(store, &key, now),
+                Some(Owner::Bound(key)) => self.reconcile_bound(store, &key, now),
+                None => {
+                    self.admission.forget_others();
+                    self.remove_orphans(store);
+                    break;
+                }
+            }
+        }
+        self.provide_data(store);
+        std::mem::take(&mut self.actions)
+    }
+
+    /// Whether [`Self::reconcile`] has nothing to do right now.
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty()
+            && self.actions.is_empty()
+            && !self.admission.has_pending()
+            && !self.orphans.is_due()
+            && !self.pods.has_stale_data()
+    }
+
+    /// Whether a pod is held back by something that passes by itself.
+    pub fn is_about_to_create(&self) -> bool {
+        [Wait::Orphans, Wait::OtherOwners, Wait::LeavingPods].iter().any(|what| self.queue.is_awaited(what))
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        self.queue.deadline()
+    }
+
+    /// Each Job, with its verdict if it has one.
+    pub fn jobs(&self) -> &BTreeMap<ObjectKey, Option<JobVerdict>> {
+        &self.jobs
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        self.is_shutting_down
+    }
+
+    /// While the host shuts down, local pods wait and a cluster's are refused.
+    pub fn set_shutting_down(&mut self, is_shutting_down: bool) {
+        self.is_shutting_down = is_shutting_down;
+        self.queue.wake(&Wait::Shutdown);
+    }
+
+    pub fn delete_pod(&mut self, key: &PodKey, grace: Grace) {
+        self.actions.push(Action::Send(key.clone(), Input::Delete(grace)));
+    }
+
+    /// In a cluster, a local pod's name ends in the Node's, since its mirror must be unique there.
+    fn name_suffix(&self) -> String {
+        self.settings.node_name.as_ref().map(|name| format!("-{name}")).unwrap_or_default()
+    }
+
+    fn set_problems(&mut self, owner: &Owner, problems: Vec<Problem>) {
+        if self.queue.note_problems(owner, !problems.is_empty()) {
+            self.actions.push(Action::Problems(format!("{owner:?}"), problems));
+        }
+    }
+}

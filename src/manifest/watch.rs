@@ -1,0 +1,264 @@
+//! Watches the manifest folder on a thread of its own, and reads the files that change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify};
+
+use super::files::is_manifest_name;
+use super::{Diagnostic, Document, Loaded, Severity};
+
+/// An editor or git takes a file away for less than this when it rewrites it.
+const VANISH_DELAY: Duration = Duration::from_millis(200);
+/// A file that is open for writing is read when it is closed, or after this long without a write.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+/// For a folder that cannot be watched.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_FAULTS_SHOWN: usize = 10;
+
+#[derive(Debug, Clone)]
+pub struct FolderUpdate {
+    /// Only those that have changed.
+    pub files: Vec<(PathBuf, FileState)>,
+    /// Why the folder cannot be listed.
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub enum FileState {
+    /// With its warnings and notices.
+    Valid(Vec<Document>, Vec<Diagnostic>),
+    Refused(String),
+    /// It has just gone and may be back in a moment, or is being written for the first time.
+    Changing,
+    Gone,
+}
+
+/// Tells of the whole folder once, and then of each change, until `tell` returns false. `known` are the files that
+/// were there when it was last watched.
+pub fn watch_folder(
+    path: PathBuf,
+    interval: Duration,
+    known: Vec<PathBuf>,
+    mut tell: impl FnMut(FolderUpdate) -> bool + Send + 'static,
+) {
+    std::thread::spawn(move || {
+        let mut folder = Folder {
+            files: known.into_iter().map(|file| (file, Seen::Unread)).collect(),
+            inotify: Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok(),
+            watched: path.clone(),
+            only: None,
+            path,
+            interval,
+            next_listing: Instant::now(),
+            error: None,
+            links: BTreeSet::new(),
+            due: BTreeMap::new(),
+        };
+        let mut told_error = None;
+        loop {
+            let files = folder.scan();
+            let has_changed =
+                told_error.replace(folder.error.clone()).as_ref() != Some(&folder.error) || !files.is_empty();
+            if has_changed && !tell(FolderUpdate { files, error: folder.error.clone() }) {
+                return;
+            }
+            folder.wait();
+        }
+    });
+}
+
+/// Changes whenever a file does.
+type Version = (u64, u64, i64, i64);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Seen {
+    Unread,
+    Read(Version),
+    Missing { until: Instant },
+}
+
+struct Folder {
+    /// As configured: a folder, or a single file.
+    path: PathBuf,
+    watched: PathBuf,
+    only: Option<OsString>,
+    inotify: Option<Inotify>,
+    interval: Duration,
+    /// A listing finds what inotify cannot see.
+    next_listing: Instant,
+    error: Option<String>,
+    files: BTreeMap<PathBuf, Seen>,
+    links: BTreeSet<PathBuf>,
+    /// When to look at a file. One that is being written is put off.
+    due: BTreeMap<PathBuf, Instant>,
+}
+
+impl Folder {
+    fn wait(&mut self) {
+        let due = self.due.values().copied();
+        let timeout = due.fold(self.next_listing, Instant::min).saturating_duration_since(Instant::now());
+        let mut watched: Vec<_> = self.inotify.iter().map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN)).collect();
+        // Rounded up, since poll counts whole milliseconds.
+        let _ =
+            poll(&mut watched, PollTimeout::try_from(timeout + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX));
+        self.take_events();
+    }
+
+    fn wants(&self, name: &OsStr) -> bool {
+        self.only.as_ref().map_or_else(|| is_manifest_name(name), |only| only == name)
+    }
+
+    fn take_events(&mut self) {
+        while let Some(events) = self.inotify.as_ref().and_then(|inotify| inotify.read_events().ok()) {
+            let now = Instant::now();
+            for event in events {
+                match event.name {
+                    // The folder itself has changed, or events were lost.
+                    None => self.next_listing = now,
+                    Some(name) if self.wants(&name) => self.note_change(self.watched.join(name), event.mask, now),
+                    // It may be where a link leads, as in a mounted ConfigMap.
+                    Some(_) if !event.mask.contains(Flags::IN_MODIFY) => {
+                        self.links.iter().for_each(|link| _ = self.due.entry(link.clone()).or_insert(now));
+                    }
+                    Some(_) => {}
+                }
+            }
+        }
+    }
+
+    fn note_change(&mut self, file: PathBuf, mask: Flags, now: Instant) {
+        // A link is complete as soon as it is made. A new file is not.
+        let is_new_file = || file.symlink_metadata().is_ok_and(|found| found.is_file() && found.nlink() == 1);
+        if mask.contains(Flags::IN_MODIFY) || (mask.contains(Flags::IN_CREATE) && is_new_file()) {
+            self.due.insert(file, now + WRITE_TIMEOUT);
+        } else if mask.contains(Flags::IN_ATTRIB) {
+            self.due.entry(file).or_insert(now);
+        } else {
+            self.due.insert(file, now);
+        }
+    }
+
+    fn scan(&mut self) -> Vec<(PathBuf, FileState)> {
+        if self.next_listing <= Instant::now() {
+            self.error = self.list().err().map(|error| error.to_string());
+        }
+        if self.error.is_some() {
+            self.due.clear();
+            return Vec::new();
+        }
+        let now = Instant::now();
+        let due: Vec<PathBuf> = self.due.extract_if(.., |_, at| *at <= now).map(|(file, _)| file).collect();
+        let looks: Vec<_> = due.into_iter().map(|file| (self.look(&file), file)).collect();
+        self.take_events();
+        // The files of a folder that has itself gone are not deleted.
+        let can_miss = looks.iter().any(|(look, _)| look.is_none()) && fs::read_dir(&self.watched).is_ok();
+        let judge = |(look, file): (Option<_>, PathBuf)| {
+            let state = match look {
+                // Whatever was touched during the look may have been read half-written.
+                _ if self.due.contains_key(&file) => (!self.files.contains_key(&file)).then(|| {
+                    self.files.insert(file.clone(), Seen::Unread);
+                    FileState::Changing
+                }),
+                Some((_, None)) => None,
+                Some((version, Some(loaded))) => Some(self.accept(&file, version, loaded)),
+                None if can_miss => self.miss(&file, now),
+                None => {
+                    self.next_listing = now;
+                    None
+                }
+            };
+            Some((file, state?))
+        };
+        looks.into_iter().filter_map(judge).collect()
+    }
+
+    /// Makes due the files that differ from what was read. A listing that fails halfway is an error.
+    fn list(&mut self) -> io::Result<()> {
+        let is_file = self.path.is_file() || (!self.path.exists() && self.files.contains_key(&self.path));
+        self.only = self.path.file_name().filter(|_| is_file).map(OsString::from);
+        self.watched = self.path.parent().filter(|_| is_file).unwrap_or(&self.path).to_owned();
+        let flags = Flags::IN_CREATE | Flags::IN_MODIFY | Flags::IN_CLOSE_WRITE | Flags::IN_ATTRIB | Flags::IN_MOVE;
+        let flags = flags | Flags::IN_DELETE | Flags::IN_DELETE_SELF | Flags::IN_MOVE_SELF;
+        let is_watched = self.inotify.as_ref().is_some_and(|inotify| inotify.add_watch(&self.watched, flags).is_ok());
+        let now = Instant::now();
+        self.next_listing = now + if is_watched { self.interval } else { POLL_INTERVAL };
+
+        let (mut unchanged, mut changed) = (0, Vec::new());
+        for entry in fs::read_dir(&self.watched)? {
+            let entry = entry?;
+            if self.wants(&entry.file_name()) {
+                let file = entry.path();
+                let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+                let found = if is_link { fs::metadata(&file) } else { entry.metadata() };
+                match found.is_ok_and(|found| self.files.get(&file) == Some(&Seen::Read(version_of(&found)))) {
+                    true => unchanged += 1,
+                    false => changed.push(file),
+                }
+            }
+        }
+        // Some of those that were known may have gone.
+        if unchanged < self.files.len() {
+            changed.extend(self.files.keys().cloned());
+        }
+        changed.into_iter().for_each(|file| _ = self.due.entry(file).or_insert(now));
+        Ok(())
+    }
+
+    /// `None` if there is no such manifest. Its contents only if they have changed.
+    fn look(&mut self, file: &Path) -> Option<(Version, Option<Loaded>)> {
+        self.links.remove(file);
+        if file.parent() != Some(&self.watched) || !self.wants(file.file_name()?) {
+            return None;
+        }
+        let is_link = file.is_symlink() && self.links.insert(file.to_owned());
+        let version = match fs::metadata(file) {
+            Ok(found) if found.is_file() => version_of(&found),
+            // Reading it says what is wrong.
+            Err(error) if is_link || error.kind() != io::ErrorKind::NotFound => Version::default(),
+            // Opening a pipe or a device could block for ever.
+            Ok(_) | Err(_) => return None,
+        };
+        Some((version, (self.files.get(file) != Some(&Seen::Read(version))).then(|| super::read(file))))
+    }
+
+    fn accept(&mut self, file: &Path, version: Version, mut loaded: Loaded) -> FileState {
+        let (errors, remarks): (Vec<_>, _) =
+            std::mem::take(&mut loaded.diagnostics).into_iter().partition(|found| found.severity == Severity::Error);
+        // A fault of the whole file may be a failed read, which is worth another try.
+        let seen = if errors.iter().any(|error| error.line == 0) { Seen::Unread } else { Seen::Read(version) };
+        self.files.insert(file.to_owned(), seen);
+        let mut faults: Vec<String> = errors.iter().take(MAX_FAULTS_SHOWN).map(ToString::to_string).collect();
+        if errors.len() > MAX_FAULTS_SHOWN {
+            faults.push("`podward check` lists the rest".into());
+        } else if errors.is_empty() && loaded.documents == 0 {
+            faults.push("it is empty; delete the file to remove its pods".into());
+        }
+        match faults.is_empty() {
+            true => FileState::Valid(loaded.into_documents(), remarks),
+            false => FileState::Refused(faults.join(" | ")),
+        }
+    }
+
+    fn miss(&mut self, file: &Path, now: Instant) -> Option<FileState> {
+        let (until, news) = match *self.files.get(file)? {
+            Seen::Missing { until } if until <= now => return self.files.remove(file).map(|_| FileState::Gone),
+            Seen::Missing { until } => (until, None),
+            Seen::Unread | Seen::Read(_) => (now + VANISH_DELAY, Some(FileState::Changing)),
+        };
+        self.files.insert(file.to_owned(), Seen::Missing { until });
+        self.due.insert(file.to_owned(), until);
+        news
+    }
+}
+
+fn version_of(found: &fs::Metadata) -> Version {
+    (found.ino(), found.len(), found.ctime(), found.ctime_nsec())
+}

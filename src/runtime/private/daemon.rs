@@ -1,0 +1,54 @@
+//! The private containerd's process. All of this blocks.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use nix::unistd::Pid;
+
+use super::setup::Setup;
+use crate::config::CgroupDriver;
+
+pub struct Daemon {
+    pub dir: PathBuf,
+    pub driver: CgroupDriver,
+}
+
+impl Daemon {
+    /// The daemon is known by its command line, so a pid that was used again is never mistaken for it.
+    pub fn pid(&self) -> Option<Pid> {
+        let pid: i32 = fs::read_to_string(self.dir.join("containerd.pid")).ok()?.trim().parse().ok()?;
+        let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
+        command.split('\0').any(|word| self.dir.join("config.toml").as_os_str() == word).then_some(Pid::from_raw(pid))
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.dir.join("containerd.log")
+    }
+
+    pub fn last_log_line(&self) -> Option<String> {
+        fs::read_to_string(self.log()).ok()?.lines().last().map(str::to_owned)
+    }
+
+    pub fn spawn(&self) -> Result<()> {
+        let setup = Setup::find(&self.dir)?;
+        setup.write(self.driver)?;
+        let path = self.log();
+        let _ = fs::rename(&path, path.with_extension("log.1"));
+        let log = File::options().create(true).append(true).open(path)?;
+        let mut command = Command::new(&setup.containerd);
+        command.arg("--config").arg(self.dir.join("config.toml")).args(["--log-level", "warn"]);
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).current_dir("/");
+        // Its own process group keeps a Ctrl-C away, and it must not report to our service manager.
+        command.process_group(0).env("PATH", &setup.path).env_remove("NOTIFY_SOCKET");
+        let mut child = command.spawn().with_context(|| format!("cannot run {}", setup.containerd.display()))?;
+        if let Err(error) = fs::write(self.dir.join("containerd.pid"), child.id().to_string()) {
+            let _ = child.kill().and_then(|()| child.wait());
+            return Err(error).context("cannot note the private containerd's pid");
+        }
+        std::thread::spawn(move || child.wait());
+        Ok(())
+    }
+}

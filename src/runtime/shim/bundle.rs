@@ -1,0 +1,42 @@
+//! Finding the socket of a container's shim without containerd. All of this reads files.
+//!
+//! Each task has a folder, its bundle, which is named by its id and holds its shim's address. How that address is made
+//! up differs between shims.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::PROCESS_NAME;
+use crate::pod::Id;
+use crate::runtime::processes;
+
+/// The socket for each container of `(sandbox, container)` that has one.
+pub fn sockets_of(containers: Vec<(Id, Id)>) -> Vec<(Id, PathBuf)> {
+    // Only containerd's configuration says where the bundles are, but a shim works in one.
+    let folder_of = |shim: PathBuf| Some(processes::seen_by(&shim, fs::read_link(shim.join("cwd")).ok()?.parent()?));
+    let is_ours = |folder: &PathBuf| containers.iter().any(|(_, id)| folder.join(&*id.0).exists());
+    let Some(folder) = processes::named(PROCESS_NAME).filter_map(folder_of).find(is_ours) else { return Vec::new() };
+    let socket_of = |id: &Id| socket_in(&folder.join(&*id.0));
+    // A pod's containers share its sandbox's shim.
+    containers
+        .iter()
+        .filter_map(|(sandbox, id)| Some((id.clone(), socket_of(id).or_else(|| socket_of(sandbox))?)))
+        .collect()
+}
+
+/// The socket for each bundle in `folder`.
+pub fn all_in(folder: &Path) -> Vec<(Id, PathBuf)> {
+    let bundles = fs::read_dir(folder).into_iter().flatten().flatten();
+    bundles.filter_map(|bundle| Some((bundle.file_name().to_str()?.into(), socket_in(&bundle.path())?))).collect()
+}
+
+fn socket_in(bundle: &Path) -> Option<PathBuf> {
+    let since_containerd_2 = || {
+        let bootstrap: Value = serde_json::from_slice(&fs::read(bundle.join("bootstrap.json")).ok()?).ok()?;
+        bootstrap["address"].as_str().map(str::to_owned)
+    };
+    let address = since_containerd_2().or_else(|| fs::read_to_string(bundle.join("address")).ok())?;
+    address.trim().strip_prefix("unix://").map(PathBuf::from)
+}

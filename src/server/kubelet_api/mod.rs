@@ -1,0 +1,108 @@
+//! Port 10250, through which the API server reaches into pods. Nothing is routed before the caller is cleared.
+
+mod logs;
+mod query;
+mod routes;
+mod stats;
+mod streams;
+mod tls;
+mod unauthenticated;
+
+use std::cell::Cell;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::Router;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
+use http::Uri;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
+
+use super::{connection, listen_on};
+use crate::agent::Agent;
+use crate::cluster::{Guard, Permission, Refusal, User};
+use crate::config::ServerConfig;
+use crate::host::Host;
+use unauthenticated::{Place, Unauthenticated};
+
+/// For a handshake, and for the head of each request.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct KubeletApi {
+    listener: TcpListener,
+    tls: TlsAcceptor,
+    serves_debugging: bool,
+}
+
+impl KubeletApi {
+    pub fn bind(config: &ServerConfig, host: &Host, cert_dir: &Path) -> Result<Self> {
+        let tls = tls::acceptor(config, host, cert_dir)?;
+        if config.allows_anonymous && config.verdict_memory.is_none() {
+            let message = format!("anyone who reaches {} can run commands in every container", config.address);
+            let cause = "authentication.anonymous.enabled is true and authorization.mode is AlwaysAllow";
+            tracing::warn!(event = "port_unguarded", cause, message);
+        }
+        // To the kubelet, 0.0.0.0 covers IPv6 too.
+        let mut address = config.address;
+        if address.ip().is_unspecified() && host.ip().is_ipv6() {
+            address.set_ip(Ipv6Addr::UNSPECIFIED.into());
+        }
+        Ok(Self { listener: listen_on(address, "port or address")?, tls, serves_debugging: config.serves_debugging })
+    }
+
+    pub async fn serve(self, agent: Rc<Agent>, guard: Guard) {
+        let router = Rc::new(GuardedRouter { guard, router: routes::all(&agent, self.serves_debugging) });
+        let mut unauthenticated = Unauthenticated::default();
+        let serve = |(stream, peer): (_, SocketAddr)| {
+            let serve = |place| serve_client(stream, self.tls.clone(), router.clone(), place);
+            OptionFuture::from(unauthenticated.admit(peer.ip()).map(serve)).map(drop)
+        };
+        // Only callers who are not cleared yet are bounded.
+        connection::accept_all(Semaphore::MAX_PERMITS, async || self.listener.accept().await, serve).await;
+    }
+}
+
+async fn serve_client(stream: TcpStream, tls: TlsAcceptor, router: Rc<GuardedRouter>, place: Place) {
+    // A terminal's keystrokes must not wait for each other.
+    let _ = stream.set_nodelay(true);
+    let Ok(Ok(stream)) = tokio::time::timeout(CLIENT_TIMEOUT, tls.accept(stream)).await else { return };
+    let certified = stream.get_ref().1.peer_certificates().and_then(|chain| User::of_certificate(chain.first()?));
+    let caller = Caller { certified, place: Cell::new(Some(place)) };
+    let answer = |request| router.answer(request, &caller).map(IntoResponse::into_response).boxed_local();
+    connection::serve_http(&connection::http(CLIENT_TIMEOUT), Box::new(stream), &answer).await;
+}
+
+struct Caller {
+    certified: Option<User>,
+    /// Held until a request of theirs is cleared.
+    place: Cell<Option<Place>>,
+}
+
+/// The guard wraps the router as a whole, so no route or fallback can be added outside it.
+struct GuardedRouter {
+    guard: Guard,
+    router: Router,
+}
+
+impl GuardedRouter {
+    async fn answer(&self, mut request: Request, caller: &Caller) -> Result<Response, Refusal> {
+        let uri = request.uri().clone();
+        let segments: Vec<&str> = uri.path().split('/').filter(|segment| !segment.is_empty()).collect();
+        self.guard
+            .clear(request.headers(), caller.certified.as_ref(), Permission::of(request.method(), &segments))
+            .await?;
+        caller.place.take();
+        // The router sees exactly the segments that were authorized.
+        let path = format!("/{}", segments.join("/"));
+        let target = uri.query().into_iter().fold(path, |path, query| format!("{path}?{query}"));
+        *request.uri_mut() = Uri::try_from(target).map_err(|_| Refusal::bad_request("the path is malformed"))?;
+        Ok(connection::route(&self.router, request).await)
+    }
+}

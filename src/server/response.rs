@@ -1,0 +1,28 @@
+//! Responses that several routes have in common.
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use http::HeaderValue;
+use http::header::{CONNECTION, CONTENT_TYPE};
+use serde::Serialize;
+
+use crate::cluster::Refusal;
+
+pub fn with_type(content_type: &'static str, body: impl Into<Body>) -> Response {
+    let mut response = Response::new(body.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub fn json(value: &impl Serialize) -> Response {
+    with_type("application/json", serde_json::to_vec(value).unwrap_or_default())
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let mut response = (self.0, self.1).into_response();
+        // A caller who is turned away keeps none of the few places for connections.
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        response
+    }
+}

@@ -1,0 +1,195 @@
+//! What the agent does for each request on the local socket.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use axum::Router;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+
+use super::exchange::{Answers, NOT_UNDERSTOOD, route};
+use super::protocol::*;
+use crate::agent::Agent;
+use crate::blocking::blocking;
+use crate::clock;
+use crate::manifest::Document;
+use crate::pod::{Input, Phase, Stage, human};
+use crate::server::{PodView, local};
+use crate::spec::PodKey;
+use crate::spec::ProbeKind;
+use crate::worker::io::PodHandle;
+
+/// A watcher hears at most this often, and at least this often if a status changes by time alone.
+const WATCH_GAPS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
+/// A follower who falls further behind than this many events is cut off.
+const EVENT_BACKLOG: usize = 4096;
+
+pub fn all(agent: &Rc<Agent>) -> Router {
+    Router::new()
+        .route(Get::PATH, route(agent, get))
+        .route(Objects::PATH, route(agent, objects))
+        .route(Events::PATH, route(agent, events))
+        .route(Apply::PATH, route(agent, apply))
+        .route(Delete::PATH, route(agent, delete))
+        .route(Restart::PATH, route(agent, restart))
+        .route(Wait::PATH, route(agent, wait))
+        .fallback(local::handler(&(), async |(), _| NOT_UNDERSTOOD))
+}
+
+async fn objects(agent: Rc<Agent>, _: Objects, answers: Answers<Objects>) -> Result<()> {
+    let rows = agent.objects().await.into_iter().map(|(key, it)| ObjectRow { key, source: it.source, uid: it.uid });
+    answers.send(&rows.collect()).await
+}
+
+/// A change has a task of its own, so that it is carried through even if its client leaves.
+async fn carry_through<T: 'static>(change: impl Future<Output = Result<T>> + 'static) -> Result<T> {
+    spawn_local(change).await?
+}
+
+async fn apply(agent: Rc<Agent>, Apply(objects): Apply, answers: Answers<Apply>) -> Result<()> {
+    let apply = async move {
+        let documents =
+            blocking(move || objects.iter().map(|json| Document::read(json)).collect::<Result<_, _>>()).await;
+        agent.apply(documents.map_err(|faults| anyhow!("nothing was applied: {faults}"))?).await
+    };
+    answers.send(&carry_through(apply).await?.join("\n")).await
+}
+
+async fn delete(agent: Rc<Agent>, request: Delete, answers: Answers<Delete>) -> Result<()> {
+    let (Delete { keys, grace, wait, ignore_missing }, deleter) = (request, agent.clone());
+    let deletion = carry_through(async move { deleter.delete(keys, grace, ignore_missing).await }).await?;
+    agent.until(|| (!wait || deletion.pods.iter().all(|pod| pod.machine().stage() == Stage::Gone)).then_some(())).await;
+    answers.send(&deletion.lines.join("\n")).await
+}
+
+fn report(pod: &PodHandle, view: PodView) -> PodReport {
+    let machine = pod.machine();
+    let containers = machine.pod().spec.all_containers().enumerate().map(|(index, container)| {
+        let kinds = ProbeKind::ALL.into_iter().filter(|&kind| container.probe(kind).is_some());
+        ContainerReport {
+            last_exit: machine.last_ending(index),
+            probes: kinds.map(|kind| (kind, machine.probe_report(index, kind).cloned())).collect(),
+        }
+    });
+    PodReport {
+        view,
+        why: format!("Pod {} {}", pod.key, machine.why(clock::now())),
+        source: pod.origin().to_string(),
+        record_trouble: pod.record_trouble(),
+        log_dir: pod.host.log_dir.clone(),
+        containers: containers.collect(),
+    }
+}
+
+fn pods_in(agent: &Agent, scope: &Scope) -> Vec<Rc<PodHandle>> {
+    match scope.key() {
+        Some(key) => agent.pod(&key).into_iter().collect(),
+        None => agent.pods().into_iter().filter(|pod| scope.covers(&pod.key.namespace, &pod.key.name)).collect(),
+    }
+}
+
+async fn get(agent: Rc<Agent>, Get { scope, watch }: Get, answers: Answers<Get>) -> Result<()> {
+    let (mut told, mut told_problems) = (BTreeMap::<PodKey, PodView>::new(), None);
+    loop {
+        let mut changes = agent.changes();
+        let (mut before, mut pods) = (std::mem::take(&mut told), Vec::new());
+        let covered = pods_in(&agent, &scope);
+        for pod in &covered {
+            let view = PodView::of(pod);
+            if before.remove(&pod.key).as_ref() != Some(&view) {
+                pods.push(report(pod, view.clone()));
+            }
+            told.insert(pod.key.clone(), view);
+        }
+        let (gone, problems): (Vec<_>, _) = (before.into_keys().collect(), agent.problems());
+        agent.until_recorded(&covered).await;
+        if told_problems.replace(problems.clone()).as_ref() != Some(&problems) || !pods.is_empty() || !gone.is_empty() {
+            answers
+                .send(&Snapshot { pods, gone, problems, runtime_socket: agent.runtime().socket().to_owned() })
+                .await?;
+        }
+        if !watch {
+            return Ok(());
+        }
+        sleep(WATCH_GAPS.0).await;
+        let _ = timeout(WATCH_GAPS.1, changes.changed()).await;
+    }
+}
+
+async fn events(agent: Rc<Agent>, Events { scope, follow }: Events, answers: Answers<Events>) -> Result<()> {
+    let (sender, mut fresh) = tokio::sync::mpsc::channel(EVENT_BACKLOG);
+    if follow {
+        let scope = scope.clone();
+        agent.listen(move |_, event| {
+            if scope.covers(&event.namespace, &event.pod) {
+                sender.try_send(event.clone()).is_ok()
+            } else {
+                !sender.is_closed()
+            }
+        });
+    }
+    let mut past = agent.history.read(scope.key().as_ref()).await;
+    past.retain(|event| scope.covers(&event.namespace, &event.pod));
+    if scope.key().is_none() {
+        past.sort_by_key(|event| event.event.timestamp);
+    }
+    answers.send(&past).await?;
+    // An event that came while the history was being read is in both.
+    let mut overlap = past.split_off(past.len().saturating_sub(fresh.len()));
+    drop(past);
+    if !follow {
+        return Ok(());
+    }
+    while let Some(event) = fresh.recv().await {
+        match overlap.iter().position(|told| *told == event) {
+            Some(position) => drop(overlap.remove(position)),
+            None => answers.send(&vec![event]).await?,
+        }
+    }
+    bail!("the output was not read fast enough, so events were lost; run the command again")
+}
+
+async fn restart(agent: Rc<Agent>, Restart { pod: key, container }: Restart, answers: Answers<Restart>) -> Result<()> {
+    let pod = agent.pod(&key).with_context(|| key.not_found())?;
+    let index = container
+        .as_ref()
+        .map(|name| pod.host.pod().spec.find_container(name).map_err(anyhow::Error::msg))
+        .transpose()?;
+    if let Some(refusal) = pod.machine().restart_refusal(index) {
+        bail!("cannot restart {key}: {refusal}");
+    }
+    let is_meant = |running: usize| index.is_none_or(|index| index == running);
+    let old: Vec<_> =
+        pod.machine().running().filter(|&(running, ..)| is_meant(running)).map(|(_, id, _)| id.clone()).collect();
+    agent.send(&pod, Input::Restart(index));
+    // Until then the pod may still be Ready, which would mislead a `wait` that follows.
+    agent.until(|| pod.machine().running().all(|(_, id, _)| !old.contains(id)).then_some(())).await;
+    let subject = container.map(|name| format!("container {name} of ")).unwrap_or_default();
+    answers.send(&format!("{subject}pod/{} restarted", key.name)).await
+}
+
+async fn wait(agent: Rc<Agent>, request: Wait, answers: Answers<Wait>) -> Result<()> {
+    let Wait { pod: ref key, until, timeout: limit } = request;
+    let why = |pod: Rc<PodHandle>| format!("pod {key} {}", pod.machine().why(clock::now()));
+    let verdict = agent.until(|| {
+        let Some(pod) = agent.pod(key) else { return (until == Condition::Deleted).then_some(Ok(())) };
+        let (phase, is_ready) = (pod.machine().phase(), pod.machine().progress().ready_since.is_some());
+        match until {
+            // One that is leaving, or waits for room, may have a successor.
+            _ if until == Condition::Deleted || pod.is_deleted() || pod.is_refused() => None,
+            Condition::Ready if is_ready => Some(Ok(())),
+            Condition::Succeeded if phase == Phase::Succeeded => Some(Ok(())),
+            _ => phase.is_terminal().then(|| Err(why(pod))),
+        }
+    });
+    match timeout(limit, verdict).await {
+        Ok(Ok(())) => {
+            agent.until_recorded(agent.pod(key).as_slice()).await;
+            answers.send(&format!("pod/{} condition met", key.name)).await
+        }
+        Ok(Err(why)) => bail!(why),
+        Err(_) => bail!("timed out after {}: {}", human(limit), agent.pod(key).map_or_else(|| key.not_found(), why)),
+    }
+}

@@ -1,0 +1,325 @@
+//! Carries out one call of a pod's machine.
+
+use std::cell::Cell;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::sync::{Notify, Semaphore};
+
+use super::PodHandle;
+use super::redact::redact;
+use crate::blocking::{blocking, in_turn};
+use crate::config::CgroupDriver;
+use crate::handler::Target;
+use crate::host::{DISK, PodHost, has_oom_kill_in};
+use crate::metrics;
+use crate::pod::{
+    Answer, Call, ExitReason, Failure, FailureKind, Id, Image, Listing, ProbeAttempt, Reply, Sandbox, Seen,
+    SeenSandbox, Verdict,
+};
+use crate::runtime::{Connection, ContainerPlan, Credentials, PodPlan, Runtime, kubelet_using};
+use crate::spec::{Container, Kind, Object, ObjectKey, ProbeKind};
+use crate::text::excerpt;
+use crate::worker::Record;
+
+/// A probe that has not answered by now makes us check on containerd, which must answer within as long again.
+const STALL_TIMEOUT: Duration = Duration::from_millis(400);
+
+/// A sandbox that takes longer is waiting for something, and must not hold up the others.
+const MAX_TURN: Duration = Duration::from_secs(2);
+
+/// A cluster usually resolves a pod's references at once, and that wait is nothing to warn of.
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What the calls of one owner's pods share.
+pub struct Performer {
+    pub connection: Rc<Connection>,
+    /// The value of the owner label.
+    pub owner_id: String,
+    /// As containerd last reported it.
+    pub cgroup_driver: Cell<CgroupDriver>,
+    /// containerd may have forgotten a shim.
+    pub shims_to_check: Notify,
+    pub image_pulled: Notify,
+    /// Places for sandboxes that are being made.
+    sandbox_places: Semaphore,
+}
+
+fn of_host(error: anyhow::Error) -> Failure {
+    Failure::new(FailureKind::Config, format!("{error:#}"))
+}
+
+/// For work that only reads, and so need not wait its turn.
+async fn on_host<T: Send + 'static>(
+    pod: &PodHandle,
+    work: impl FnOnce(&PodHost) -> Result<T> + Send + 'static,
+) -> Result<T, Failure> {
+    let host = pod.host.clone();
+    blocking(move || work(&host)).await.map_err(of_host)
+}
+
+impl Performer {
+    pub fn new(connection: Rc<Connection>, owner_id: String, cores: usize) -> Self {
+        let (cgroup_driver, sandbox_places) = (Cell::new(CgroupDriver::Cgroupfs), Semaphore::new(cores.max(2)));
+        Self {
+            connection,
+            owner_id,
+            cgroup_driver,
+            shims_to_check: Notify::new(),
+            image_pulled: Notify::new(),
+            sandbox_places,
+        }
+    }
+
+    pub fn runtime(&self) -> &Runtime {
+        &self.connection.runtime
+    }
+
+    pub async fn perform(&self, pod: &PodHandle, call: Call) -> Result<Reply, Failure> {
+        // Probes are the only frequent call, so the rest do not add to the size of their tasks.
+        let result = match call {
+            Call::Probe { container, id, address, kind, early, watch_runtime } => {
+                let spec = pod.host.pod();
+                probe(self.target(pod, spec.spec.container(container), &id, address), kind, early, watch_runtime)
+                    .await
+                    .map(Reply::Probe)
+            }
+            call => Box::pin(self.perform_rare(pod, call)).await,
+        };
+        // Both may quote what a container was given, and both end up in the log.
+        let redacted = |Answer { verdict, summary, output }| Answer {
+            verdict,
+            summary: redact(&pod.host, summary),
+            output: excerpt(redact(&pod.host, output).as_bytes()),
+        };
+        match result {
+            Ok(Reply::Answer(answer)) => Ok(Reply::Answer(redacted(answer))),
+            Ok(Reply::Probe(attempt)) => Ok(Reply::Probe(ProbeAttempt { answer: redacted(attempt.answer), ..attempt })),
+            Err(Failure { kind, message }) if kind != FailureKind::Config => {
+                Err(Failure { kind, message: redact(&pod.host, message) })
+            }
+            other => other,
+        }
+    }
+
+    async fn perform_rare(&self, pod: &PodHandle, call: Call) -> Result<Reply, Failure> {
+        let (runtime, spec, driver) = (self.runtime(), pod.host.pod(), self.cgroup_driver.get());
+        let done = |()| Reply::Done;
+        match call {
+            Call::List => self.list_pod(pod).await.map(Reply::Listing),
+            Call::Prepare { is_running } => {
+                let resolved = pod.until(|| pod.host.resolved().is_ok() || pod.is_deleted());
+                let _ = tokio::time::timeout(RESOLVE_TIMEOUT, resolved).await;
+                pod.change_files(move |host| host.prepare(driver, is_running)).await.map(done).map_err(of_host)
+            }
+            Call::RunSandbox { attempt } => {
+                // A kubelet that has joined us would remove each new sandbox too.
+                let socket = runtime.socket().to_owned();
+                if attempt > 0
+                    && let Some(conflict) = blocking(move || kubelet_using(&socket)).await
+                {
+                    return Err(Failure::new(FailureKind::Config, conflict));
+                }
+                self.run_sandbox(pod, attempt).await.map(Reply::Sandbox)
+            }
+            Call::StopSandbox { id, has_died } => {
+                runtime.stop_sandbox(&id).await?;
+                if has_died {
+                    // When their shim is killed, containerd 2 reports the containers as exited but leaves them running.
+                    on_host(pod, move |host| host.cgroup(driver).empty()).await?;
+                }
+                Ok(Reply::Done)
+            }
+            Call::RemoveSandbox { id, stopped_cleanly: true } => runtime.remove_sandbox(&id).await.map(done),
+            Call::RemoveSandbox { id, stopped_cleanly: false } => self.remove_broken_sandbox(id).await.map(done),
+            Call::FindImage { container } => {
+                runtime.find_image(spec.spec.container(container).image.qualified()).await.map(Reply::Image)
+            }
+            Call::PullImage { container } => {
+                let (container, credentials) =
+                    (spec.spec.container(container), on_host(pod, |host| Ok(credentials(host))).await?);
+                let pulled = runtime.pull(&container.image, container.image_pull_policy, &credentials).await;
+                // One that failed may have done so for want of space.
+                self.image_pulled.notify_one();
+                pulled.map(Reply::Image)
+            }
+            Call::Create { container, attempt, sandbox, image, target } => {
+                self.create(pod, container, attempt, sandbox, image, target).await.map(Reply::Created)
+            }
+            Call::Start { id, .. } => runtime.start(&id).await.map(done),
+            Call::Inspect { container, id, code } => {
+                let (mut seen, attempt) = runtime.inspect(&id).await?;
+                explain_exit(pod, container, attempt, &id, code, &mut seen).await?;
+                Ok(Reply::Seen(seen))
+            }
+            Call::FindOomKill(id) => Ok(Reply::OomKilled(blocking(move || has_oom_kill_in(&id.0)).await)),
+            Call::Hook { container, id, address, kind } => match spec.spec.container(container).lifecycle.hook(kind) {
+                Some(hook) => {
+                    self.target(pod, spec.spec.container(container), &id, address).hook(hook).await.map(Reply::Answer)
+                }
+                None => unreachable!("the machine runs only hooks that exist"),
+            },
+            Call::Signal { id, signal, .. } => runtime.signal(&id, signal).await.map(done),
+            Call::Kill { id, .. } => runtime.stop(&id, Duration::ZERO).await.map(done),
+            Call::RemoveContainer(id) => runtime.remove(&id).await.map(done),
+            Call::Release => {
+                pod.change_files(move |host| host.release(driver)).await.map_err(of_host)?;
+                // With its cgroup went the last process that a forgotten shim could have had.
+                self.shims_to_check.notify_one();
+                Ok(Reply::Done)
+            }
+            Call::Purge => {
+                let purge = |host: &PodHost| host.purge_logs().and_then(|()| Record::remove(DISK, &host.dir));
+                pod.change_files(purge).await.map(done).map_err(of_host)
+            }
+            Call::Probe { .. } => unreachable!("probes take the short way"),
+            Call::Record(_) => unreachable!("the worker keeps the record"),
+        }
+    }
+
+    /// Sandboxes are made a few at a time. More would finish no sooner, and would leave no processor for another
+    /// pod's restart or stop.
+    async fn run_sandbox(&self, pod: &PodHandle, attempt: u32) -> Result<SeenSandbox, Failure> {
+        let run = async {
+            // The machine cannot tell a call that queues from one that has begun, and cancels neither at once.
+            if pod.is_deleted() {
+                return Err(Failure::new(FailureKind::Interrupted, "the pod was deleted while it waited"));
+            }
+            self.runtime().run_sandbox(&self.plan(pod).await?, attempt).await
+        };
+        in_turn(&self.sandbox_places, MAX_TURN, run).await
+    }
+
+    /// For one that may have died, or been half made.
+    pub async fn remove_broken_sandbox(&self, id: Id) -> Result<(), Failure> {
+        self.runtime().remove_sandbox(&id).await?;
+        self.runtime().end_forgotten_shims().await;
+        Ok(())
+    }
+
+    async fn list_pod(&self, pod: &PodHandle) -> Result<Listing, Failure> {
+        let mut listing = self.runtime().survey(&self.owner_id, &pod.host.uid).await?;
+        for seen in &mut listing.containers {
+            if let Some(index) = pod.host.pod().spec.index_of(&seen.name) {
+                explain_exit(pod, index, seen.attempt, &seen.id, None, &mut seen.state).await?;
+            }
+        }
+        Ok(listing)
+    }
+
+    async fn plan(&self, pod: &PodHandle) -> Result<PodPlan, Failure> {
+        let (owner, driver) = (self.owner_id.clone(), self.cgroup_driver.get());
+        on_host(pod, move |pod| {
+            let (cgroup, config) = (pod.cgroup(driver), &pod.host.config);
+            Ok(PodPlan {
+                pod: pod.pod(),
+                uid: pod.uid.clone(),
+                owner,
+                runtime_handler: pod.resolved()?.runtime_handler.clone().or(pod.pod().spec.runtime_class_name.clone()),
+                hostname: pod.hostname()?,
+                dns: pod.dns()?,
+                log_dir: pod.log_dir.clone(),
+                cgroup_parent: cgroup.parent(),
+                node_memory: pod.host.memory,
+                can_limit_swap: cgroup.can_limit_swap(),
+                kill_together: cgroup.is_unified() && !config.single_process_oom_kill,
+                seccomp_dir: pod.host.layout.seccomp(),
+                seccomp_default: config.seccomp_default,
+            })
+        })
+        .await
+    }
+
+    async fn create(
+        &self,
+        pod: &PodHandle,
+        index: usize,
+        attempt: u32,
+        sandbox: Sandbox,
+        image: Image,
+        target: Option<Id>,
+    ) -> Result<Id, Failure> {
+        let ips = sandbox.ips.clone();
+        let inputs =
+            async { pod.change_files(move |host| host.container_inputs(index, attempt, &ips)).await.map_err(of_host) };
+        let (plan, inputs) = tokio::try_join!(self.plan(pod), inputs)?;
+        let id = self.runtime().create(&plan, ContainerPlan { index, attempt, sandbox, image, target, inputs }).await?;
+        let (host, linked) = (pod.host.clone(), id.clone());
+        tokio::spawn(blocking(move || host.link_log(&host.pod().spec.container(index).name, attempt, &linked)));
+        Ok(id)
+    }
+
+    fn target<'a>(&'a self, pod: &PodHandle, spec: &'a Container, id: &'a Id, address: Option<IpAddr>) -> Target<'a> {
+        Target { runtime: self.runtime(), id, spec, address: address.unwrap_or_else(|| pod.host.host.ip()) }
+    }
+}
+
+async fn probe(target: Target<'_>, kind: ProbeKind, early: bool, watch_runtime: bool) -> Result<ProbeAttempt, Failure> {
+    let Some(probe) = target.spec.probe(kind) else { unreachable!("the machine runs only probes that exist") };
+    let began = Instant::now();
+    let is_stalled = || async { Box::pin(target.runtime.ping(STALL_TIMEOUT)).await.is_err() };
+    let mut runtime_stalled = false;
+    let watch = async {
+        while watch_runtime && !runtime_stalled {
+            tokio::time::sleep(STALL_TIMEOUT).await;
+            runtime_stalled = is_stalled().await;
+        }
+        std::future::pending().await
+    };
+    let answer = tokio::select! { biased; answer = target.probe(probe) => answer, never = watch => never };
+    let took = began.elapsed();
+    // A ping after every probe would double their cost.
+    if watch_runtime && !runtime_stalled && answer.as_ref().is_ok_and(|answer| answer.verdict == Verdict::Failed) {
+        runtime_stalled = is_stalled().await;
+    }
+    let attempt = answer.map(|answer| ProbeAttempt { answer, runtime_stalled });
+    if !early {
+        metrics::count_probe(kind, attempt.as_ref().map_or(Verdict::Error, ProbeAttempt::verdict), took);
+    }
+    attempt
+}
+
+fn credentials(pod: &PodHost) -> Credentials {
+    let (spec, objects, mut credentials) = (pod.pod(), pod.objects(), Credentials::default());
+    for wanted in &spec.spec.image_pull_secrets {
+        let secret = match objects
+            .get(&ObjectKey::new(Kind::Secret, &spec.metadata.namespace, &wanted.name))
+            .map(|object| &**object)
+        {
+            Some(Object::Secret(secret)) => Some(secret),
+            _ => None,
+        };
+        credentials.add_secret(&wanted.name, secret);
+    }
+    credentials.add_files(pod.host.layout.root());
+    credentials
+}
+
+/// Joins the kernel's reason and the container's own last words to the runtime's.
+async fn explain_exit(
+    pod: &PodHandle,
+    index: usize,
+    attempt: u32,
+    id: &Id,
+    code: Option<i32>,
+    seen: &mut Seen,
+) -> Result<(), Failure> {
+    let Seen::Exited(exit) = seen else { return Ok(()) };
+    let id = id.clone();
+    if exit.is_unexplained_kill() && blocking(move || has_oom_kill_in(&id.0)).await {
+        exit.reason = ExitReason::OomKilled;
+    }
+    exit.message = redact(&pod.host, std::mem::take(&mut exit.message));
+    if exit.started.is_some() {
+        let code = code.unwrap_or(exit.code);
+        let own = on_host(pod, move |host| Ok(redact(host, host.termination_message(index, attempt, code)))).await?;
+        exit.message = [std::mem::take(&mut exit.message), own]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join(": ");
+    }
+    Ok(())
+}
