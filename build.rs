@@ -14,7 +14,18 @@ fn main() -> Result<(), Box<dyn Error>> {
         // These hold passwords and the values of Secrets.
         .skip_debug([".runtime.v1.AuthConfig", ".runtime.v1.KeyValue"])
         .compile_protos(&["proto/cri.proto", "proto/shim.proto"], &["proto"])?;
+    pack_relocations()?;
     build_pause()
+}
+
+/// Unpacked, they are half a MiB of the agent's resident memory. The loader understands it from glibc 2.36 on.
+fn pack_relocations() -> Result<(), Box<dyn Error>> {
+    let getconf = Command::new("getconf").arg("GNU_LIBC_VERSION").output().ok();
+    let minor = || str::from_utf8(&getconf.as_ref()?.stdout).ok()?.trim().strip_prefix("glibc 2.")?.parse::<u32>().ok();
+    if env::var("HOST")? == env::var("TARGET")? && minor() >= Some(36) {
+        println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
+    }
+    Ok(())
 }
 
 /// Leaves an empty file on an architecture that `pause/main.rs` does not cover.

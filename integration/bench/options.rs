@@ -50,8 +50,8 @@ pub struct Options {
     /// The larger size of `keys`; the smaller is a tenth of it
     #[arg(long, default_value = "15000")]
     pub keys: NonZeroUsize,
-    /// How many pods of `job` run; below 1000, its early pods include those that a Job keeps
-    #[arg(long, default_value = "1500")]
+    /// How many pods of `job` run; in the first two thousand, the heap grows by the allocator's caches
+    #[arg(long, default_value = "5000")]
     pub job_pods: NonZeroUsize,
     /// Tells the script whether to fetch a kubelet.
     #[arg(long, hide = true)]

@@ -217,6 +217,10 @@ impl Worker {
         while let Some((.., effect)) = self.held.pop_front_if(|(follows, ..)| is_free || *follows <= attempted) {
             emit(effect);
         }
+        if self.held.is_empty() {
+            // An idle pod would keep the room that its start needed.
+            self.held.shrink_to_fit();
+        }
     }
 
     fn record(&self, now: Now) -> Record {

@@ -163,6 +163,9 @@ impl World {
 
     /// As `manifest/watch.rs` does. A missing file is gone only at a second look, a moment later.
     fn scan_folder(&mut self, is_second_look: bool) {
+        if self.core.as_ref().is_some_and(|core| !core.store.has_read_folder()) {
+            self.excuse_unknowable_files();
+        }
         let User { files, told, is_folder_readable, .. } = &mut self.user;
         let mut update = FolderUpdate { files: Vec::new(), error: (!*is_folder_readable).then(|| "unreadable".into()) };
         if *is_folder_readable {
@@ -187,16 +190,21 @@ impl World {
         self.update(|core, _| core.store.update_folder("/".as_ref(), update));
     }
 
-    /// For an agent that has just started.
-    pub(super) fn connect_sources(&mut self) {
-        for (&app, Desired { file, is_confirmed, .. }) in &self.user.apps {
-            let is_readable = |file| self.user.is_folder_readable && self.user.files.get(file) != Some(&None);
-            // What the agent could not store, and cannot read now, it cannot know.
-            let is_unknowable = file.as_ref().is_some_and(|file| !is_readable(file)) && self.judge.has_disk_failed;
-            if is_unknowable || !is_confirmed {
+    /// What the last agent could not store, and this one cannot read, it cannot know.
+    fn excuse_unknowable_files(&mut self) {
+        let is_readable = |file| self.user.is_folder_readable && self.user.files.get(file) != Some(&None);
+        for (&app, Desired { file, .. }) in &self.user.apps {
+            if file.as_ref().is_some_and(|file| !is_readable(file)) && self.judge.has_disk_failed {
                 self.judge.excuse(app);
             }
         }
+    }
+
+    /// For an agent that has just started.
+    pub(super) fn connect_sources(&mut self) {
+        let unconfirmed = self.user.apps.iter().filter(|(_, desired)| !desired.is_confirmed);
+        unconfirmed.for_each(|(&app, _)| self.judge.excuse(app));
+        self.excuse_unknowable_files();
         let known = self.core.iter().flat_map(|core| core.store.files());
         (self.user.told, self.user.is_editing) = (known.map(|file| (file, None)).collect(), false);
         self.change_folder(|_| {});
