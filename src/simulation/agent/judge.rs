@@ -124,7 +124,8 @@ impl World {
         }
         self.schedule(Kind::Agent, MAX_RESTART_MILLIS, move |world| {
             let judge = &world.judge;
-            let is_due = judge.disturbed < crashed && judge.is_wanted(place) && !world.runtime.is_down;
+            let are_both_up = world.core.is_some() && !world.runtime.is_down;
+            let is_due = judge.disturbed < crashed && judge.is_wanted(place) && are_both_up;
             let has_restarted =
                 judge.runs[&place].doubtful > 1 || world.runtime.running().any(|it| it.labels.uid == uid);
             assert!(!is_due || has_restarted, "{key} is not restarted");
