@@ -22,9 +22,11 @@ fn open(fixture: &str) -> (Layout, Saved) {
     (layout, saved)
 }
 
-/// The objects, and each pod's name, whether it is deleted, its running containers and its restarts, once the
-/// controller has had its look.
-fn carry_on(layout: &Layout, saved: Saved) -> (Vec<String>, Vec<(String, bool, usize, u32)>) {
+/// Its name, whether it is deleted, its running containers and its restarts.
+type PodSummary = (String, bool, usize, u32);
+
+/// The objects and the pods, once the controller has had its look.
+fn carry_on(layout: &Layout, saved: Saved) -> (Vec<String>, Vec<PodSummary>) {
     let (boot_id, now) = (saved.records[0].0.boot_id.as_str().into(), saved.records[0].0.written);
     let capacity = Capacity { pods: 110, millicores: 2000, memory: 1 << 30, allowed_unsafe_sysctls: Vec::new() };
     let (owner_id, max_restart_delay) = (layout.owner_id(), Duration::from_secs(300));
