@@ -163,7 +163,8 @@ impl World {
 
     /// As `manifest/watch.rs` does. A missing file is gone only at a second look, a moment later.
     fn scan_folder(&mut self, is_second_look: bool) {
-        if self.core.as_ref().is_some_and(|core| !core.store.has_read_folder()) {
+        let doubts_a_file = self.user.told.values().any(Option::is_none);
+        if self.core.as_ref().is_some_and(|core| !core.store.has_read_folder() || doubts_a_file) {
             self.excuse_unknowable_files();
         }
         let User { files, told, is_folder_readable, .. } = &mut self.user;
