@@ -55,3 +55,40 @@ fn a_termination_message_comes_from_its_file_or_from_the_log_of_a_failure() {
         assert_eq!(message("fine"), Value::Null);
     });
 }
+
+#[test]
+fn last_words_from_the_log_need_no_newline() {
+    on_node(|node| {
+        let failing = |name, script| {
+            shell(name, &format!("{script}; false")).with(json!({"terminationMessagePolicy": "FallbackToLogsOnError"}))
+        };
+        let pod = manifest("last-words")
+            .restart("Never")
+            .app(failing("alone", "echo -n DONE"))
+            .app(failing("after", "echo first >&2; echo -n DONE >&2"));
+        let status = node.agent().add(pod).wait_for_phase("Failed");
+        let message = |name| status.container(name).0["state"]["terminated"]["message"].clone();
+        assert_eq!([message("alone"), message("after")], ["DONE", "first\nDONE"]);
+    });
+}
+
+#[test]
+fn no_volume_in_memory_can_be_swapped_where_the_kernel_allows_that() {
+    on_node(|node| {
+        let (folder, no_flags) = (format!("{}/trial", paths::SCRATCH), nix::mount::MsFlags::empty());
+        std::fs::create_dir(&folder).unwrap();
+        let is_known = nix::mount::mount(Some("tmpfs"), &*folder, Some("tmpfs"), no_flags, Some("noswap")).is_ok();
+        let volumes = [
+            ("memory", json!({"emptyDir": {"medium": "Memory"}})),
+            ("secret", json!({"secret": {"secretName": "login"}})),
+            ("downward", json!({"downwardAPI": {}})),
+            ("projected", json!({"projected": {"sources": [{"secret": {"name": "login"}}]}})),
+        ];
+        let names = volumes.each_ref().map(|(name, _)| *name);
+        let count = |options| format!("grep -cE ' /({}) tmpfs {options}' /proc/mounts", names.join("|"));
+        let checks = [(&*count(""), "4"), (&*count(".*noswap"), if is_known { "4" } else { "0" })];
+        let pod = manifest("resident").restart("Never").app(checking("app", &checks).mounting(&names));
+        let pod = volumes.into_iter().fold(pod, |pod, (name, source)| pod.volume(name, source));
+        node.assert_all_succeed(&[pod.object(), secret("login", json!({"password": "word"}))]);
+    });
+}

@@ -77,9 +77,6 @@ fn what_cannot_be_honoured_keeps_the_container_from_starting() {
             let context = json!({"appArmorProfile": {"type": "RuntimeDefault"}});
             refused.push(("apparmor", WORKLOAD_IMAGE, context, "AppArmor is off"));
         }
-        if paths::read("/sys/fs/selinux/enforce").is_empty() {
-            refused.push(("selinux", WORKLOAD_IMAGE, json!({"seLinuxOptions": {"level": "s0"}}), "SELinux is off"));
-        }
         let pod = refused.iter().fold(manifest("refused"), |pod, (name, image, context, _)| {
             pod.app(secured(workload(name).image(image), context.clone()))
         });
@@ -94,6 +91,38 @@ fn what_cannot_be_honoured_keeps_the_container_from_starting() {
         }
         handler
             .wait_until("the cause", |status| status.container("app").waiting_message().contains("runtimeClassName"));
+    });
+}
+
+#[test]
+fn what_the_kubelet_ignores_keeps_no_container_from_starting() {
+    on_node(|node| {
+        let level = json!({"seLinuxOptions": {"level": "s0"}});
+        let absent = json!({"type": "Localhost", "localhostProfile": "absent.json"});
+        let own = once("own", json!({}))
+            .app(secured(shell("labelled", "true"), level.clone()))
+            .app(secured(shell("privileged", "true"), json!({"privileged": true, "seccompProfile": absent})));
+        let inherited = once("inherited", json!({"securityContext": level})).app(shell("heir", "true"));
+        let output = node.run_all(&[own.object(), inherited.object()]).finish().assert_code(0);
+        let notices = output.events("manifest_notice").into_iter();
+        let notices = notices.filter(|notice| notice["message"].to_string().contains("SELinux is off"));
+        let mut noticed: Vec<String> = notices.map(|notice| notice["container"].as_str().unwrap().into()).collect();
+        noticed.sort();
+        let is_off = paths::read("/sys/fs/selinux/enforce").is_empty();
+        assert_eq!(noticed, if is_off { vec!["heir", "labelled"] } else { vec![] });
+    });
+}
+
+#[test]
+fn the_hosts_file_and_the_termination_message_are_writable_on_a_read_only_root() {
+    on_node(|node| {
+        let checks = [
+            ("touch /tmp/new", "*Read-only file system"),
+            ("echo x >> /etc/hosts && tail -n 1 /etc/hosts", "x"),
+            ("echo x > /dev/termination-log", ""),
+        ];
+        let app = secured(checking("app", &checks), json!({"readOnlyRootFilesystem": true}));
+        node.assert_all_succeed(&[once("frozen", json!({})).app(app).object()]);
     });
 }
 

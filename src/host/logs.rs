@@ -115,7 +115,8 @@ impl PodHost {
             && code != 0
             && container.termination_message_policy == TerminationMessagePolicy::FallbackToLogsOnError
         {
-            for line in LogReader::open(self.log_file(&container.name, attempt), Some(FALLBACK_LINES)) {
+            let mut log = LogReader::open(self.log_file(&container.name, attempt), Some(FALLBACK_LINES));
+            while let Some(line) = log.next().or_else(|| log.unfinished().next()) {
                 message.extend(line.text);
                 message.extend(line.is_complete.then_some(b'\n'));
                 message.drain(..message.len().saturating_sub(FALLBACK_BYTES));

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
 use super::files::if_there;
@@ -18,8 +19,11 @@ const MAX_UNMOUNT_ROUNDS: usize = 64;
 pub fn mount_tmpfs(path: &Path, size: u64) -> Result<()> {
     if fs::metadata(path)?.dev() == fs::metadata(path.join(".."))?.dev() {
         // A size of zero would mean no limit.
-        let options = format!("size={}", size.max(1));
-        mount(Some("tmpfs"), path, Some("tmpfs"), MsFlags::empty(), Some(options.as_str()))
+        let size = format!("size={}", size.max(1));
+        let with = |options: &str| mount(Some("tmpfs"), path, Some("tmpfs"), MsFlags::empty(), Some(options));
+        // Secrets must not reach the disk through swap. Linux before 6.4, and a user namespace, refuse the option.
+        with(&format!("{size},noswap"))
+            .or_else(|error| if error == Errno::EINVAL { with(&size) } else { Err(error) })
             .with_context(|| format!("cannot mount a tmpfs on {}", path.display()))?;
     }
     Ok(())

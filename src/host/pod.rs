@@ -120,8 +120,7 @@ impl PodHost {
         make_private_dir(&self.scratch(""))?;
         let is_free = |mounts: &[Mount], path: &str| mounts.iter().all(|mount| mount.inside != path);
         if is_free(&mounts, "/etc/hosts") {
-            let read_only = container.security_context.read_only_root_filesystem;
-            mounts.push(Mount { read_only, ..Mount::of_ours(self.write_hosts_file(ips)?, "/etc/hosts") });
+            mounts.push(Mount::of_ours(self.write_hosts_file(ips)?, "/etc/hosts"));
         }
         if is_free(&mounts, &container.termination_message_path) {
             let file = self.message_file(&container.name, attempt);

@@ -36,6 +36,7 @@ mod publish;
 mod restart;
 mod sandbox;
 mod scratch;
+mod shown;
 mod shutdown;
 mod stage;
 mod state;

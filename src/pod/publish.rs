@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::exit::SIGKILL_CODE;
 use super::machine::RuntimeState;
 use super::restart::Fate;
+use super::shown::Shown;
 use super::state::{Certainty, Ended, Flag, Running};
 use super::status::*;
 use super::{EventKind, ExitReason, Id, Machine, Moment, Stage, Wall, human};
@@ -15,6 +16,7 @@ use crate::spec::Role;
 pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A failed pull reads `ErrImagePull` for this long, and then `ImagePullBackOff`.
 const PULL_ERROR_SHOWN: Duration = Duration::from_secs(2);
+const INITIALIZING: &str = "PodInitializing";
 
 impl Machine {
     /// Brings the phase and the conditions up to date, and announces what changed.
@@ -25,6 +27,7 @@ impl Machine {
             Some(outcome) if outcome.succeeded => Phase::Succeeded,
             Some(_) => Phase::Failed,
             None if is_silent => Phase::Unknown,
+            None if self.unshown_init_exit().is_some() => Phase::Pending,
             None if !self.is_current() => self.phase(),
             None if self.is_pending() => Phase::Pending,
             None => Phase::Running,
@@ -38,8 +41,11 @@ impl Machine {
 
         let now = self.now.wall;
         let has_sandbox = self.has_sandbox();
-        let initialized = self.state.progress >= self.inits().end || self.has_any_app_run();
-        let containers_ready = has_sandbox && !phase.is_terminal() && self.unready().next().is_none();
+        let initialized = match self.unshown_init_exit() {
+            Some(_) => self.state.published.initialized.holds,
+            None => self.state.progress >= self.inits().end || self.has_any_app_run(),
+        };
+        let containers_ready = !phase.is_terminal() && self.shown_unready().next().is_none();
         let ready = containers_ready && self.state.closed_gates.is_empty();
         let published = &mut self.state.published;
         if let Some(flag) = &mut published.containers_ready {
@@ -138,17 +144,18 @@ impl Machine {
             let names: Vec<&str> = indexes.map(|index| self.spec(index).name.as_str()).collect();
             Some(format!("containers with {what} status: [{}]", names.join(" ")))
         };
+        let reached = self.unshown_init_exit().map_or(self.state.progress, |(init, _)| init);
         let why_initialized = match published.phase {
             Phase::Succeeded => (Some("PodCompleted"), None),
             _ if published.initialized.holds => (None, None),
-            _ => (Some("ContainersNotInitialized"), list("incomplete", &mut (self.state.progress..self.inits().end))),
+            _ => (Some("ContainersNotInitialized"), list("incomplete", &mut (reached..self.inits().end))),
         };
         let containers_ready = published.containers_ready.unwrap_or(published.ready);
         let why_containers = match published.phase {
             Phase::Succeeded => (Some("PodCompleted"), None),
             Phase::Failed => (Some("PodFailed"), None),
             _ if containers_ready.holds => (None, None),
-            _ => (Some("ContainersNotReady"), list("unready", &mut self.unready())),
+            _ => (Some("ContainersNotReady"), list("unready", &mut self.shown_unready())),
         };
         let why_ready = match self.state.closed_gates.join(" ") {
             gates if containers_ready.holds && !published.ready.holds => {
@@ -166,36 +173,36 @@ impl Machine {
     }
 
     fn container_status(&self, index: usize, now: Moment) -> ContainerStatus {
-        let (spec, state) = (self.spec(index), &self.state.containers[index]);
-        let running = |since: Wall| ContainerPhase::Running { started_at: since.whole_seconds() };
-        let (ended, before) = (state.ended.as_ref(), state.ended_before.as_ref());
-        let awaits_reason = |ended: &Ended| matches!(ended.exit.certainty, Certainty::AwaitsReason(_));
+        let (spec, state, shown) = (self.spec(index), &self.state.containers[index], self.shown(index));
         let runs_again =
             self.fate(index) == Fate::Run && (self.stage() < Stage::Terminating || self.still_serves(index));
-        let (phase, last) = match (state.running(), ended) {
-            (Some(live), _) => (running(live.since.wall), ended.filter(|ended| !awaits_reason(ended))),
-            (None, Some(ended)) if awaits_reason(ended) => {
-                (running(ended.started.unwrap_or(ended.exit.finished)), before)
+        // The id and the restart count are those of the instance whose state is shown.
+        let (phase, identity, last) = match (&shown, &state.ended) {
+            (&Shown::Running { identity, since, last, .. }, _) => {
+                (ContainerPhase::Running { started_at: since.whole_seconds() }, Some(identity), last)
             }
-            (None, Some(ended)) if !runs_again => (ContainerPhase::Terminated(ended.terminated()), before),
-            (None, None)
+            (&Shown::Held { last }, _) => {
+                let phase = ContainerPhase::Waiting { reason: INITIALIZING.to_owned(), message: None };
+                (phase, last.map(|last| &last.identity), last)
+            }
+            (Shown::NotRunning, Some(ended)) if !runs_again => {
+                (ContainerPhase::Terminated(ended.terminated()), Some(&ended.identity), state.ended_before.as_ref())
+            }
+            (Shown::NotRunning, None)
                 if self.state.outcome.is_some()
                     && self.stage() >= Stage::Stopped
                     && self.state.published.initialized.holds =>
             {
-                (ContainerPhase::Terminated(never_ran()), None)
+                (ContainerPhase::Terminated(never_ran()), None, None)
             }
-            (None, _) => (self.waiting(index, now), ended),
+            (Shown::NotRunning, ended) => {
+                let created = state.live.as_ref().map(|live| &live.identity);
+                (self.waiting(index, now), created.or(ended.as_ref().map(|ended| &ended.identity)), ended.as_ref())
+            }
         };
-        // The id and the restart count are those of the instance whose state is shown.
-        let live = state
-            .live
-            .as_ref()
-            .filter(|live| live.running.is_some() || matches!(phase, ContainerPhase::Waiting { .. }));
-        let identity = live.map(|live| &live.identity).or(ended.map(|ended| &ended.identity));
         let is_ready = match self.role(index) {
             Role::Init => self.fate(index) == Fate::Succeeded && matches!(phase, ContainerPhase::Terminated(_)),
-            Role::Sidecar | Role::App => state.running().is_some_and(Running::is_ready),
+            Role::Sidecar | Role::App => matches!(shown, Shown::Running { is_ready: true, .. }),
             Role::Ephemeral => false,
         };
         ContainerStatus {
@@ -203,7 +210,7 @@ impl Machine {
             state: phase,
             last_state: LastState { terminated: last.map(Ended::terminated) },
             ready: is_ready,
-            started: state.running().is_some_and(Running::is_started),
+            started: matches!(shown, Shown::Running { is_started: true, .. }),
             restart_count: identity.map_or(0, |identity| identity.attempt),
             image: state.outdated_image().unwrap_or(spec.image.as_str()).to_owned(),
             image_id: identity.map(|identity| identity.image.clone()).unwrap_or_default(),
@@ -233,7 +240,7 @@ impl Machine {
             (waiting.reason, Some(waiting.message.clone()))
         } else {
             (
-                if self.inits().is_empty() { "ContainerCreating" } else { "PodInitializing" },
+                if self.inits().is_empty() { "ContainerCreating" } else { INITIALIZING },
                 self.obstacle.as_ref().map(ToString::to_string),
             )
         };

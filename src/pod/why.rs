@@ -54,6 +54,9 @@ impl Machine {
             _ if !self.has_sandbox() => ("is not Ready", self.why_no_sandbox(now)),
             _ => match self.first_in_the_way() {
                 Some(index) => ("is not Ready", self.why_unready(index, now)),
+                None if self.shown_unready().next().is_some() => {
+                    ("is not Ready", ("containerd has yet to say how the last container to exit did so".into(), None))
+                }
                 None if !self.state.closed_gates.is_empty() => {
                     let reason = format!("its readiness gates are closed: {}", self.state.closed_gates.join(", "));
                     ("is not Ready", (reason, Some("a controller of the cluster has to set those conditions".into())))

@@ -1,4 +1,5 @@
-//! From security contexts to CRI's. What cannot be honoured keeps the container from starting.
+//! From security contexts to CRI's. What cannot be honoured keeps the container from starting, unless the kubelet
+//! would start it too.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -86,13 +87,18 @@ impl PodPlan {
     pub(super) fn container_security(
         &self,
         container: &Container,
-        ContainerPlan { image, target, .. }: &ContainerPlan,
+        ContainerPlan { image, target, attempt, .. }: &ContainerPlan,
     ) -> Result<cri::LinuxContainerSecurityContext, Failure> {
         let own = &container.security_context;
         let shared = own.shared.over(&self.pod.spec.security_context.shared);
         let user = shared.run_as_user.map_or_else(|| image.user.clone(), |uid| ImageUser::Uid(uid.into()));
-        if let Some(refusal) = self.refusal(&shared, &user) {
+        if let Some(refusal) = self.refusal(&shared, &user, own.privileged) {
             return Err(Failure::new(FailureKind::Config, refusal));
+        }
+        if *attempt == 0 && shared.se_linux_options.is_some() && !Path::new("/sys/fs/selinux/enforce").exists() {
+            let (namespace, pod, container) = (&self.pod.metadata.namespace, &self.pod.metadata.name, &container.name);
+            let message = "seLinuxOptions has no effect, since SELinux is off on this machine";
+            tracing::info!(event = "manifest_notice", namespace, pod, uid = self.uid, container, message);
         }
         let (run_as_user, run_as_username) = match user {
             ImageUser::Uid(uid) => (Some(number(uid)), String::new()),
@@ -122,11 +128,9 @@ impl PodPlan {
         })
     }
 
-    fn refusal(&self, security: &SharedSecurity, user: &ImageUser) -> Option<String> {
+    fn refusal(&self, security: &SharedSecurity, user: &ImageUser, is_privileged: bool) -> Option<String> {
         let has_apparmor =
             || std::fs::read("/sys/module/apparmor/parameters/enabled").is_ok_and(|flag| flag.starts_with(b"Y"));
-        // Network plugins ask for these types, to be free of SELinux, and without it they are.
-        let confines = |options: &SeLinuxOptions| !matches!(options.r#type.as_str(), "spc_t" | "unconfined_t");
         let non_root = security.run_as_non_root == Some(true);
         Some(match (user, &security.seccomp_profile) {
             (ImageUser::Uid(0), _) if non_root => {
@@ -137,18 +141,14 @@ impl PodPlan {
                     "runAsNonRoot is set, but the image's user {name:?} is a name, which may be root; set runAsUser"
                 )
             }
-            (_, Some(Profile::Localhost(name))) if !self.seccomp_dir.join(name).is_file() => {
+            // containerd gives a privileged container no seccomp profile.
+            (_, Some(Profile::Localhost(name))) if !is_privileged && !self.seccomp_dir.join(name).is_file() => {
                 format!("the seccomp profile {} does not exist; put it there", self.seccomp_dir.join(name).display())
             }
             _ if security.app_armor_profile.as_ref().is_some_and(|wanted| *wanted != Profile::Unconfined)
                 && !has_apparmor() =>
             {
                 "appArmorProfile is set, but AppArmor is off on this machine; turn it on or remove the field".into()
-            }
-            _ if security.se_linux_options.as_deref().is_some_and(confines)
-                && !Path::new("/sys/fs/selinux/enforce").exists() =>
-            {
-                "seLinuxOptions is set, but SELinux is off on this machine; turn it on or remove the field".into()
             }
             _ => return None,
         })

@@ -265,6 +265,9 @@ impl Judge {
         }
         // The status, which is public, never calls an instance running that has not been started.
         let status = run.machine.as_ref().filter(|_| run.faults.random.clone().u8(..8) == 0).map(|_| run.status());
+        if let Some(status) = &status {
+            assert_eq!(consistency::contradiction(spec, status), None, "{status:#?}");
+        }
         for shown in status
             .iter()
             .flat_map(|status| status.all_containers())

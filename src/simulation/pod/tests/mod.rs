@@ -2,6 +2,7 @@
 
 mod calls;
 mod cluster;
+mod consistency;
 mod disk;
 mod faults;
 mod generate;
