@@ -4,6 +4,7 @@
 pub mod harness;
 
 mod agent;
+mod bounds;
 mod cli;
 mod cluster;
 mod containers;

@@ -5,11 +5,14 @@ use std::fmt::{Display, Write};
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
 
+use serde::{Serialize, Serializer};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 fn is_unsafe(c: char) -> bool {
-    // The second group reorders the text around it.
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    // The second group breaks or reorders the text around it.
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// One line in which every control character is spelled out.
@@ -36,12 +39,63 @@ pub fn for_terminal(line: &str) -> String {
     if safe.contains('\x1b') { safe + "\x1b[0m" } else { safe }
 }
 
+/// JSON that means the same, and is safe to print. serde_json escapes only the ASCII controls.
+pub fn printable_json(json: String) -> String {
+    let is_raw = |c| c != '\n' && is_unsafe(c);
+    if !json.contains(is_raw) {
+        return json;
+    }
+    json.chars().fold(String::with_capacity(json.len()), |mut safe, c| {
+        let _ = if is_raw(c) { write!(safe, "\\u{:04x}", u32::from(c)) } else { safe.write_char(c) };
+        safe
+    })
+}
+
+pub fn printable_yaml(value: &Value) -> anyhow::Result<String> {
+    /// Within double quotes, YAML has JSON's escapes.
+    struct Quoted<'a, T: ?Sized>(&'a T);
+
+    impl Serialize for Quoted<'_, str> {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            match self.0.contains(|c| c != '\n' && is_unsafe(c)) {
+                true => serde_saphyr::DoubleQuoted(self.0).serialize(serializer),
+                false => self.0.serialize(serializer),
+            }
+        }
+    }
+
+    impl Serialize for Quoted<'_, Value> {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            match self.0 {
+                Value::String(text) => Quoted(text.as_str()).serialize(serializer),
+                Value::Array(items) => serializer.collect_seq(items.iter().map(Quoted)),
+                Value::Object(map) => serializer.collect_map(map.iter().map(|(key, it)| (Quoted(&**key), Quoted(it)))),
+                other => other.serialize(serializer),
+            }
+        }
+    }
+
+    Ok(printable_json(serde_saphyr::to_string(&Quoted(value))?))
+}
+
 /// The start of a program's output, on one line.
 pub fn excerpt(output: &[u8]) -> String {
     const MAX_LENGTH: usize = 256;
     let start = String::from_utf8_lossy(&output[..output.len().min(MAX_LENGTH)]);
-    let line = start.split_whitespace().collect::<Vec<_>>().join(" ");
-    format!("{}{}", printable(&line), if output.len() > MAX_LENGTH { "..." } else { "" })
+    one_line(&start) + if output.len() > MAX_LENGTH { "..." } else { "" }
+}
+
+pub fn one_line(output: &str) -> String {
+    printable(&output.split_whitespace().collect::<Vec<_>>().join(" ")).into_owned()
+}
+
+/// For a message that quotes text of any length.
+pub fn clipped(message: &str) -> Cow<'_, str> {
+    const MAX_BYTES: usize = 16 << 10;
+    match message.floor_char_boundary(MAX_BYTES) {
+        end if end < message.len() => format!("{}...", &message[..end]).into(),
+        _ => message.into(),
+    }
 }
 
 /// The columns of a terminal. Anything else has no limit, so that a sentence stays on one line for `grep`.
@@ -136,8 +190,24 @@ mod tests {
     }
 
     #[test]
-    fn an_excerpt_is_short_and_on_one_line() {
-        assert_eq!(excerpt(b" not\n ready \xff\n"), "not ready \u{fffd}");
+    fn output_is_put_on_one_line_and_a_message_is_cut_between_characters() {
+        assert_eq!(excerpt(b" not\n ready \xff\x07\n"), "not ready \u{fffd}\\u{7}");
         assert_eq!(excerpt(&[b'x'; 9000]).len(), 259);
+        assert_eq!(clipped(&"€".repeat(9000)), "€".repeat(5461) + "...");
+    }
+
+    #[test]
+    fn fuzz_json_and_yaml_are_printable_and_read_back() {
+        let alphabet: Vec<char> =
+            "ab1 :#-'\"\\\n\n\r\t\x1b\x7f\u{85}\u{9b}\u{61c}\u{2028}\u{202e}\u{2066}é".chars().collect();
+        crate::simulation::seeds::for_each_seed("fuzz_json_and_yaml", "0..3000", |seed, _| {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut text = || (0..rng.usize(..12)).filter_map(|_| rng.choice(&alphabet)).collect::<String>();
+            let value = serde_json::json!({"a": text(), "b": [text(), {"c": text()}]});
+            let (json, yaml) = (printable_json(format!("{value:#}")), printable_yaml(&value).unwrap());
+            assert!(json.lines().chain(yaml.split('\n')).all(|line| printable(line) == line), "{json}{yaml}");
+            assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), value);
+            assert_eq!(crate::manifest::parse_json_value("f", yaml.as_bytes()).unwrap(), value, "{yaml}");
+        });
     }
 }

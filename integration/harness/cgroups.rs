@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use super::machine::mount;
 use super::paths;
+use super::process::Process;
 
 pub const ROOT: &str = "/sys/fs/cgroup";
 const PREFIX: &str = "podward-test-";
@@ -103,6 +105,33 @@ fn remove(cgroup: &Path) -> bool {
 /// Removes `kubepods` from the node's hierarchies, and with it the limits that an agent has set there.
 pub fn remove_pod_cgroups() -> bool {
     paths::entries(ROOT).into_iter().chain([ROOT.into()]).all(|hierarchy| remove(&hierarchy.join("kubepods")))
+}
+
+/// A cgroup of the node in which processes are killed beyond this much memory.
+pub struct MemoryCap(PathBuf);
+
+impl MemoryCap {
+    pub fn of_mib(mib: u64) -> Self {
+        let (folder, limit, swap) = match is_pure_v2() {
+            true => (Path::new(ROOT).join("capped"), "memory.max", "memory.swap.max"),
+            false => (Path::new(ROOT).join("memory/capped"), "memory.limit_in_bytes", "memory.swappiness"),
+        };
+        fs::create_dir(&folder).and_then(|()| fs::write(folder.join(limit), (mib << 20).to_string())).expect("a cap");
+        // A kernel without swap lacks the file.
+        let _ = fs::write(folder.join(swap), "0");
+        Self(folder.join("cgroup.procs"))
+    }
+
+    /// Runs the program under the cap from its first instruction.
+    pub fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"echo 0 > "$0" && exec "$@""#]).arg(&self.0).arg(program);
+        command
+    }
+
+    pub fn add(&self, process: &Process) {
+        fs::write(&self.0, process.pid().to_string()).expect("a process can be moved");
+    }
 }
 
 fn remove_those_of_killed_runs() {

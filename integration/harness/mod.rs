@@ -38,7 +38,7 @@ mod wait;
 use std::time::Duration;
 
 pub use agent::{API_PORT, Agent};
-pub use cgroups::remove_pod_cgroups;
+pub use cgroups::{MemoryCap, remove_pod_cgroups};
 pub use containerd::{Containerd, PodNetwork};
 pub use control_plane::{API_SERVER, CLUSTER_DNS, ControlPlane, NODE_NAME, on_cluster};
 pub use faults::{Outage, SmallDisk, bind};

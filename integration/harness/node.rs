@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::agent::Agent;
+use super::cgroups::MemoryCap;
 use super::containerd::{Containerd, PodNetwork, Site};
 use super::leftovers::leftovers;
 use super::manifest::Manifest;
@@ -97,6 +98,11 @@ impl Node {
     /// Starts `podward agent` without waiting for it.
     pub fn spawn_agent(&self, settings: Value) -> Agent {
         Agent::spawn(Command::new(self.program()), self.containerd.is_some(), settings, &[])
+    }
+
+    /// Starts an agent under the cap, without waiting for it.
+    pub fn spawn_capped_agent(&self, cap: &MemoryCap, settings: Value) -> Agent {
+        Agent::spawn(cap.command(&self.program()), self.containerd.is_some(), settings, &[])
     }
 
     /// Starts an agent that is killed as one of its threads is about to make one of these calls for the `nth` time.

@@ -30,7 +30,7 @@ pub use self::core::{Effect, Settings};
 pub use self::recovery::Saved;
 use crate::blocking::blocking;
 use crate::controller::{self, Capacity};
-use crate::host::{DISK, Host, Resolved};
+use crate::host::{DISK, Host, Resolved, SecretHistory};
 use crate::pod::{self, Now};
 use crate::problem::Problem;
 use crate::runtime::{Connection, Runtime};
@@ -63,7 +63,7 @@ impl Agent {
     /// Takes over the pods on record. Nothing is done to them until the agent [runs](Self::run).
     pub async fn open(host: Host, connection: Rc<Connection>) -> Rc<Self> {
         let (layout, host) = (host.layout.clone(), Arc::new(host));
-        let (owner_id, saved, recalled, cores) = blocking(move || {
+        let (owner_id, saved, recalled, secrets, cores) = blocking(move || {
             let saved =
                 recovery::Saved::load(DISK, layout.home(), &layout.pods(), &layout.damaged(), clock::now().wall);
             let recalled =
@@ -72,7 +72,12 @@ impl Agent {
                     Resolved::recall(&layout.pods().join(key.folder_name(&record.uid))).map(|resolved| (key, resolved))
                 });
             let recalled: Vec<_> = recalled.collect();
-            (layout.owner_id(), saved, recalled, std::thread::available_parallelism().map_or(2, usize::from))
+            let secrets = saved.records.iter().filter_map(|(record, _)| {
+                let key = PodKey::of(&record.pod);
+                SecretHistory::recall(&layout.pods().join(key.folder_name(&record.uid))).map(|history| (key, history))
+            });
+            let secrets: Vec<_> = secrets.collect();
+            (layout.owner_id(), saved, recalled, secrets, std::thread::available_parallelism().map_or(2, usize::from))
         })
         .await;
         let agent = Rc::new(Self {
@@ -87,6 +92,7 @@ impl Agent {
             editing: Mutex::new(()),
         });
         agent.update(Core::tick);
+        secrets.into_iter().for_each(|(key, it)| _ = agent.pod(&key).map(|pod| pod.host.restore_secret_history(it)));
         recalled.into_iter().for_each(|(key, resolved)| _ = agent.pod(&key).map(|pod| pod.take_data(Ok(resolved))));
         // The last agent may have died between a change and the files that follow from it.
         agent.pods().iter().for_each(PodHandle::refresh_volumes);

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::manifest::{self, Loaded, Severity};
 use crate::spec::Object;
+use crate::text::printable_json;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,8 +80,7 @@ fn print_list(objects: &[Object], mut out: impl Write) -> io::Result<()> {
         items: Vec<Item<'a>>,
     }
     let list = List { api_version: "v1", kind: "List", items: objects.iter().map(Item).collect() };
-    serde_json::to_writer_pretty(&mut out, &list)?;
-    writeln!(out)
+    writeln!(out, "{}", printable_json(serde_json::to_string_pretty(&list)?))
 }
 
 /// An object with its `apiVersion`, and with sizes in place of a Secret's values.

@@ -131,9 +131,8 @@ fn describe_container(page: &mut Page, report: &PodReport, index: usize, history
             "  Message:",
             exit.map(|exit| exit.message.trim()).filter(|message| !how.contains(message)).unwrap_or_default(),
         );
-        let mut log = LogReader::open(report.log_dir.join(log_file_name(&spec.name, *attempt)), Some(LAST_LINES));
-        let lines: Vec<_> = log.by_ref().collect();
-        for (number, line) in lines.into_iter().chain(log.unfinished()).enumerate() {
+        let lines = LogReader::last_lines(report.log_dir.join(log_file_name(&spec.name, *attempt)), LAST_LINES);
+        for (number, line) in lines.into_iter().enumerate() {
             page.field(
                 if number == 0 { "  Output:" } else { "" },
                 &format!("| {:.MAX_LINE_BYTES$}", String::from_utf8_lossy(&line.text)),

@@ -11,7 +11,7 @@ use crate::log::readable;
 use crate::pod::Level;
 use crate::server::protocol::{Events, Scope};
 use crate::spec::Kind;
-use crate::text::Palette;
+use crate::text::{Palette, printable_json};
 use crate::worker::io::PodEvent;
 
 /// Print what has happened to pods, also to those that are gone
@@ -55,7 +55,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             let subject = subject.into_iter().flatten().cloned().collect::<Vec<_>>().join("/");
             let level = if event.level == Level::Warn { "warn" } else { "info" };
             let line = match args.output {
-                Some(Format::Json) => serde_json::to_string(whole)?,
+                Some(Format::Json) => printable_json(serde_json::to_string(whole)?),
                 None => readable(palette, event.timestamp, level, &subject, &event.message, event.cause.as_deref()),
             };
             writeln!(stdout(), "{line}")?;

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::{Globals, note};
 use crate::manifest;
 use crate::simulation::pod::explain;
-use crate::text::{Colour, Palette, width_of, wrap};
+use crate::text::{Colour, Palette, printable, width_of, wrap};
 
 /// Show a manifest's start order, stop order, and the arithmetic of its probes and grace period
 #[derive(clap::Args)]
@@ -29,12 +29,13 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         for section in explain(spec, settings) {
             let labels = section.rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0).min(28);
             let rows = section.rows.iter().map(|(label, text)| {
+                let label = printable(label);
                 format!(
                     "\n  {label:labels$}  {}",
-                    wrap(text, width.saturating_sub(labels + 4)).join(&format!("\n    {:labels$}", ""))
+                    wrap(&printable(text), width.saturating_sub(labels + 4)).join(&format!("\n    {:labels$}", ""))
                 )
             });
-            blocks.push(palette.paint(Colour::Cyan, &section.title) + &rows.collect::<String>());
+            blocks.push(palette.paint(Colour::Cyan, printable(&section.title)) + &rows.collect::<String>());
         }
     }
     if !blocks.is_empty() {

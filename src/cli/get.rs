@@ -16,7 +16,7 @@ use crate::server::protocol::{Get, ObjectRow, Objects, PodReport, Scope, Snapsho
 use crate::server::{PodList, PodView};
 use crate::spec::PodKey;
 use crate::spec::{Kind, Role};
-use crate::text::{Colour, Palette, printable};
+use crate::text::{Colour, Palette, printable, printable_json, printable_yaml};
 
 /// List pods, and the files that were refused
 #[derive(clap::Args)]
@@ -135,12 +135,10 @@ fn pods(args: &Args, scope: Scope, globals: &Globals) -> Result<()> {
 
 fn print(format: Format, value: &impl Serialize, in_stream: bool) -> Result<()> {
     let text = match format {
-        Format::Yaml => format!(
-            "{}{}",
-            if in_stream { "---\n" } else { "" },
-            serde_saphyr::to_string(&serde_json::to_value(value)?)?
-        ),
-        _ => serde_json::to_string_pretty(value)?,
+        Format::Yaml => {
+            format!("{}{}", if in_stream { "---\n" } else { "" }, printable_yaml(&serde_json::to_value(value)?)?)
+        }
+        _ => printable_json(serde_json::to_string_pretty(value)?),
     };
     Ok(writeln!(stdout(), "{}", text.trim_end())?)
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::select::OnePod;
 use super::{Globals, events, note};
 use crate::server::protocol::Scope;
-use crate::text::{Palette, width_of};
+use crate::text::{Palette, printable, printable_json, width_of};
 use crate::timeline::Timeline;
 use crate::worker::io::PodEvent;
 use crate::{clock, log};
@@ -39,7 +39,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         .with_context(|| key.not_found())?;
     let text = match args.output {
         None => timeline.to_text(width_of(&stdout()).min(120), Palette::of(&stdout())),
-        Some(Format::Json) => serde_json::to_string_pretty(&timeline)?,
+        Some(Format::Json) => printable_json(serde_json::to_string_pretty(&timeline)?),
         Some(Format::Svg) => timeline.to_svg(),
     };
     writeln!(stdout(), "{text}")?;
@@ -63,7 +63,7 @@ pub fn show_after_run(history: &[PodEvent]) {
         } else if number < MAX_AFTER_RUN {
             note(&format!("\n{}", timeline.to_text(width_of(&stderr()).min(120), Palette::of(&stderr()))));
         } else {
-            note(&format!("{pod}: {}", timeline.account().unwrap_or_default()));
+            note(&format!("{pod}: {}", printable(&timeline.account().unwrap_or_default())));
         }
     }
 }

@@ -4,6 +4,8 @@ mod grpc;
 mod http;
 mod net;
 
+use std::cell::LazyCell;
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -17,6 +19,7 @@ use crate::spec::{Container, EnvValue, Hook, PortRef, Probe, ProbeHandler, expan
 const EXEC_SLACK: Duration = Duration::from_secs(1);
 /// A timer that fires later than this shows that the agent stood still, not the target.
 const STALL: Duration = Duration::from_millis(500);
+const MAX_COMMAND_BYTES: usize = 256 << 10;
 
 /// The container that is probed or hooked.
 pub struct Target<'a> {
@@ -37,10 +40,10 @@ impl Target<'_> {
         let mut at_timeout = timed_out(timeout);
         let attempt = async {
             match &probe.handler {
-                ProbeHandler::Exec(exec) => {
-                    let command = exec.command.iter().map(|word| expand(word, |name| self.literal(name)));
-                    self.exec(command.collect(), Some(timeout)).await
-                }
+                ProbeHandler::Exec(exec) => match self.expanded(&exec.command) {
+                    Some(command) => self.exec(command, Some(timeout)).await,
+                    None => Ok(Answer::new(Verdict::Error, "the command expands to more than 256 KiB; shorten it")),
+                },
                 ProbeHandler::HttpGet(get) => match self.port(&get.port) {
                     Ok(port) => http::probe(get, self.host(&get.host), port, &mut at_timeout).await,
                     Err(unknown) => Ok(unknown),
@@ -99,11 +102,15 @@ impl Target<'_> {
     }
 
     /// A probe's command sees only values that are written out in the spec.
-    fn literal(&self, name: &str) -> Option<&str> {
-        self.spec.env.iter().rfind(|variable| variable.name == name).map(|variable| match &variable.source {
-            EnvValue::Value(value) => value.as_str(),
-            EnvValue::ValueFrom(_) => "",
-        })
+    fn expanded(&self, command: &[String]) -> Option<Vec<String>> {
+        let literals = self.spec.env.iter().map(|variable| match &variable.source {
+            EnvValue::Value(value) => (variable.name.as_str(), value.as_str()),
+            EnvValue::ValueFrom(_) => (variable.name.as_str(), ""),
+        });
+        let (literals, mut left) = (LazyCell::new(|| literals.collect::<HashMap<_, _>>()), MAX_COMMAND_BYTES);
+        let word =
+            |word: &String| expand(word, left, |name| literals.get(name).copied()).inspect(|it| left -= it.len());
+        command.iter().map(word).collect()
     }
 
     fn host(&self, named: &Option<String>) -> String {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::budget::{ProcessBudget, Turn};
 use super::{DataSource, Objects, PodHost, Space};
 use crate::spec::*;
 
@@ -13,6 +14,7 @@ use crate::spec::*;
 pub struct Environment {
     pairs: Vec<(String, String)>,
     positions: HashMap<String, usize>,
+    budget: ProcessBudget,
 }
 
 /// The keys and values of a ConfigMap or Secret, read where they lie.
@@ -94,7 +96,9 @@ impl Environment {
         };
         for EnvVar { name, source } in &container.env {
             let value = match source {
-                EnvValue::Value(text) => Some(expand(text, |name| env.get(name))),
+                EnvValue::Value(text) => {
+                    Some(expand(text, MAX_WORD_BYTES, |name| env.get(name)).with_context(|| too_long(name))?)
+                }
                 EnvValue::ValueFrom(EnvSource::Field(field)) => Some(pod_host.field(&field.field_path, ips)),
                 EnvValue::ValueFrom(EnvSource::Resource(field)) => Some(pod_host.resource(field, Some(container))?),
                 EnvValue::ValueFrom(EnvSource::ConfigMapKey(wanted)) => from_key(Kind::ConfigMap, wanted)?,
@@ -106,11 +110,8 @@ impl Environment {
     }
 
     fn set(&mut self, name: String, value: String) -> Result<()> {
-        // Values that refer to each other can double at each step.
-        ensure!(
-            name.len() + value.len() <= MAX_VARIABLE_BYTES,
-            "variable {name} is longer than the 128 KiB that Linux allows; mount the value as a file"
-        );
+        ensure!(name.len() + "=".len() + value.len() <= MAX_WORD_BYTES, too_long(&name));
+        self.budget.spend(name.len() + value.len())?;
         // runc would refuse it with an error that quotes it.
         ensure!(!value.contains('\0'), "variable {name} holds a NUL byte; remove that, or mount the value as a file");
         match self.positions.get(&name) {
@@ -127,13 +128,28 @@ impl Environment {
         self.positions.get(name).map(|&position| self.pairs[position].1.as_str())
     }
 
-    pub fn into_pairs(self) -> Vec<(String, String)> {
-        self.pairs
+    /// `field` is the name of the list, for an error.
+    pub fn expand_all(&mut self, field: &str, words: &[String]) -> Result<Vec<String>> {
+        let expanded = |(index, word): (usize, &String)| {
+            let word = expand(word, MAX_WORD_BYTES, |name| self.get(name)).with_context(|| {
+                format!("{field}[{index}] expands to more than the 128 KiB that Linux allows; pass the value in a file")
+            })?;
+            self.budget.spend(word.len()).map(|()| word)
+        };
+        words.iter().enumerate().map(expanded).collect()
+    }
+
+    pub fn into_pairs(self) -> (Vec<(String, String)>, Turn) {
+        (self.pairs, self.budget.turn)
     }
 }
 
-/// With the `=` and the closing NUL, 128 KiB.
-const MAX_VARIABLE_BYTES: usize = (128 << 10) - 2;
+/// An argument or a variable. With its closing NUL, 128 KiB.
+const MAX_WORD_BYTES: usize = (128 << 10) - 1;
+
+fn too_long(name: &str) -> String {
+    format!("variable {name:.256} is longer than the 128 KiB that Linux allows; mount the value as a file")
+}
 
 fn as_variable(value: &[u8], object: &ObjectKey, key: &str) -> Result<String> {
     let cause = || format!("key {key:?} of {object} is not text, so it cannot be a variable; mount it as a file");

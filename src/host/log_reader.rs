@@ -2,14 +2,19 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
 use super::logs::rotated_parts;
+use super::untrusted::open_regular;
 
 /// A longer line is handed out in pieces, so that memory stays bounded.
 const MAX_LINE_BYTES: usize = 1 << 20;
+/// containerd splits a line at 16 KiB, unless it is told otherwise. A longer entry is split here.
+const MAX_ENTRY_BYTES: usize = 64 << 10;
+/// How much of a log's end is searched for its last words.
+const LAST_BYTES: u64 = 256 << 10;
 
 #[derive(Debug, PartialEq)]
 pub struct LogLine {
@@ -30,6 +35,7 @@ pub struct LogReader {
     begun: [Option<LogLine>; 2],
     /// How many more bytes may be read.
     allowance: u64,
+    max_line_bytes: usize,
 }
 
 /// Splits `<time> <stream> <F or P> <text>`.
@@ -47,8 +53,28 @@ fn inode(file: &File) -> Option<u64> {
 impl LogReader {
     /// With `tail`, starts that many lines before the end. The file need not exist yet.
     pub fn open(path: PathBuf, tail: Option<usize>) -> Self {
-        let mut reader =
-            Self { path, files: VecDeque::new(), entry: Vec::new(), begun: [None, None], allowance: u64::MAX };
+        Self::open_within(path, tail, u64::MAX)
+    }
+
+    /// The last lines, as far as they lie near the end. The very last need not be complete.
+    pub fn last_lines(path: PathBuf, count: usize) -> Vec<LogLine> {
+        let mut reader = Self::open_within(path, Some(count), LAST_BYTES);
+        reader.end_here();
+        reader.allowance = reader.allowance.min(LAST_BYTES);
+        let mut lines: Vec<_> = reader.by_ref().collect();
+        lines.extend(reader.unfinished());
+        lines.split_off(lines.len().saturating_sub(count))
+    }
+
+    /// For a reader of which there may be many.
+    pub fn in_short_pieces(self) -> Self {
+        Self { max_line_bytes: MAX_ENTRY_BYTES, ..self }
+    }
+
+    /// The tail begins at most `reach` bytes before the end.
+    fn open_within(path: PathBuf, tail: Option<usize>, mut reach: u64) -> Self {
+        let (files, entry, begun) = Default::default();
+        let mut reader = Self { path, files, entry, begun, allowance: u64::MAX, max_line_bytes: MAX_LINE_BYTES };
         reader.open_newer_files();
         if let Some(mut lines) = tail {
             let start = reader
@@ -56,7 +82,7 @@ impl LogReader {
                 .iter()
                 .enumerate()
                 .rev()
-                .find_map(|(index, file)| Some((index, seek_back(file.get_ref(), &mut lines)?)));
+                .find_map(|(index, file)| Some((index, seek_back(file.get_ref(), &mut lines, &mut reach)?)));
             if let Some((index, offset)) = start {
                 reader.files.drain(..index);
                 let _ = reader.files[0].seek(SeekFrom::Start(offset));
@@ -85,18 +111,19 @@ impl LogReader {
     fn open_newer_files(&mut self) {
         let newest = self.files.back().and_then(|file| inode(file.get_ref()));
         // Opened first, the live file cannot slip past the listing in a rotation.
-        let live = File::open(&self.path).ok();
+        let live = open_regular(&self.path).ok();
         let live_inode = live.as_ref().and_then(inode);
         if newest.is_some() && live_inode == newest {
             return;
         }
-        let parts = rotated_parts(&self.path).into_iter().filter_map(|part| File::open(part).ok());
+        let parts = rotated_parts(&self.path).into_iter().filter_map(|part| open_regular(&part).ok());
         let all: Vec<File> = parts.take_while(|part| inode(part) != live_inode).chain(live).collect();
         let known = all.iter().position(|file| inode(file) == newest).map_or(0, |position| position + 1);
         self.files.extend(all.into_iter().skip(known).map(BufReader::new));
     }
 
-    fn next_entry(&mut self) -> Option<Vec<u8>> {
+    /// With the index of its stream. What is not in the format is skipped.
+    fn next_entry(&mut self) -> Option<(usize, LogLine)> {
         loop {
             // Looked for before the read: once a newer file exists, this one gets no more.
             let is_at_end = self.files.front_mut().is_none_or(|file| file.fill_buf().is_ok_and(<[u8]>::is_empty));
@@ -104,9 +131,21 @@ impl LogReader {
                 self.open_newer_files();
             }
             let file = self.files.front_mut().filter(|_| self.allowance > 0)?;
-            self.allowance = self.allowance.saturating_sub(file.read_until(b'\n', &mut self.entry).unwrap_or(0) as u64);
+            let room = (MAX_ENTRY_BYTES - self.entry.len()) as u64;
+            let read = file.take(room).read_until(b'\n', &mut self.entry).unwrap_or(0);
+            self.allowance = self.allowance.saturating_sub(read as u64);
             if self.entry.pop_if(|last| *last == b'\n').is_some() {
-                return Some(std::mem::take(&mut self.entry));
+                let Some(entry) = parse(&std::mem::take(&mut self.entry)) else { continue };
+                return Some(entry);
+            }
+            if self.entry.len() == MAX_ENTRY_BYTES {
+                // The rest is read as an entry with the same head, or with one that does not parse.
+                let Some((stream, line)) = parse(&self.entry).filter(|(_, line)| !line.text.is_empty()) else {
+                    self.entry = b"? ".into();
+                    continue;
+                };
+                self.entry.truncate(MAX_ENTRY_BYTES - line.text.len());
+                return Some((stream, LogLine { is_complete: false, ..line }));
             }
             // containerd creates the new file a moment before it stops writing to the old one.
             if self.files.get(1)?.get_ref().metadata().is_ok_and(|next| next.len() == 0) && self.files.len() == 2 {
@@ -131,12 +170,12 @@ impl Iterator for LogReader {
 
     fn next(&mut self) -> Option<LogLine> {
         loop {
-            let Some((stream, mut line)) = parse(&self.next_entry()?) else { continue };
+            let (stream, mut line) = self.next_entry()?;
             if let Some(mut begun) = self.begun[stream].take() {
                 begun.text.append(&mut line.text);
                 line = LogLine { is_complete: line.is_complete, ..begun };
             }
-            if line.is_complete || line.text.len() >= MAX_LINE_BYTES {
+            if line.is_complete || line.text.len() >= self.max_line_bytes {
                 return Some(line);
             }
             self.begun[stream] = Some(line);
@@ -144,15 +183,20 @@ impl Iterator for LogReader {
     }
 }
 
-/// The offset from which `lines` whole lines remain. If the file has too few, `lines` is reduced by those it has.
-fn seek_back(file: &File, lines: &mut usize) -> Option<u64> {
+/// The offset from which `lines` whole lines remain, or at most `reach` bytes. If the file has less of both, they are
+/// reduced by what it has.
+fn seek_back(file: &File, lines: &mut usize, reach: &mut u64) -> Option<u64> {
     const BLOCK: u64 = 64 << 10;
     // Enough of an entry's start to hold its tag.
     const HEAD: usize = 48;
-    let mut end = file.metadata().ok()?.len();
-    let mut entry_end = None;
+    let length = file.metadata().ok()?.len();
+    let (mut end, mut entry_end) = (length, None);
     loop {
-        let start = end.saturating_sub(BLOCK);
+        if *reach == 0 {
+            return entry_end.or(Some(length));
+        }
+        let start = end.saturating_sub(BLOCK.min(*reach));
+        *reach -= end - start;
         let mut block = vec![0; (end - start) as usize + HEAD];
         let _ = file.read_at(&mut block, start).ok()?;
         let newlines = (0..(end - start) as usize).rev().filter(|&at| block[at] == b'\n').map(|at| at + 1);

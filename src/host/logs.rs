@@ -2,18 +2,20 @@
 
 use std::fs;
 use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::files::{if_there, names_in};
-use super::{LogReader, PodHost, remove_tree};
+use super::untrusted::open_regular;
+use super::{LogReader, PodHost, SECRET_MARGIN, remove_tree};
 use crate::pod::Id;
 use crate::spec::TerminationMessagePolicy;
 
 /// Log collectors look for links here.
 const LINK_DIR: &str = "/var/log/containers";
-const MAX_MESSAGE_BYTES: u64 = 4096;
+const MAX_MESSAGE_BYTES: usize = 4096;
 const ALL_MESSAGES: usize = 12_288;
 const FALLBACK_LINES: usize = 80;
 const FALLBACK_BYTES: usize = 2048;
@@ -101,28 +103,30 @@ impl PodHost {
         remove_tree(&self.log_dir)
     }
 
-    /// What an instance left in its termination message file, or in its log if the policy allows.
-    pub fn termination_message(&self, index: usize, attempt: u32, code: i32) -> String {
+    /// What an instance left in its termination message file, or in its log if the policy allows. The message is the
+    /// given part of the text.
+    pub fn termination_message(&self, index: usize, attempt: u32, code: i32) -> (Vec<u8>, Range<usize>) {
         let pod = self.pod();
         let container = pod.spec.container(index);
-        let mut message = Vec::new();
-        if let Ok(mut file) = fs::File::open(self.message_file(&container.name, attempt)) {
-            let start = file.metadata().map_or(0, |found| found.len().saturating_sub(MAX_MESSAGE_BYTES));
-            let _ =
-                file.seek(SeekFrom::Start(start)).and_then(|_| file.take(MAX_MESSAGE_BYTES).read_to_end(&mut message));
+        let (mut text, mut max_bytes) = (Vec::new(), MAX_MESSAGE_BYTES);
+        if let Ok(mut file) = open_regular(&self.message_file(&container.name, attempt)) {
+            let wanted = (MAX_MESSAGE_BYTES + SECRET_MARGIN) as u64;
+            let start = file.metadata().map_or(0, |found| found.len().saturating_sub(wanted));
+            let _ = file.seek(SeekFrom::Start(start)).and_then(|_| file.take(wanted).read_to_end(&mut text));
         }
-        if message.is_empty()
+        if text.is_empty()
             && code != 0
             && container.termination_message_policy == TerminationMessagePolicy::FallbackToLogsOnError
         {
-            let mut log = LogReader::open(self.log_file(&container.name, attempt), Some(FALLBACK_LINES));
-            while let Some(line) = log.next().or_else(|| log.unfinished().next()) {
-                message.extend(line.text);
-                message.extend(line.is_complete.then_some(b'\n'));
-                message.drain(..message.len().saturating_sub(FALLBACK_BYTES));
+            for line in LogReader::last_lines(self.log_file(&container.name, attempt), FALLBACK_LINES) {
+                text.extend(line.text);
+                text.extend(line.is_complete.then_some(b'\n'));
             }
+            text.drain(..text.len().saturating_sub(FALLBACK_BYTES + SECRET_MARGIN));
+            max_bytes = FALLBACK_BYTES;
         }
-        message.truncate(ALL_MESSAGES / pod.spec.container_count());
-        String::from_utf8_lossy(&message).into_owned()
+        let start = text.len().saturating_sub(max_bytes);
+        let end = text.len().min(start + ALL_MESSAGES / pod.spec.container_count());
+        (text, start..end)
     }
 }

@@ -1,5 +1,6 @@
 //! What a pod needs of the machine besides the runtime. Everything here may block.
 
+mod budget;
 mod cgroup;
 mod claims;
 mod env;
@@ -16,7 +17,9 @@ mod ownership;
 mod pod;
 mod projection;
 mod resolved;
+mod secrets;
 mod subpath;
+mod untrusted;
 mod volumes;
 
 pub use cgroup::CgroupLimits;
@@ -31,4 +34,6 @@ pub use network::Dns;
 pub use node::{Host, architecture, has_capability, require_root};
 pub use pod::{ContainerInputs, PodHost};
 pub use resolved::{BoundVolume, DataSource, Objects, Resolved, Token};
+pub use secrets::{SECRET_MARGIN, SecretHistory};
+pub use untrusted::read_bounded;
 pub use volumes::Mount;

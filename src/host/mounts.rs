@@ -11,6 +11,7 @@ use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
 use super::files::if_there;
+use super::untrusted::empty_folder;
 
 /// Mounts can be stacked, and a detached one uncovers the next.
 const MAX_UNMOUNT_ROUNDS: usize = 64;
@@ -67,6 +68,7 @@ pub fn unmount_below(path: &Path) -> Result<()> {
 pub fn remove_tree(path: &Path) -> Result<()> {
     if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
         unmount_below(path)?;
+        if_there(empty_folder(path)).with_context(|| format!("cannot delete {}", path.display()))?;
     }
     if_there(fs::remove_dir_all(path)).with_context(|| format!("cannot delete {}", path.display()))
 }

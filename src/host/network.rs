@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::PodHost;
+use super::untrusted::has_content;
 use crate::config::DnsSettings;
 use crate::spec::{DnsPolicy, Pod};
 
@@ -142,7 +143,7 @@ impl PodHost {
         }
         // Running containers have it mounted, so it is not touched without need.
         let file = self.scratch("hosts");
-        if fs::read_to_string(&file).ok().as_ref() != Some(&text) {
+        if !has_content(&file, text.as_bytes()) {
             (fs::write(&file, text).and_then(|()| fs::set_permissions(&file, Permissions::from_mode(0o644))))
                 .with_context(|| format!("cannot write {}", file.display()))?;
         }

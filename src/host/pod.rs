@@ -8,14 +8,15 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 
+use super::budget::Turn;
 use super::cgroup::PodCgroup;
 use super::env::Environment;
 use super::files::{if_there, make_private_dir};
 use super::node::locked;
 use super::resolved::Delivery;
-use super::{CgroupLimits, DataSource, Host, Mount, remove_tree};
+use super::{CgroupLimits, DataSource, Host, Mount, SecretHistory, remove_tree};
 use crate::config::CgroupDriver;
-use crate::spec::{Kind, Object, ObjectKey, Pod, PodKey, QosClass, expand};
+use crate::spec::{Pod, PodKey, QosClass};
 
 /// What a container is given.
 pub struct ContainerInputs {
@@ -23,6 +24,7 @@ pub struct ContainerInputs {
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
     pub mounts: Vec<Mount>,
+    pub turn: Turn,
 }
 
 pub struct PodHost {
@@ -31,8 +33,7 @@ pub struct PodHost {
     pub dir: PathBuf,
     pub log_dir: PathBuf,
     pod: Mutex<Arc<Pod>>,
-    /// The versions of Secrets that containers may have been given, oldest first.
-    secrets: Mutex<Vec<Arc<Object>>>,
+    pub(super) secret_history: Mutex<SecretHistory>,
     pub data_source: DataSource,
     pub(super) resolved: Mutex<Delivery>,
 }
@@ -45,7 +46,7 @@ impl PodHost {
         let (dir, log_dir) =
             (host.layout.pods().join(&folder), log_dir.unwrap_or_else(|| host.config.logs.dir.join(folder)));
         let (pod, resolved) = (Mutex::new(pod), Mutex::new(data_source.at_first()));
-        Self { host, uid, dir, log_dir, pod, secrets: Mutex::default(), data_source, resolved }
+        Self { host, uid, dir, log_dir, pod, secret_history: Mutex::default(), data_source, resolved }
     }
 
     pub fn pod(&self) -> Arc<Pod> {
@@ -54,28 +55,6 @@ impl PodHost {
 
     pub fn edit(&self, pod: Arc<Pod>) {
         *locked(&self.pod) = pod;
-    }
-
-    /// The pod's Secrets, with their earlier versions, which a running container still has in its variables.
-    pub fn secrets(&self) -> Vec<Arc<Object>> {
-        const MAX_EARLIER: usize = 32;
-        let (pod, objects, mut known) = (self.pod(), self.objects(), locked(&self.secrets));
-        let names: Vec<&str> = pod
-            .spec
-            .data_sources()
-            .into_iter()
-            .filter(|(kind, _)| *kind == Kind::Secret)
-            .map(|(_, name)| name)
-            .collect();
-        for secret in
-            names.iter().filter_map(|name| objects.get(&ObjectKey::new(Kind::Secret, &pod.metadata.namespace, name)))
-        {
-            known.retain(|other| !Arc::ptr_eq(other, secret));
-            known.push(secret.clone());
-        }
-        let surplus = known.len().saturating_sub(names.len() + MAX_EARLIER);
-        known.drain(..surplus);
-        known.clone()
     }
 
     pub fn cgroup(&self, driver: CgroupDriver) -> PodCgroup {
@@ -93,6 +72,10 @@ impl PodHost {
         if self.data_source == DataSource::Cluster {
             self.store_resolved()?;
         }
+        self.save_secret_history();
+        if !is_running {
+            self.check_size_of_volumes()?;
+        }
         for volume in pod.spec.mounted_volumes() {
             self.prepare_volume(volume, is_running).with_context(|| format!("volume {}", volume.name))?;
         }
@@ -101,6 +84,8 @@ impl PodHost {
 
     /// Brings the files of ConfigMaps, Secrets and the downward API up to date.
     pub fn refresh(&self) -> Result<()> {
+        self.save_secret_history();
+        self.check_size_of_volumes()?;
         // One volume's trouble must not keep the others stale.
         let pod = self.pod();
         let results = pod
@@ -113,9 +98,9 @@ impl PodHost {
     pub fn container_inputs(&self, index: usize, attempt: u32, ips: &[IpAddr]) -> Result<ContainerInputs> {
         let pod = self.pod();
         let container = pod.spec.container(index);
-        let env = Environment::of(self, container, ips)?;
-        let expanded = |words: &[String]| words.iter().map(|word| expand(word, |name| env.get(name))).collect();
-        let (command, args) = (expanded(&container.command), expanded(&container.args));
+        let mut env = Environment::of(self, container, ips)?;
+        let (command, args) =
+            (env.expand_all("command", &container.command)?, env.expand_all("args", &container.args)?);
         let mut mounts = self.volume_mounts(container, &env)?;
         make_private_dir(&self.scratch(""))?;
         let is_free = |mounts: &[Mount], path: &str| mounts.iter().all(|mount| mount.inside != path);
@@ -132,7 +117,8 @@ impl PodHost {
         if let Some(stale) = attempt.checked_sub(2) {
             if_there(fs::remove_file(self.message_file(&container.name, stale)))?;
         }
-        Ok(ContainerInputs { command, args, env: env.into_pairs(), mounts })
+        let (env, turn) = env.into_pairs();
+        Ok(ContainerInputs { command, args, env, mounts, turn })
     }
 
     pub(super) fn message_file(&self, container: &str, attempt: u32) -> PathBuf {

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail};
 use super::PodHost;
 use super::env::{Purpose, data_of};
 use super::files::{if_there, names_in};
+use super::untrusted::has_content;
 use crate::spec::*;
 
 const DATA: &str = "..data";
@@ -157,7 +158,7 @@ fn holds(folder: &Path, files: &Files) -> bool {
         if path.is_dir() { names_in(path).iter().map(|name| count(&path.join(name))).sum() } else { 1 }
     }
     folder.is_dir()
-        && files.iter().all(|(path, File { bytes, .. })| fs::read(folder.join(path)).is_ok_and(|found| found == *bytes))
+        && files.iter().all(|(path, File { bytes, .. })| has_content(&folder.join(path), bytes))
         && count(folder) == files.len()
 }
 

@@ -16,6 +16,8 @@ use super::ownership::Pinned;
 // No message quotes the path: it may have been expanded from a Secret.
 const ESCAPES: &str = "subPath leads out of the volume; remove the link in its way, or choose another path";
 
+pub const MAX_PATH_BYTES: usize = 4096;
+
 /// Mounts `inner` of `volume` on `target`, which must not exist. Missing folders are made.
 pub fn bind(volume: &Path, inner: &Path, target: &Path) -> Result<()> {
     let source = pin(volume, inner)?;
@@ -32,6 +34,7 @@ pub fn bind(volume: &Path, inner: &Path, target: &Path) -> Result<()> {
 fn pin(volume: &Path, inner: &Path) -> Result<Pinned> {
     let stays_inside = inner.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     ensure!(stays_inside, "subPath must be a relative path without \"..\"");
+    ensure!(inner.as_os_str().len() <= MAX_PATH_BYTES, "subPath is longer than the 4,096 bytes that Linux allows");
     let volume = volume.canonicalize()?;
     let mut pinned = Pinned::open(&volume)?;
     let permissions = pinned.metadata()?.permissions();

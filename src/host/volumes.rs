@@ -81,7 +81,7 @@ impl PodHost {
             // What was mounted once stays usable if its source has gone since.
             _ if projection::is_written(&path) => self.refresh_volume(volume).or(Ok(())),
             source => {
-                let files = self.projected_files(source)?;
+                let (_turn, files) = (self.turn_for(source)?, self.projected_files(source)?);
                 open_to_all(&path, (!matches!(source, VolumeSource::ConfigMap(_))).then_some(memory))?;
                 projection::write(&path, &files, security.fs_group)
             }
@@ -91,6 +91,7 @@ impl PodHost {
     pub(super) fn refresh_volume(&self, volume: &Volume) -> Result<()> {
         let path = self.volume_path(volume);
         if volume.source.is_projection() && projection::is_written(&path) {
+            let _turn = self.turn_for(&volume.source)?;
             projection::write(
                 &path,
                 &self.projected_files(&volume.source)?,
@@ -176,14 +177,14 @@ fn make_mount_point(outer: &Mount, inner: &Mount) -> Result<()> {
 
 fn expand_sub_path(expression: &str, env: &Environment) -> Result<String> {
     let missing = std::cell::RefCell::new(Vec::new());
-    let path = expand(expression, |name| {
+    let path = expand(expression, subpath::MAX_PATH_BYTES, |name| {
         let value = env.get(name).filter(|value| !value.is_empty());
         missing.borrow_mut().extend(value.is_none().then(|| name.to_owned()));
         value
     });
     let missing = missing.into_inner();
     ensure!(missing.is_empty(), "subPathExpr uses {}, which the container's env does not set", missing.join(", "));
-    Ok(path)
+    path.context("subPathExpr expands to more than the 4,096 bytes that Linux allows; shorten it")
 }
 
 /// Makes a folder that any user of the pod can write, in memory if it has a size. The root dir keeps others out.

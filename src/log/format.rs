@@ -12,7 +12,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent};
 use super::Format;
 use crate::clock;
 use crate::pod::Wall;
-use crate::text::{Colour, Palette, printable};
+use crate::text::{Colour, Palette, clipped, printable, printable_json};
 
 #[derive(Clone, Copy)]
 pub struct Style {
@@ -46,7 +46,7 @@ impl Style {
         for (key, value) in &fields.0 {
             let _ = write!(json, r#","{key}":{value}"#);
         }
-        json + "}"
+        printable_json(json + "}")
     }
 }
 
@@ -66,7 +66,7 @@ impl Visit for Fields {
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.0.push((field.name(), value.into()));
+        self.0.push((field.name(), clipped(value).into()));
     }
 
     fn record_i64(&mut self, field: &Field, value: i64) {

@@ -30,6 +30,7 @@ const STILL_STARTING: &str = "server is not initialized yet";
 pub struct Runtime {
     pub(super) channel: Channel,
     pub(super) pulls: images::Pulls,
+    pub(super) execs: super::exec_remains::Execs,
     socket: PathBuf,
     pub(super) timeout: Duration,
 }
@@ -56,7 +57,7 @@ impl Runtime {
         // By default h2 hangs up after 1,024 late answers to cancelled calls, which would cut off hooks and starts.
         let endpoint = Endpoint::from_static("http://localhost").http2_max_local_error_reset_streams(None);
         let channel = endpoint.connect_with_connector_lazy(connector);
-        Self { channel, pulls: images::Pulls::default(), socket: socket.to_owned(), timeout }
+        Self { channel, pulls: images::Pulls::default(), execs: Default::default(), socket: socket.to_owned(), timeout }
     }
 
     pub fn socket(&self) -> &Path {

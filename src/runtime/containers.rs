@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use containerd_client::services::v1::KillRequest;
 use containerd_client::services::v1::tasks_client::TasksClient;
-use tonic::Code;
 
 use super::client::{Cause, counted, failure, native, or_gone, within};
 use super::{ContainerPlan, PodPlan, Runtime, blocking, cri};
@@ -12,12 +11,6 @@ use crate::pod::{Failure, FailureKind, Id, SeenSandbox};
 use crate::spec::Signal;
 
 const CNI_RESULTS: &str = "/var/lib/cni/results";
-
-/// How a command in a container ended.
-pub enum Executed {
-    Exited { code: i32, output: Vec<u8> },
-    TimedOut,
-}
 
 impl Runtime {
     pub async fn run_sandbox(&self, plan: &PodPlan, attempt: u32) -> Result<SeenSandbox, Failure> {
@@ -90,20 +83,6 @@ impl Runtime {
         let request = cri::ReopenContainerLogRequest { container_id: id.to_string() };
         self.call("ReopenContainerLog", self.cri().reopen_container_log(request)).await.map(drop)
     }
-
-    /// The timeout kills the process but does not bound the call. Dropping the future does both.
-    pub async fn exec_sync(&self, id: &Id, cmd: Vec<String>, timeout: Option<Duration>) -> Result<Executed, Failure> {
-        let request =
-            cri::ExecSyncRequest { container_id: id.to_string(), cmd, timeout: timeout.map_or(0, whole_seconds) };
-        match counted("ExecSync", self.cri().exec_sync(request)).await {
-            Ok(cri::ExecSyncResponse { stdout: mut output, stderr, exit_code }) => {
-                output.extend(stderr);
-                Ok(Executed::Exited { code: exit_code, output })
-            }
-            Err(status) if status.code() == Code::DeadlineExceeded => Ok(Executed::TimedOut),
-            Err(status) => Err(failure(&status)),
-        }
-    }
 }
 
 /// CNI does not flush its note of a sandbox's network. After a power cut that file can be empty, and containerd then
@@ -125,7 +104,7 @@ fn remove_torn_results(sandbox: &Id) -> usize {
     torn.filter(|file| std::fs::remove_file(file).is_ok()).count()
 }
 
-fn whole_seconds(span: Duration) -> i64 {
+pub(super) fn whole_seconds(span: Duration) -> i64 {
     i64::try_from(span.as_secs()).unwrap_or(i64::MAX)
 }
 

@@ -1,22 +1,24 @@
 //! Finding a kubelet that uses our containerd. It would destroy every pod that it does not know.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 
 use super::choice::SYSTEM_SOCKET;
 use super::processes::{self, flag, is_same_file, seen_by};
 use crate::config::parse_endpoint;
+use crate::host::read_bounded;
 use crate::manifest::parse_json_value;
+
+/// A container's process can have that name too, and then chooses the file.
+const MAX_CONFIG_BYTES: usize = 64 << 10;
 
 /// Why this containerd cannot be shared, if a kubelet is set to use it. An idle one leaves no trace in CRI.
 pub fn kubelet_using(socket: &Path) -> Option<String> {
-    let kubelet = processes::named("kubelet").find(|process| {
-        let theirs = socket_of(process);
-        // A link such as /var/run leads out of the process's root, into ours.
-        let paths = [seen_by(process, &theirs), theirs];
-        paths.iter().find(|path| path.exists()).is_some_and(|path| is_same_file(path, socket))
-            && process.join("cwd").exists()
-    })?;
+    let kubelet = processes::named("kubelet").find(|process| reaches(process, &socket_of(process), socket))?;
     Some(format!(
         "a kubelet (process {}) uses the containerd at {}, and would destroy podward's pods; \
          stop it, or outside a cluster configure no endpoint so that podward runs a private containerd",
@@ -25,9 +27,21 @@ pub fn kubelet_using(socket: &Path) -> Option<String> {
     ))
 }
 
+/// Links are followed within the process's own root, so a container that has no way to the socket cannot claim it.
+fn reaches(process: &Path, path: &Path, socket: &Path) -> bool {
+    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_IN_ROOT);
+    let Ok(root) = File::open(process.join("root")) else { return false };
+    match openat2(&root, &fs::read_link(process.join("cwd")).unwrap_or_default().join(path), how) {
+        Ok(found) => is_same_file(format!("/proc/self/fd/{}", found.as_raw_fd()).as_ref(), socket),
+        // Linux before 5.6, or a seccomp profile of that time.
+        Err(Errno::ENOSYS | Errno::EPERM) => is_same_file(&seen_by(process, path), socket),
+        Err(_) => false,
+    }
+}
+
 fn socket_of(process: &Path) -> PathBuf {
     let from_file = || {
-        let config = fs::read(seen_by(process, flag(process, "--config")?.as_ref())).ok()?;
+        let config = read_bounded(&seen_by(process, flag(process, "--config")?.as_ref()), MAX_CONFIG_BYTES).ok()?;
         parse_endpoint(parse_json_value("", &config).ok()?["containerRuntimeEndpoint"].as_str()?).ok()
     };
     let from_flag = flag(process, "--container-runtime-endpoint").and_then(|endpoint| parse_endpoint(&endpoint).ok());

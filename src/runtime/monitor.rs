@@ -161,7 +161,9 @@ impl Runtime {
         };
         loop {
             match events.message().await {
-                Ok(Some(envelope)) => envelope.event.and_then(decode).into_iter().for_each(tell),
+                Ok(Some(envelope)) => {
+                    envelope.event.inspect(|event| self.execs.note(event)).and_then(decode).into_iter().for_each(tell)
+                }
                 Ok(None) => return Failure::new(FailureKind::Interrupted, "it closed the event stream"),
                 Err(status) => return failure(&status),
             }

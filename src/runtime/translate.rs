@@ -115,7 +115,7 @@ impl PodPlan {
         let spec = self.pod.spec.container(plan.index);
         let security_context = Some(self.container_security(spec, &plan)?);
         let annotations = self.annotations(spec, &plan);
-        let ContainerInputs { command, args, env, mounts } = plan.inputs;
+        let ContainerInputs { command, args, env, mounts, .. } = plan.inputs;
         let mounts = mounts.into_iter().map(|mount| cri::Mount {
             container_path: mount.inside,
             host_path: mount.source.display().to_string(),
@@ -224,7 +224,7 @@ mod tests {
             sandbox: Sandbox { id: "s".into(), attempt: 0, ips: vec![] },
             image: Image { id: String::new(), reference: String::new(), stop_signal: None, user: ImageUser::Uid(0) },
             target: None,
-            inputs: ContainerInputs { command: vec![], args: vec![], env: vec![], mounts: vec![] },
+            inputs: ContainerInputs { command: vec![], args: vec![], env: vec![], mounts: vec![], turn: None },
         };
         plan.container_config(container).unwrap()
     }

@@ -7,6 +7,7 @@ use http::header::{CONNECTION, CONTENT_TYPE};
 use serde::Serialize;
 
 use crate::cluster::Refusal;
+use crate::text::printable_json;
 
 pub fn with_type(content_type: &'static str, body: impl Into<Body>) -> Response {
     let mut response = Response::new(body.into());
@@ -15,7 +16,7 @@ pub fn with_type(content_type: &'static str, body: impl Into<Body>) -> Response 
 }
 
 pub fn json(value: &impl Serialize) -> Response {
-    with_type("application/json", serde_json::to_vec(value).unwrap_or_default())
+    with_type("application/json", printable_json(serde_json::to_string(value).unwrap_or_default()))
 }
 
 impl IntoResponse for Refusal {

@@ -6,4 +6,4 @@ pub mod pod;
 #[cfg(test)]
 mod purity;
 #[cfg(test)]
-mod seeds;
+pub mod seeds;

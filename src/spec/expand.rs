@@ -1,8 +1,10 @@
 //! `$(VAR)` expansion.
 
 /// Replaces each `$(NAME)` that `lookup` knows, in one pass. `$$` gives `$`; all else stays as written.
-pub fn expand<'a>(text: &str, lookup: impl Fn(&str) -> Option<&'a str>) -> String {
-    let mut expanded = String::with_capacity(text.len());
+///
+/// `None` if the result would be longer than `max_bytes`.
+pub fn expand<'a>(text: &str, max_bytes: usize, lookup: impl Fn(&str) -> Option<&'a str>) -> Option<String> {
+    let mut expanded = String::with_capacity(text.len().min(max_bytes));
     // Past the last `)` no reference can close, which keeps a run of `$(` from taking quadratic time.
     let unclosed_length = text.len() - text.rfind(')').unwrap_or(0);
     let mut rest = text;
@@ -11,6 +13,7 @@ pub fn expand<'a>(text: &str, lookup: impl Fn(&str) -> Option<&'a str>) -> Strin
         let opened = after.strip_prefix('(').filter(|inner| inner.len() >= unclosed_length);
         if let Some((name, tail)) = opened.and_then(|inner| inner.split_once(')')) {
             match lookup(name) {
+                Some(value) if expanded.len() + value.len() > max_bytes => return None,
                 Some(value) => expanded.push_str(value),
                 None => expanded.extend(["$(", name, ")"]),
             }
@@ -20,7 +23,7 @@ pub fn expand<'a>(text: &str, lookup: impl Fn(&str) -> Option<&'a str>) -> Strin
             rest = after.strip_prefix('$').unwrap_or(after);
         }
     }
-    expanded + rest
+    (expanded.len() + rest.len() <= max_bytes).then(|| expanded + rest)
 }
 
 #[cfg(test)]
@@ -43,7 +46,8 @@ mod tests {
             ("é$é$(A)", "é$éone"),
         ];
         for (text, expanded) in cases {
-            assert_eq!(expand(text, lookup), expanded, "{text}");
+            assert_eq!(expand(text, expanded.len(), lookup).unwrap(), expanded, "{text}");
+            assert_eq!(expand(text, expanded.len() - 1, lookup), None, "{text}");
         }
     }
 
@@ -53,9 +57,9 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let text: String = (0..rng.usize(..12)).filter_map(|_| rng.choice(&alphabet)).collect();
-            assert_eq!(expand(&text.replace('$', "$$"), lookup), text);
+            assert_eq!(expand(&text.replace('$', "$$"), usize::MAX, lookup).unwrap(), text);
             if !text.contains("$$") {
-                assert_eq!(expand(&text, |_| None), text);
+                assert_eq!(expand(&text, usize::MAX, |_| None).unwrap(), text);
             }
         }
     }

@@ -49,7 +49,7 @@ impl Timeline {
             if scene.skipped > 0 {
                 lines.extend([format!("({} more stretches are in -o json)", scene.skipped), String::new()]);
             }
-            lines.extend(wrap(&scene.title(), width).iter().map(|line| palette.paint(Colour::Bold, line)));
+            lines.extend(wrap(&printable(&scene.title()), width).iter().map(|line| palette.paint(Colour::Bold, line)));
             let deadline = scene.deadline().map(|(_, label)| label).unwrap_or_default();
             let axis = format!("{:names$}  0{:>rest$}  {deadline}", "", scene.length(), rest = chart - 1);
             lines.push(palette.paint(Colour::Dim, axis.trim_end()));
@@ -65,7 +65,7 @@ impl Timeline {
                 lines.push(first.trim_end().to_owned());
                 lines.extend(said.map(|line| format!("{:indent$}{line}", "", indent = names + chart + 4)));
             }
-            lines.extend(scene.stop.iter().flat_map(|stop| wrap(&stop.account(), width)));
+            lines.extend(scene.stop.iter().flat_map(|stop| wrap(&printable(&stop.account()), width)));
         }
         lines.push(String::new());
         lines.extend(pack(&LEGEND, "  ", width).iter().map(|line| palette.paint(Colour::Dim, line)));

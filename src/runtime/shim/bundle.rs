@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::PROCESS_NAME;
+use crate::host::read_bounded;
 use crate::pod::Id;
 use crate::runtime::processes;
 
@@ -33,10 +34,12 @@ pub fn all_in(folder: &Path) -> Vec<(Id, PathBuf)> {
 }
 
 fn socket_in(bundle: &Path) -> Option<PathBuf> {
+    // A container's process can pass for a shim.
+    let read = |name| read_bounded(&bundle.join(name), 64 << 10).ok();
     let since_containerd_2 = || {
-        let bootstrap: Value = serde_json::from_slice(&fs::read(bundle.join("bootstrap.json")).ok()?).ok()?;
+        let bootstrap: Value = serde_json::from_slice(&read("bootstrap.json")?).ok()?;
         bootstrap["address"].as_str().map(str::to_owned)
     };
-    let address = since_containerd_2().or_else(|| fs::read_to_string(bundle.join("address")).ok())?;
+    let address = since_containerd_2().or_else(|| String::from_utf8(read("address")?).ok())?;
     address.trim().strip_prefix("unix://").map(PathBuf::from)
 }

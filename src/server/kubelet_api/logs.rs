@@ -72,7 +72,7 @@ pub async fn serve(pod: Rc<PodHandle>, container: &str, query: &Query) -> Result
     let (tail, bytes_left) = (query.parsed("tailLines")?, query.parsed("limitBytes")?.unwrap_or(usize::MAX));
     let (file, follows) = (pod.host.log_file(container, attempt), query.flag("follow"));
     let reader = blocking(move || {
-        let mut reader = LogReader::open(file, tail);
+        let mut reader = LogReader::open(file, tail).in_short_pieces();
         if !follows {
             reader.end_here();
         }

@@ -109,8 +109,6 @@ impl PodHandle {
     pub fn take_data(self: &Rc<Self>, delivery: Result<Resolved, String>) -> bool {
         let has_changed = self.host.set_resolved(delivery);
         if has_changed {
-            // Noted now, a Secret is still known after its next edit.
-            self.host.secrets();
             self.refresh_volumes();
             self.updated.notify_waiters();
         }
@@ -119,7 +117,9 @@ impl PodHandle {
 
     /// A newer request replaces one that still waits.
     pub fn refresh_volumes(self: &Rc<Self>) {
-        let has_files = self.host.data_source == DataSource::Cluster
+        // Noted now, a Secret is still known after its next edit.
+        let has_files = self.host.note_secrets()
+            || self.host.data_source == DataSource::Cluster
             || self.host.pod().spec.volumes.iter().any(|volume| volume.source.is_projection());
         if has_files && self.machine().stage() < Stage::Released {
             let task = spawn_local(self.clone().refresh_until_done());

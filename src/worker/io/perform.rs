@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::sync::{Notify, Semaphore};
 
-use super::PodHandle;
-use super::redact::redact;
+use super::{PodHandle, redact};
 use crate::blocking::{blocking, in_turn};
 use crate::config::CgroupDriver;
 use crate::handler::Target;
@@ -21,7 +20,7 @@ use crate::pod::{
 };
 use crate::runtime::{Connection, ContainerPlan, Credentials, PodPlan, Runtime, kubelet_using};
 use crate::spec::{Container, Kind, Object, ObjectKey, ProbeKind};
-use crate::text::excerpt;
+use crate::text::clipped;
 use crate::worker::Record;
 
 /// A probe that has not answered by now makes us check on containerd, which must answer within as long again.
@@ -91,15 +90,16 @@ impl Performer {
         // Both may quote what a container was given, and both end up in the log.
         let redacted = |Answer { verdict, summary, output }| Answer {
             verdict,
-            summary: redact(&pod.host, summary),
-            output: excerpt(redact(&pod.host, output).as_bytes()),
+            summary: redact::message(&pod.host, &summary),
+            output: redact::output(&pod.host, &output),
         };
         match result {
             Ok(Reply::Answer(answer)) => Ok(Reply::Answer(redacted(answer))),
             Ok(Reply::Probe(attempt)) => Ok(Reply::Probe(ProbeAttempt { answer: redacted(attempt.answer), ..attempt })),
             Err(Failure { kind, message }) if kind != FailureKind::Config => {
-                Err(Failure { kind, message: redact(&pod.host, message) })
+                Err(Failure { kind, message: redact::message(&pod.host, &message) })
             }
+            Err(Failure { kind, message }) => Err(Failure { kind, message: clipped(&message).into_owned() }),
             other => other,
         }
     }
@@ -244,7 +244,8 @@ impl Performer {
         let ips = sandbox.ips.clone();
         let inputs =
             async { pod.change_files(move |host| host.container_inputs(index, attempt, &ips)).await.map_err(of_host) };
-        let (plan, inputs) = tokio::try_join!(self.plan(pod), inputs)?;
+        let (plan, mut inputs) = tokio::try_join!(self.plan(pod), inputs)?;
+        let _turn = inputs.turn.take();
         let id = self.runtime().create(&plan, ContainerPlan { index, attempt, sandbox, image, target, inputs }).await?;
         let (host, linked) = (pod.host.clone(), id.clone());
         tokio::spawn(blocking(move || host.link_log(&host.pod().spec.container(index).name, attempt, &linked)));
@@ -311,10 +312,14 @@ async fn explain_exit(
     if exit.is_unexplained_kill() && blocking(move || has_oom_kill_in(&id.0)).await {
         exit.reason = ExitReason::OomKilled;
     }
-    exit.message = redact(&pod.host, std::mem::take(&mut exit.message));
+    exit.message = redact::message(&pod.host, &exit.message);
     if exit.started.is_some() {
         let code = code.unwrap_or(exit.code);
-        let own = on_host(pod, move |host| Ok(redact(host, host.termination_message(index, attempt, code)))).await?;
+        let own = on_host(pod, move |host| {
+            let (text, shown) = host.termination_message(index, attempt, code);
+            Ok(redact::part(host, &text, shown))
+        });
+        let own = own.await?;
         exit.message = [std::mem::take(&mut exit.message), own]
             .into_iter()
             .filter(|part| !part.is_empty())

@@ -1,41 +1,42 @@
-//! Takes the values of a pod's Secrets out of text that is on its way to the log.
+//! Text that a container or the runtime wrote, made fit for a status, the record and the log: short, and without the
+//! values of the pod's Secrets.
 
-use crate::host::PodHost;
-use crate::spec::Object;
+use std::ops::Range;
 
-/// Hiding a shorter value would garble ordinary words, and give the value away by where it does so.
-const MIN_LENGTH: usize = 4;
-/// Output is cut short before it gets here, so a long value is known by its start.
-const MAX_LENGTH: usize = 64;
+use crate::host::{PodHost, SECRET_MARGIN};
+use crate::text::one_line;
 
-pub fn redact(pod: &PodHost, mut text: String) -> String {
-    if text.len() < MIN_LENGTH {
-        return text;
-    }
-    for secret in pod.secrets() {
-        let Object::Secret(secret) = &*secret else { continue };
-        for line in
-            secret.data.values().filter_map(|value| str::from_utf8(&value.0).ok()).flat_map(str::lines).map(str::trim)
-        {
-            // runc quotes what it complains of.
-            text = without(without(text, line), &line.replace('\\', "\\\\").replace('"', "\\\""));
-        }
-    }
-    // An earlier token begins like the present one.
-    for token in &pod.resolved().unwrap_or_default().tokens {
-        text = without(text, &String::from_utf8_lossy(&token.value.0));
-    }
-    text
+const MAX_MESSAGE_BYTES: usize = 4096;
+const MAX_OUTPUT_BYTES: usize = 256;
+
+/// The part `shown` of a text. The rest serves to recognise a value that the cut goes through.
+pub fn part(pod: &PodHost, text: &[u8], shown: Range<usize>) -> String {
+    let text = &text[..text.len().min(shown.end + SECRET_MARGIN)];
+    without(text, &pod.find_secrets(text), shown)
 }
 
-fn without(text: String, value: &str) -> String {
-    let start = &value[..value.floor_char_boundary(MAX_LENGTH)];
-    if start.len() < MIN_LENGTH || !text.contains(start) {
-        return text;
+pub fn message(pod: &PodHost, text: &str) -> String {
+    start(pod, text, MAX_MESSAGE_BYTES)
+}
+
+/// Of a probe or hook.
+pub fn output(pod: &PodHost, text: &str) -> String {
+    one_line(&start(pod, text, MAX_OUTPUT_BYTES))
+}
+
+fn start(pod: &PodHost, text: &str, max_bytes: usize) -> String {
+    let end = text.floor_char_boundary(max_bytes);
+    part(pod, text.as_bytes(), 0..end) + if end < text.len() { "..." } else { "" }
+}
+
+fn without(text: &[u8], secrets: &[Range<usize>], shown: Range<usize>) -> String {
+    let mut marked: Vec<Option<u8>> = text.iter().copied().map(Some).collect();
+    secrets.iter().for_each(|secret| marked[secret.clone()].fill(None));
+    let mut bytes = Vec::new();
+    for run in marked[shown].chunk_by(|a, b| a.is_some() == b.is_some()) {
+        if run[0].is_some() { bytes.extend(run.iter().flatten()) } else { bytes.extend(b"[secret]") }
     }
-    let text = text.replace(value, "[secret]");
-    // What still begins like the value was cut off, and runs to the end.
-    text.find(start).filter(|_| start != value).map_or(text.clone(), |at| format!("{}[secret]", &text[..at]))
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 #[cfg(test)]
@@ -43,10 +44,10 @@ mod tests {
     use super::without;
 
     #[test]
-    fn a_value_is_hidden_whole_or_cut_off() {
-        assert_eq!(without("bad password hunter2, hunter2".into(), "hunter2"), "bad password [secret], [secret]");
-        let long = "0123456789".repeat(20);
-        assert_eq!(without(format!("token {}", &long[..150]), &long), "token [secret]");
-        assert_eq!(without("not ok".into(), "ok"), "not ok");
+    fn a_value_is_hidden_wherever_the_cut_falls() {
+        let shown = |range| without(b"a hunter2, hunter2!", &[2..9, 11..15, 13..18], range);
+        assert_eq!(shown(0..19), "a [secret], [secret]!");
+        assert_eq!(shown(8..12), "[secret], [secret]");
+        assert_eq!(shown(9..11), ", ");
     }
 }
