@@ -87,7 +87,7 @@ impl Job<'_> {
         for (end, slot) in finished {
             if status.covers(slot) { plan.delete.push(slot) } else { counted.add(slot, end.succeeded) }
         }
-        plan.status = (counted != *status).then_some(counted);
+        plan.status = (counted != *status).then_some(Some(counted));
     }
 
     /// The verdict is worked out anew each time, so nothing that happens later may change it.

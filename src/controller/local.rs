@@ -7,8 +7,18 @@ use super::plan::{JobVerdict, Member, Members, Plan};
 use super::queue::{Owner, Wait};
 use super::{Action, Controller, PodInfo, bare_pod, job, replicas, template};
 use crate::pod::{Grace, Input, Now};
+use crate::problem::Problem;
 use crate::spec::{Kind, Object, ObjectKey, PodKey};
 use crate::store::{Origin, Slot, Store, Stored, format1};
+
+fn awaits_file(Stored { key, source, .. }: &Stored) -> Problem {
+    let message = format!("{key} stops no pod, and starts none that runs to an end, until {source} can be read");
+    Problem::new(
+        "manifest_refused",
+        message,
+        "its stored version may be older than one that was in use; correct the file",
+    )
+}
 
 impl Controller {
     pub(super) fn reconcile_local(&mut self, store: &Store, key: &ObjectKey, now: Now) {
@@ -17,18 +27,23 @@ impl Controller {
         let (mut deadline, mut problems) = (None, Vec::new());
         match store.get(key).map(|stored| (stored, stored.object())) {
             None => self.delete_unowned(store, key),
-            Some((stored, Some(object))) if object.pod_spec().is_some() => {
+            Some((stored, Some(object))) if let Some(spec) = object.pod_spec() => {
                 if store.is_changing(&stored.source) {
                     return self.queue.wait(&owner, Wait::Sources);
                 }
                 let (members, names) = self.members(stored, key, object);
-                let plan = self.plan(store, key, object, &members, now);
+                let mut plan = self.plan(store, key, object, &members, now);
+                if !store.is_certain_of(&stored.source) {
+                    self.queue.wait(&owner, Wait::Sources);
+                    problems.extend(plan.keep_to_what_is_safe(spec.can_finish()).then(|| awaits_file(stored)));
+                }
                 self.carry_out(key, &plan, &members, &names);
                 let may_retry = |slot: &Slot| plan.verdict.is_none() && !plan.delete.contains(slot);
                 let refused = members.iter().filter(|(slot, it)| it.is_refused && !it.is_deleted && may_retry(slot));
                 let refused = refused.map(|(slot, _)| (*slot, names.get(slot)));
                 let new = plan.create.iter().filter(|slot| !members.contains_key(slot)).map(|slot| (*slot, None));
-                (deadline, problems) = (plan.deadline, self.create_local(store, stored, refused.chain(new), now));
+                problems.extend(self.create_local(store, stored, refused.chain(new), now));
+                deadline = plan.deadline;
             }
             // It has no pods, or this version refuses it, and then they are left as they are.
             Some(_) => {}
@@ -38,26 +53,19 @@ impl Controller {
     }
 
     /// Every kind that has pods is listed here.
-    fn plan(&mut self, store: &Store, key: &ObjectKey, object: &Object, members: &Members, now: Now) -> Plan {
+    fn plan(&self, store: &Store, key: &ObjectKey, object: &Object, members: &Members, now: Now) -> Plan {
         match object {
             Object::Pod(_) => bare_pod::plan(members),
             Object::Job(job) => {
                 let is_edited = members.values().any(|member| !member.is_current);
                 // A status belongs to the run that its Job's pods are of.
                 if (is_edited || members.values().all(|member| member.is_deleted)) && store.has_status(key) {
-                    self.forget_status(store, key);
-                    return Plan::delete_all(members);
+                    return Plan { status: Some(None), ..Plan::delete_all(members) };
                 }
                 let plan = |status| job::plan(&job.spec, members, status, &self.settings, now.boot);
                 store.status(key).map(plan).unwrap_or_default()
             }
             other => other.workload().map(|it| replicas::plan(&it.spec, members, now.boot)).unwrap_or_default(),
-        }
-    }
-
-    fn forget_status(&mut self, store: &Store, key: &ObjectKey) {
-        if key.kind == Kind::Job && store.has_status(key) {
-            self.actions.push(Action::SetStatus(key.clone(), None));
         }
     }
 
@@ -68,10 +76,10 @@ impl Controller {
             .map(|(key, pod)| (key.clone(), store.is_certain_of(&pod.info.origin.source)))
             .partition(|(_, is_certain)| *is_certain);
         unwanted.iter().for_each(|(pod, _)| self.delete_pod(pod, Grace::FromSpec));
-        if unsure.is_empty() {
-            self.forget_status(store, key);
-        } else {
+        if !unsure.is_empty() {
             self.queue.wait(&Owner::Local(key.clone()), Wait::Sources);
+        } else if key.kind == Kind::Job && store.has_status(key) {
+            self.actions.push(Action::SetStatus(key.clone(), None));
         }
     }
 
@@ -145,7 +153,7 @@ impl Controller {
         for slot in plan.delete.iter().filter(|slot| !members[slot].is_deleted) {
             self.delete_pod(&names[slot], Grace::FromSpec);
         }
-        self.actions.extend(plan.status.clone().map(|status| Action::SetStatus(key.clone(), Some(status))));
+        self.actions.extend(plan.status.clone().map(|status| Action::SetStatus(key.clone(), status)));
         if let Some(JobVerdict::Failed { reason, message }) = &plan.verdict {
             let active = members.iter().filter(|(_, pod)| pod.end.is_none() && !pod.is_deleted && !pod.is_refused);
             let fail = || Input::Fail { reason, message: message.clone() };

@@ -28,7 +28,8 @@ pub struct Plan {
     pub create: Vec<Slot>,
     pub delete: Vec<Slot>,
     pub verdict: Option<JobVerdict>,
-    pub status: Option<JobStatus>,
+    /// `Some(None)` removes it.
+    pub status: Option<Option<JobStatus>>,
     /// The plan may be another by then, even if no pod changes.
     pub deadline: Option<Moment>,
 }
@@ -46,6 +47,14 @@ pub enum JobVerdict {
 impl Plan {
     pub fn review_at(&mut self, moment: Moment) {
         self.deadline = Some(self.deadline.map_or(moment, |sooner| sooner.min(moment)));
+    }
+
+    /// Leaves out what could not be taken back: a stop, and a run of a pod that can finish. Returns whether there was any.
+    pub fn keep_to_what_is_safe(&mut self, can_finish: bool) -> bool {
+        let is_cut = !self.delete.is_empty() || (can_finish && !self.create.is_empty());
+        (self.delete, self.status) = (Vec::new(), None);
+        self.create.retain(|_| !can_finish);
+        is_cut
     }
 
     pub fn delete_all(members: &Members) -> Self {

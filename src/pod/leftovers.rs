@@ -1,6 +1,7 @@
 //! Removing dead containers and sandboxes, one at a time. A listing finds them again after a crash.
 
 use super::calls::Slot;
+use super::machine::RecordStage;
 use super::obstacle::Operation;
 use super::{Call, Durability, Failure, Id, Machine};
 
@@ -61,8 +62,10 @@ impl Machine {
     /// The flush has a slot of its own, since it hangs for as long as the disk does.
     pub(super) fn remove_leftovers(&mut self) {
         // If a power cut undoes a delete, only a pod that can finish minds running again.
-        let skips_flush = self.deletion().is_some() && !self.can_finish();
-        let needs_flush = !skips_flush && self.flushes(Flush::Due).next().is_some();
+        let skips_flush =
+            (self.deletion().is_some() && !self.pod.spec.can_finish()) || self.record == RecordStage::Removed;
+        let needs_flush =
+            !skips_flush && self.record != RecordStage::Outdated && self.flushes(Flush::Due).next().is_some();
         if needs_flush && self.call(Call::Record(Durability::Flushed)) {
             self.flushes(Flush::Due).for_each(|flush| *flush = Flush::InFlight);
         }
@@ -82,11 +85,15 @@ impl Machine {
 
     pub(super) fn flush_failed(&mut self, failure: &Failure) {
         // Only a final result is worth keeping a dead sandbox for.
-        if self.state.outcome.is_none() || self.deletion().is_some() {
+        if self.state.outcome.is_none() && self.deletion().is_none() {
             return self.flush_over();
         }
         self.flushes(Flush::InFlight).for_each(|flush| *flush = Flush::Due);
-        self.note_obstacle(Operation::Remove, failure);
+        match self.deletion() {
+            // A removal works on a full disk, which its containers may be filling.
+            Some(_) => self.record = RecordStage::Outdated,
+            None => self.note_obstacle(Operation::Remove, failure),
+        }
     }
 
     pub(super) fn removed(&mut self, id: &Id) {

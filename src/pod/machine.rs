@@ -61,6 +61,9 @@ pub(super) enum RecordStage {
     Lost,
     Unwritten,
     Written,
+    /// The pod is deleted, and the disk does not take that. So its record has to go before its sandboxes do.
+    Outdated,
+    Removed,
 }
 
 pub struct Machine {
@@ -252,7 +255,7 @@ impl Machine {
             (Call::Record(Durability::Flushed), Ok(_)) => self.flush_over(),
             (Call::Prepare { .. }, Ok(_)) => self.host_reached(HostStage::Prepared),
             (Call::Release, Ok(_)) => self.host_reached(HostStage::Released),
-            (Call::Purge, Ok(_)) => self.host_reached(HostStage::Purged),
+            (Call::Purge, Ok(_)) => self.purged(),
             (Call::RunSandbox { .. }, Ok(Reply::Sandbox(seen))) => self.sandbox_created(seen, took),
             (Call::StopSandbox { id, has_died }, Ok(_)) => self.sandbox_stopped(&id, has_died),
             (Call::RemoveSandbox { id, .. } | Call::RemoveContainer(id), Ok(_)) => self.removed(&id),

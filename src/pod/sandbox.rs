@@ -7,7 +7,6 @@ use super::machine::{HostStage, RecordStage};
 use super::obstacle::Operation;
 use super::state::{SandboxState, StopCause, StopStage};
 use super::{Call, Durability, EventKind, Id, Machine, SeenContainer, SeenSandbox, Stage, human};
-use crate::spec::RestartPolicy;
 
 /// A sandbox that is being made gets this long to finish before a delete cancels it, however short the grace.
 const MIN_SANDBOX_WAIT: Duration = Duration::from_secs(5);
@@ -33,16 +32,16 @@ impl Machine {
         }
     }
 
-    pub(super) fn can_finish(&self) -> bool {
-        self.pod.spec.restart_policy != RestartPolicy::Always
-    }
-
     /// A pod that never had a record could not be stopped in order after a crash, so it waits for one. One that
     /// can finish waits for a flush too, or a power cut could take all knowledge that it has run.
     pub(super) fn prepare_host(&mut self) {
         self.call(match self.record {
-            RecordStage::Written => Call::Prepare { is_running: self.has_sandbox() },
-            RecordStage::Lost | RecordStage::Unwritten if self.can_finish() => Call::Record(Durability::FlushedOnce),
+            RecordStage::Written | RecordStage::Outdated | RecordStage::Removed => {
+                Call::Prepare { is_running: self.has_sandbox() }
+            }
+            RecordStage::Lost | RecordStage::Unwritten if self.pod.spec.can_finish() => {
+                Call::Record(Durability::FlushedOnce)
+            }
             RecordStage::Lost | RecordStage::Unwritten => Call::Record(Durability::Written),
         });
     }
@@ -170,11 +169,18 @@ impl Machine {
             self.cancel(Slot::Host);
         }
         // A removal that fails for want of disk space must not keep the volumes that fill the disk.
-        if self.host != HostStage::Released && (self.leftovers.is_empty() || self.is_blocked_on(Operation::Remove)) {
+        let awaits_purge = self.record == RecordStage::Outdated && !self.leftovers.is_empty();
+        let is_stuck = awaits_purge || self.is_blocked_on(Operation::Remove);
+        if self.host != HostStage::Released && (self.leftovers.is_empty() || is_stuck) {
             self.call(Call::Release);
-        } else if self.may_purge() {
+        } else if self.may_purge() || awaits_purge {
             self.call(Call::Purge);
         }
+    }
+
+    pub(super) fn purged(&mut self) {
+        let is_early = std::mem::replace(&mut self.record, RecordStage::Removed) == RecordStage::Outdated;
+        self.host_reached(if is_early { HostStage::Released } else { HostStage::Purged });
     }
 
     /// With the record goes the only knowledge of how the pod ended.

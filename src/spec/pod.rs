@@ -107,6 +107,11 @@ impl std::fmt::Display for Role {
 }
 
 impl PodSpec {
+    /// Whether it can end by itself, so that it matters how often it is run.
+    pub fn can_finish(&self) -> bool {
+        self.restart_policy != RestartPolicy::Always
+    }
+
     /// Every container in start order. A container's position here is its index throughout podward.
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> + Clone {
         self.own_containers().chain(&self.ephemeral_containers)

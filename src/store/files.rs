@@ -62,7 +62,8 @@ impl Store {
             match disk.load(&file).and_then(decode) {
                 Ok((source, objects)) => {
                     store.last_number = objects.iter().map(|object| object.number).fold(store.last_number, u64::max);
-                    if is_copy(&file) {
+                    if let Source::File(path) = &source {
+                        store.folder.unconfirmed.insert(path.clone());
                         store.writes.flushes.add(file, ());
                     }
                     store.commit(source, Some(objects));
@@ -96,7 +97,7 @@ impl Store {
 
     /// For a file that stands for no source.
     pub(super) fn queue_removal(&mut self, file: PathBuf) {
-        self.writes.sources.add(file, Source::File(PathBuf::new()));
+        self.writes.sources.add(file, None);
     }
 
     pub(super) fn file_of(&self, source: &Source) -> PathBuf {

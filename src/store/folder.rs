@@ -13,6 +13,9 @@ pub(super) struct FolderState {
     listing: Listing,
     /// Files whose present contents are not in use.
     unsettled: BTreeMap<PathBuf, Unsettled>,
+    /// Files that are known only by the copy that an earlier agent left. It may have acted on a later version that a
+    /// slow or failing disk never stored.
+    pub(super) unconfirmed: BTreeSet<PathBuf>,
 }
 
 #[derive(Default, Clone, Copy, PartialEq)]
@@ -95,6 +98,9 @@ impl Store {
     fn update_file(&mut self, file: PathBuf, state: FileState) {
         let (source, mut problems) = (Source::File(file.clone()), Vec::new());
         let before = self.folder.unsettled.remove(&file);
+        if matches!(state, FileState::Valid(..) | FileState::Gone) {
+            self.folder.unconfirmed.remove(&file);
+        }
         match state {
             FileState::Valid(documents, remarks) => {
                 if let Some(objects) = self.draft(&source, documents) {
@@ -119,7 +125,7 @@ impl Store {
 
     fn commit_file(&mut self, source: Source, objects: Option<Vec<std::sync::Arc<super::Stored>>>) {
         if !self.is_newer(&source) {
-            self.writes.sources.add(self.file_of(&source), source.clone());
+            self.writes.sources.add(self.file_of(&source), Some(source.clone()));
         }
         self.commit(source, objects);
     }

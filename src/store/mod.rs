@@ -89,6 +89,7 @@ impl Store {
     pub fn is_certain_of(&self, source: &Source) -> bool {
         match source {
             Source::Cluster => self.bindings.is_listed,
+            Source::File(file) if self.folder.unconfirmed.contains(file) => false,
             _ if self.sources.contains_key(source) => true,
             Source::File(file) => self.folder.lacks(file),
             Source::Applied(_) | Source::Run => !self.unreadable.contains_key(&self.file_of(source)),

@@ -16,7 +16,8 @@ const WRITE_TIMEOUT: Duration = Duration::from_millis(250);
 /// Each has one job under way at a time. Flushes have their own, so that no edit waits for one.
 #[derive(Default)]
 pub(super) struct Writes {
-    pub sources: Queue<Source>,
+    /// `None` for a file that stands for no source.
+    pub sources: Queue<Option<Source>>,
     pub flushes: Queue<()>,
     pub statuses: Queue<(ObjectKey, Option<JobStatus>)>,
 }
@@ -90,8 +91,8 @@ impl Store {
         if matches!(sources.busy, Busy::Since(since) if since + WRITE_TIMEOUT <= now) {
             sources.busy = Busy::Overdue;
         }
-        let entry = |(file, source): (&PathBuf, &Source)| {
-            (file.clone(), self.sources.get(source).map(|it| (source.clone(), it.clone())))
+        let entry = |(file, source): (&PathBuf, &Option<Source>)| {
+            (file.clone(), source.as_ref().and_then(|it| Some((it.clone(), self.sources.get(it)?.clone()))))
         };
         let work = [
             sources.start(now).map(|files| Work::Sources(files.iter().map(entry).collect())),

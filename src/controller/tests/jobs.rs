@@ -121,3 +121,30 @@ fn a_counted_pod_that_a_power_cut_brings_back_is_deleted() {
     world.pods.get_mut("w-1").unwrap().is_deleted = false;
     assert_eq!(world.change("w-1", |progress| progress.end = None).step(), "-w-1");
 }
+
+#[test]
+fn a_stored_copy_stops_no_pod_and_starts_no_job_until_its_file_is_read() {
+    let file = |documents| {
+        let files = vec![("/f".into(), manifest::FileState::Valid(documents, Vec::new()))];
+        manifest::FolderUpdate { files, error: None }
+    };
+    let version = |image| vec![object("Job", "w", image, ""), object("Deployment", "d", image, "replicas: 1")];
+    let mut world = World::new("Job", "");
+    world.store.set_run(Vec::new());
+    world.store.update_folder("/".as_ref(), file(version("v1")));
+    assert_eq!(world.step(), "+d-0:v1 +w-0:v1");
+
+    // The disk stores nothing of the edit, and the agent dies before it has made the Job's new pod.
+    world.pods.remove("w-0");
+    Arc::make_mut(&mut world.pods.get_mut("d-0").unwrap().pod).spec.priority = 2;
+    world.pods.get_mut("d-0").unwrap().origin.revision = None;
+    (world.store, world.controller) = (Store::load(&world.disk, "/home".as_ref()), controller(110));
+    world.tell("d-0");
+    world.store.update_folder("/".as_ref(), manifest::FolderUpdate { files: Vec::new(), error: Some("gone".into()) });
+    assert_eq!(world.step(), "");
+    assert_eq!(world.problems().iter().filter(|it| it.ends_with("until /f can be read")).count(), 2);
+
+    world.store.update_folder("/".as_ref(), file(version("v2")));
+    assert_eq!(world.step(), "-d-0 +w-0:v2");
+    assert_eq!(world.problems(), [""; 0]);
+}

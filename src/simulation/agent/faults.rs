@@ -132,9 +132,7 @@ impl World {
 
     fn set_disk(&mut self, health: Health) {
         self.trace(format_args!("the disk is {health:?}"));
-        if [self.disk.health.replace(health), health] != [Health::Good; 2] {
-            self.judge.has_disk_failed = true;
-        }
+        self.disk.health.set(health);
         for (kind, job) in std::mem::take(&mut self.stuck) {
             let delay = self.delay();
             self.schedule(kind, delay, job);
@@ -179,9 +177,6 @@ impl World {
         self.runtime.cgroups.clear();
         let changed = self.disk.cut_power(&mut self.random);
         self.trace(format_args!("the power cut changes {changed:?}"));
-        if changed.iter().any(|path| path.contains("/sources/file-")) {
-            self.judge.has_disk_failed = true;
-        }
         (self.origin.boot, self.boot) = (Moment(5000 - self.time), self.boot + 1);
         self.set_disk(Health::Good);
     }

@@ -4,11 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::effects::{DAMAGED, HOME, PODS};
+use super::effects::{DAMAGED, HOME, PODS, folder_of};
 use super::objects::{App, Place, Version};
 use super::runtime::Labels;
 use super::{Kind, World};
 use crate::controller::JobVerdict;
+use crate::disk::Disk;
 use crate::spec::Object;
 
 /// A second of back-off, and the delays of a restart's calls and writes.
@@ -26,7 +27,6 @@ pub struct Judge {
     data: BTreeMap<String, Option<u32>>,
     pub lost_records: BTreeSet<String>,
     pub refused_bound_pod: Option<String>,
-    pub has_disk_failed: bool,
     /// When the agent, the runtime or an object last changed.
     pub disturbed: i64,
 }
@@ -85,9 +85,7 @@ impl World {
             recorded().filter(|it| it.key == *key || (it.place.app, it.place.index) == (place.app, place.index));
         assert!(twins.count() <= 1, "{key} runs twice at once");
         assert!(recorded().count() <= self.rates.max_pods, "{key} starts on a full node");
-        // The delete of a Job that a failing disk has not taken is lost in a crash.
-        let may_be_forgotten = judge.has_disk_failed && !judge.is_wanted(*place);
-        if place.app.is_job() && !judge.is_excused(*place) && !may_be_forgotten {
+        if place.app.is_job() && !judge.is_excused(*place) {
             let runs = judge.runs.entry(*place).or_default();
             assert!(runs.started == runs.doubtful, "the process of {key} runs again after it has succeeded");
             runs.started += 1;
@@ -110,8 +108,10 @@ impl World {
         let judge = &self.judge;
         let has_failed =
             place.app.backoff_limit().is_some_and(|limit| judge.failures(place.app, place.template) > limit);
-        let has_cause =
-            !judge.is_wanted(*place) || has_failed || judge.is_excused(*place) || judge.lost_records.contains(uid);
+        // A record that is only damaged still protects its pod.
+        let is_unrecorded =
+            judge.lost_records.contains(uid) && !self.disk.exists(&folder_of(key, uid).join("record.json"));
+        let has_cause = !judge.is_wanted(*place) || has_failed || judge.is_excused(*place) || is_unrecorded;
         assert!(has_cause, "{key} is stopped, though the user still wants it");
     }
 

@@ -168,6 +168,11 @@ impl World {
         self.pass(CALM_MILLIS);
         self.delete_what_is_left_running();
         self.judge_outcome();
+        if self.random.u8(..8) == 0 {
+            self.restart_without_folder();
+            self.judge_outcome();
+            self.set_folder_readable(true);
+        }
         self.remove_everything();
         self.pass(CALM_MILLIS);
         self.delete_what_is_left_running();

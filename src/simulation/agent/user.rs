@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::faults::Upgrade;
 use super::objects::{APPS, App, Version};
+use super::runtime::Labels;
 use super::{CALM_MILLIS, Kind, World};
 use crate::controller::OnDisk;
 use crate::manifest::{FileState, FolderUpdate};
@@ -163,10 +164,6 @@ impl World {
 
     /// As `manifest/watch.rs` does. A missing file is gone only at a second look, a moment later.
     fn scan_folder(&mut self, is_second_look: bool) {
-        let doubts_a_file = self.user.told.values().any(Option::is_none);
-        if self.core.as_ref().is_some_and(|core| !core.store.has_read_folder() || doubts_a_file) {
-            self.excuse_unknowable_files();
-        }
         let User { files, told, is_folder_readable, .. } = &mut self.user;
         let mut update = FolderUpdate { files: Vec::new(), error: (!*is_folder_readable).then(|| "unreadable".into()) };
         if *is_folder_readable {
@@ -191,21 +188,10 @@ impl World {
         self.update(|core, _| core.store.update_folder("/".as_ref(), update));
     }
 
-    /// What the last agent could not store, and this one cannot read, it cannot know.
-    fn excuse_unknowable_files(&mut self) {
-        let is_readable = |file| self.user.is_folder_readable && self.user.files.get(file) != Some(&None);
-        for (&app, Desired { file, .. }) in &self.user.apps {
-            if file.as_ref().is_some_and(|file| !is_readable(file)) && self.judge.has_disk_failed {
-                self.judge.excuse(app);
-            }
-        }
-    }
-
     /// For an agent that has just started.
     pub(super) fn connect_sources(&mut self) {
         let unconfirmed = self.user.apps.iter().filter(|(_, desired)| !desired.is_confirmed);
         unconfirmed.for_each(|(&app, _)| self.judge.excuse(app));
-        self.excuse_unknowable_files();
         let known = self.core.iter().flat_map(|core| core.store.files());
         (self.user.told, self.user.is_editing) = (known.map(|file| (file, None)).collect(), false);
         self.change_folder(|_| {});
@@ -258,6 +244,13 @@ impl World {
         }
     }
 
+    /// The next agent has only its copies of the files to go by.
+    pub(super) fn restart_without_folder(&mut self) {
+        self.crash();
+        self.set_folder_readable(false);
+        self.pass(5000);
+    }
+
     pub(super) fn remove_everything(&mut self) {
         for app in self.user.apps.keys().copied().collect::<Vec<_>>() {
             self.submit(app, None);
@@ -270,7 +263,8 @@ impl World {
         let problems = self.core.iter().flat_map(|core| core.problems.list()).map(|it| it.message).collect::<String>();
         let up = self.runtime.sandboxes.iter().filter(|(_, seen)| seen.ready).map(|(labels, _)| labels);
         let named = up.filter(|it| self.judge.lost_records.contains(&it.uid) && problems.contains(&it.uid));
-        for PodKey { namespace, name } in named.map(|labels| labels.key.clone()).collect::<Vec<_>>() {
+        for Labels { key: PodKey { namespace, name }, place, .. } in named.cloned().collect::<Vec<_>>() {
+            self.judge.excuse(place.app);
             let key = AnyKey::Known(ObjectKey { kind: spec::Kind::Pod, namespace, name });
             if let Some(Ok(edit)) = self.update(|core, _| core.draft_delete(&[key], &OnDisk::default(), false)) {
                 self.commit(edit, true, |_| {});

@@ -78,3 +78,12 @@ fn a_flush_that_hangs_holds_up_no_restart_signal_or_other_removal() {
     assert_eq!(run.remove_manifest().until(90.0).times("SIGTERM"), [1.0, 90.0]);
     assert!(run.machine().stage() == Stage::Gone && run.holds_nothing());
 }
+
+#[test]
+fn a_deleted_job_whose_record_cannot_be_flushed_loses_that_before_its_sandbox() {
+    let mut run = simulate(JOB, &[]);
+    run.until(1.0).model.disk = Response::FAIL;
+    assert!(run.delete().until(100.0).machine().stage() == Stage::Gone && run.holds_nothing());
+    let first = |is_it: fn(&Call) -> bool| run.faults.calls.iter().position(is_it).unwrap();
+    assert!(first(|call| *call == Call::Purge) < first(|call| matches!(call, Call::RemoveSandbox { .. })));
+}
