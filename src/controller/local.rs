@@ -28,7 +28,7 @@ impl Controller {
         match store.get(key).map(|stored| (stored, stored.object())) {
             None => self.delete_unowned(store, key),
             Some((stored, Some(object))) if let Some(spec) = object.pod_spec() => {
-                if store.is_changing(&stored.source) {
+                if store.is_changing(&stored.source) || (key.kind == Kind::Job && !store.are_statuses_flushed()) {
                     return self.queue.wait(&owner, Wait::Sources);
                 }
                 let (members, names) = self.members(stored, key, object);

@@ -15,6 +15,8 @@ use crate::text::fingerprint;
 
 const SOURCES: &str = "sources";
 const STATUSES: &str = "status";
+/// Flushing it flushes its folder.
+const ANY_FILE: &str = "any";
 const COPY_PREFIX: &str = "file-";
 
 #[derive(Serialize, Deserialize)]
@@ -91,8 +93,15 @@ impl Store {
             self.queue_removal(draft.clone());
         }
         // The last agent may have died before it had flushed what is acted on from here on.
-        let _ = disk.flush(folder);
+        if disk.exists(folder) && disk.flush(folder).is_err() {
+            self.writes.flushes.add(folder.join(ANY_FILE), ());
+        }
         files.into_iter().filter(with("json")).collect()
+    }
+
+    /// Whether the statuses that were found at the start would survive a power cut. [`Change::Sources`] follows.
+    pub fn are_statuses_flushed(&self) -> bool {
+        self.writes.flushes.latest(&self.home.join(STATUSES).join(ANY_FILE)).is_none()
     }
 
     /// For a file that stands for no source.

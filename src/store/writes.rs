@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::files::{BatchResult, Work, WriteBatch};
+use super::files::{BatchResult, Work, WriteBatch, is_status};
 use super::{Change, JobStatus, Source, Store};
 use crate::pod::Moment;
 use crate::spec::ObjectKey;
@@ -111,7 +111,10 @@ impl Store {
                     .into_keys()
                     .for_each(|file| self.writes.flushes.add(file, ()));
             }
-            Work::Flushes(_) => drop(self.writes.flushes.finish(failures, now)),
+            Work::Flushes(_) => {
+                let flushed = self.writes.flushes.finish(failures, now);
+                self.changes.extend(flushed.keys().any(|file| is_status(file)).then_some(Change::Sources));
+            }
             Work::Statuses(_) => {
                 for (file, (key, status)) in self.writes.statuses.finish(failures, now) {
                     self.set_unreadable(file, None);
