@@ -88,3 +88,19 @@ fn the_systems_containerd_is_used_only_if_it_has_a_pod_network() {
         assert!(!private_containerd_runs());
     });
 }
+
+#[test]
+fn a_ctrl_c_during_its_boot_leaves_nothing() {
+    on_bare_node(|node| {
+        let (pod, tar) =
+            (plain_manifest("late").save(), paths::write("workload.tar", Image::docker_tar(&[Image::workload()])));
+        for command in [&["run", &pod][..], &["agent"], &["image", "import", &tar]] {
+            let mut podward = node.podward(command);
+            wait_until("the boot begins", private_containerd_runs);
+            podward.signal(Signal::SIGINT);
+            podward.finish();
+            assert!(!private_containerd_runs(), "after {command:?}");
+        }
+        assert_eq!(pod_files(), [""; 0].map(std::path::PathBuf::from));
+    });
+}

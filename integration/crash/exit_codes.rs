@@ -1,4 +1,4 @@
-//! The codes of containers that exit while containerd is away.
+//! The codes of containers that exit while containerd is away, and whose starter is gone, or never was.
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -10,7 +10,10 @@ const PAST_THE_LAST_RESEND: f64 = 20.0;
 
 /// A pod that ends as Failed. If the code of `good` is lost, that runs again.
 fn start_job(agent: &Agent, name: &str) -> Pod {
-    agent.start(manifest(name).restart("OnFailure").app(workload("good")).app(workload("bad").restart("Never")))
+    let pod =
+        agent.start(manifest(name).restart("OnFailure").app(workload("good")).app(workload("bad").restart("Never")));
+    kill_starters();
+    pod
 }
 
 fn end_job(pod: &Pod) {
@@ -165,6 +168,7 @@ fn one_that_nobody_was_there_to_ask_for_is_not_made_up() {
     on_node(|node| {
         let mut agent = node.agent();
         let pod = agent.start(manifest("unheard").restart("Never").app(workload("app")));
+        kill_starters();
         agent.kill();
         node.containerd().kill();
         pod.exit("app", 3);

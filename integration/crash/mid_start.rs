@@ -22,7 +22,7 @@ fn start_under(outage: Outage) {
         assert_eq!(status.phase(), "Running");
         pod.assert_order(&["setup exit 0", "proxy start"]);
         pod.assert_order(&["proxy hook-done up", "app start"]);
-        assert!(pod.times("setup start").iter().all(|start| *start < pod.time("proxy start")));
+        ["setup start", "proxy start", "app start"].into_iter().for_each(|start| pod.assert_count(start, 1));
         assert_eq!(["setup", "proxy", "app"].map(|name| status.container(name).restarts()), [0; 3]);
         wait_until("one of each", || live_workloads() == 2 && node.containerd().sandboxes("harried").len() == 1);
 

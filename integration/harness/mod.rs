@@ -59,7 +59,7 @@ pub use pki::{Authority, KeyFiles};
 pub use pod::{Pod, list as listed_pods};
 pub use process::{Output, Process, assert_contains, output_of};
 pub use registry::{HangingRegistry, Registry};
-pub use residue::{live_workloads, pod_files, processes};
+pub use residue::{kill_starters, live_workloads, pod_files, processes, starters};
 pub use secrecy::assert_nowhere;
 pub use status::{ContainerStatus, Status};
 pub use strace::Trace;
@@ -78,7 +78,12 @@ pub fn on_node(test: impl FnOnce(&mut Node)) {
 
 /// Runs the calling test on a node where no containerd runs.
 pub fn on_bare_node(test: impl FnOnce(&mut Node)) {
+    on_bare_node_for(TEST_TIMEOUT, test);
+}
+
+/// For a test that can be told to run for long.
+pub fn on_bare_node_for(time_limit: Duration, test: impl FnOnce(&mut Node)) {
     let thread = std::thread::current();
     let name = thread.name().expect("a test's thread is named after the test");
-    isolate(&[name, "--exact", "--include-ignored", "--nocapture"], TEST_TIMEOUT, test);
+    isolate(&[name, "--exact", "--include-ignored", "--nocapture"], time_limit, test);
 }

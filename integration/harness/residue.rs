@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 use super::paths::{self, POD_LOGS, ROOT_DIR, file_name};
 use super::pod::Pod;
 use super::process::Process;
@@ -49,4 +52,18 @@ impl Pod {
 /// How many main processes of workloads run, whether or not containerd knows of them.
 pub fn live_workloads() -> usize {
     processes().iter().filter(|(_, command)| command.starts_with("/workload run")).count()
+}
+
+/// The processes that start containers for an agent.
+pub fn starters() -> Vec<Pid> {
+    let starters = processes().into_iter().filter(|(_, command)| command.starts_with("podward starter "));
+    starters.map(|(pid, _)| Pid::from_raw(pid)).collect()
+}
+
+/// There must be one.
+pub fn kill_starters() {
+    assert!(
+        starters().into_iter().filter(|pid| kill(*pid, Signal::SIGKILL).is_ok()).count() > 0,
+        "there is no starter"
+    );
 }

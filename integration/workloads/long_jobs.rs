@@ -10,7 +10,7 @@ const KEPT: usize = 100;
 fn a_running_job_forgets_old_pods_but_not_that_they_ran() {
     on_node(|node| {
         let (mut agent, pods) = (node.agent(), pods_of::<{ KEPT + 10 }>("batch"));
-        // A start that a kill cuts off may be made twice, so the agent is killed while these two hold the Job up.
+        // The agent is killed while these two hold the Job up.
         let (early, [held, also_held, late @ ..]) = pods.split_at(KEPT + 5) else { unreachable!() };
         early.iter().chain(late).for_each(|pod| pod.exit("app", 0));
         let template = plain_manifest("batch").restart("Never").with(json!({"hostNetwork": true}));

@@ -15,7 +15,7 @@ use crate::controller::{Orphan, PodResources};
 use crate::host::{DISK, DataSource, PodHost};
 use crate::pod::Stage;
 use crate::problem::Problem;
-use crate::runtime::kubelet_using;
+use crate::runtime::{kubelet_using, remove_notes};
 use crate::spec::{Meta, Pod, PodKey};
 use crate::worker::{Found, Record};
 
@@ -137,6 +137,7 @@ impl Agent {
         let host = PodHost::new(self.host.clone(), pod.into(), orphan.uid.clone(), None, DataSource::Store);
         let driver = self.performer.cgroup_driver.get();
         blocking(move || {
+            remove_notes(&host.uid);
             host.release_unknown(driver).and_then(|()| host.purge_logs()).and_then(|()| Record::remove(DISK, &host.dir))
         })
         .await

@@ -18,7 +18,7 @@ use crate::blocking::blocking;
 use crate::cluster::Membership;
 use crate::config::{Config, Taint};
 use crate::host::{Host, Layout, require_root};
-use crate::runtime::{Connection, SYSTEM_SOCKET, kubelet_using};
+use crate::runtime::{SYSTEM_SOCKET, kubelet_using};
 use crate::server::{Ports, Socket};
 use crate::systemd;
 
@@ -110,9 +110,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let host = Host::new(layout.clone(), config)?;
     let membership = Membership::prepare(&host)?;
     let ports = Ports::bind(&host, membership.as_ref().map(Membership::cert_dir))?;
-    let connection = tokio::select! {
-        connection = Connection::open(&host.config, &layout) => Rc::new(connection?),
-        () = signals.next() => return Ok(ExitCode::SUCCESS),
+    let Some(connection) = signals.connect(&host.config, &layout).await?.map(Rc::new) else {
+        return Ok(ExitCode::SUCCESS);
     };
     if let Some(conflict) = kubelet_using(connection.runtime.socket()) {
         bail!(conflict);

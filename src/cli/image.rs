@@ -15,7 +15,7 @@ use super::{Globals, StopSignals};
 use crate::agent::Agent;
 use crate::host::{Layout, require_root};
 use crate::log::progress_bars;
-use crate::runtime::{Connection, Download};
+use crate::runtime::Download;
 use crate::spec::ImageRef;
 
 const GZIP: &[u8] = &[0x1f, 0x8b];
@@ -46,7 +46,7 @@ pub async fn run(Command::Import { tar, name }: Command, globals: &Globals) -> R
     let failed = || format!("cannot import {}", tar.display());
     let archive = open(&tar, layout.root()).with_context(failed)?;
     let mut signals = StopSignals::listen()?;
-    let connection = signals.unless_stopped(Connection::open(&config, &layout)).await?;
+    let connection = signals.connect(&config, &layout).await?.context("interrupted")?;
     let imported = async {
         connection.require().await?;
         let bar = bar("importing".into());

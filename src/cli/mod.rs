@@ -29,6 +29,7 @@ use crate::config::{Config, parse_endpoint};
 use crate::host::Layout;
 use crate::log;
 use crate::manifest::{self, Document, Severity};
+use crate::runtime::{Connection, STARTER_COMMAND, serve_starts};
 use crate::server::Client;
 use crate::server::protocol::Request;
 use crate::text::{Colour, Palette, printable};
@@ -103,6 +104,11 @@ enum Command {
     Man {
         folder: PathBuf,
     },
+    /// Start containers for the agent
+    #[command(hide = true, name = STARTER_COMMAND)]
+    Starter {
+        socket: PathBuf,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -127,6 +133,7 @@ pub fn main() -> ExitCode {
         Command::Man { folder } => {
             clap_mangen::generate_to(Cli::command(), folder).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
+        Command::Starter { socket } => block_on(async { serve_starts(&socket).await.map(|()| ExitCode::SUCCESS) }),
         Command::Image(command) => with_log(&globals, image::run(command, &globals)),
     };
     let code = outcome.unwrap_or_else(|error| report(&error));
@@ -221,6 +228,15 @@ impl StopSignals {
 
     async fn unless_stopped<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! { outcome = work => outcome, () = self.next() => anyhow::bail!("interrupted") }
+    }
+
+    /// `None` after a request to stop, which leaves no private containerd behind that nothing needs.
+    async fn connect(&mut self, config: &Config, layout: &Layout) -> Result<Option<Connection>> {
+        tokio::select! {
+            connection = Connection::open(config, layout) => return connection.map(Some),
+            () = self.next() => {}
+        }
+        self.unless_stopped(Connection::abandon(config, layout)).await.map(|()| None)
     }
 
     async fn next(&mut self) {

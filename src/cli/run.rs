@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::output::LiveOutput;
 use super::{Globals, StopSignals, image, read_manifests, timeline};
@@ -59,7 +59,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let mut signals = StopSignals::listen()?;
     let run = Run::begin(&Layout::create(&globals.root_dir)?)?;
     let outcome = async {
-        let connection = Rc::new(signals.unless_stopped(Connection::open(&config, &run.layout)).await?);
+        let connection = Rc::new(signals.connect(&config, &run.layout).await?.context("interrupted")?);
         let outcome = run_on(&connection, &run.layout, config, documents, args.stop_after, &mut signals).await;
         connection.close().await;
         outcome

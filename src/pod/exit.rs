@@ -4,11 +4,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::SeenExit;
 use super::state::{Ended, Exit, StopCause};
+use super::{SeenExit, Wall};
 use crate::spec::Signal;
 
-pub(super) const SIGKILL_CODE: i32 = 137;
+pub const SIGKILL_CODE: i32 = 137;
 /// What containerd reports, with [`ExitReason::Unknown`], for an exit that it missed.
 const LOST_CODE: i32 = 255;
 
@@ -27,7 +27,7 @@ pub enum ExitReason {
 }
 
 impl ExitReason {
-    pub(super) fn of_code(code: i32) -> Self {
+    pub fn of_code(code: i32) -> Self {
         if code == 0 { Self::Completed } else { Self::Error }
     }
 
@@ -65,6 +65,11 @@ impl fmt::Display for ExitReason {
 }
 
 impl SeenExit {
+    /// One whose code nobody knows.
+    pub fn lost(message: &str, started: Option<Wall>, finished: Wall) -> Self {
+        Self { code: LOST_CODE, reason: ExitReason::Unknown, message: message.to_owned(), started, finished }
+    }
+
     /// Whether the kernel's log may know more than the runtime does.
     pub fn is_unexplained_kill(&self) -> bool {
         self.code == SIGKILL_CODE && self.reason != ExitReason::OomKilled
@@ -85,6 +90,7 @@ impl Ended {
         match (reason, signal) {
             (ExitReason::StartError, _) => format!("could not be started: {message}"),
             (ExitReason::OomKilled, _) => format!("ran out of memory and exited with code {code} (OOMKilled)"),
+            _ if self.exit.has_lost_code() && self.started.is_none() => "may or may not have run (code 255)".to_owned(),
             _ if self.exit.has_lost_code() => "ended while containerd or its shim was down (code 255)".to_owned(),
             (ExitReason::StatusUnknown, _) => "vanished from the runtime".to_owned(),
             (_, Some(signal)) => format!("exited with code {code} ({signal})"),

@@ -65,7 +65,9 @@ impl Machine {
         let state = &self.state.containers[index];
         if let Some(live) = &state.live {
             if !self.scratch[index].tracking.is_polling() {
-                self.call(Call::Start { container: index, id: live.identity.id.clone() });
+                let Identity { id, sandbox, .. } = live.identity.clone();
+                let runs_count = self.pod.spec.can_finish() || !self.always_restarts(index);
+                self.call(Call::Start { container: index, id, sandbox, runs_count });
             }
             return;
         }

@@ -264,7 +264,7 @@ impl Machine {
             (Call::Create { container, attempt, sandbox, image, .. }, Ok(Reply::Created(id))) => {
                 self.container_created(container, id, sandbox.id, attempt, image);
             }
-            (Call::Start { container, id }, Ok(_)) => self.start_returned(container, &id),
+            (Call::Start { container, id, .. }, Ok(_)) => self.start_returned(container, &id),
             (Call::Inspect { container, id, .. }, Ok(Reply::Seen(seen))) => self.inspected(container, &id, seen),
             (Call::FindOomKill(id), Ok(Reply::OomKilled(true))) => self.hear_out_of_memory(&id),
             (Call::FindOomKill(_), Ok(Reply::OomKilled(false))) => {}
@@ -305,7 +305,7 @@ impl Machine {
             Call::FindImage { container } => self.block(container, "ImageInspectError", &failure),
             Call::PullImage { container } => self.pull_failed(container, &failure),
             Call::Create { container, .. } => self.create_failed(container, &failure),
-            Call::Start { container, id } => self.start_failed(container, &id, &failure),
+            Call::Start { container, id, .. } => self.start_failed(container, &id, &failure),
             Call::Probe { container, kind, early, .. } => self.probe_not_run(container, kind, early, failure),
             Call::Signal { container, .. } | Call::Kill { container, .. } => self.signal_failed(container, &failure),
             Call::Inspect { .. } | Call::FindOomKill(_) | Call::Hook { .. } => {}

@@ -47,7 +47,7 @@ mod why;
 
 pub use backoff::doubled;
 pub use event::{Event, EventKind, Level};
-pub use exit::ExitReason;
+pub use exit::{ExitReason, SIGKILL_CODE};
 pub use machine::{Machine, Settings};
 pub use probe::{ProbeAttempt, ProbeReport};
 pub use progress::{End, Progress};

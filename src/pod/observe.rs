@@ -192,7 +192,10 @@ impl Machine {
     fn see_exit(&mut self, index: usize, SeenExit { code, reason, message, started, finished }: SeenExit) {
         let mut exit = Exit { code, reason, message, finished, certainty: Certainty::Final };
         if exit.has_lost_code() {
-            exit.message = "the exit code was lost: containerd or its shim was down when the container ended".into();
+            if exit.message.is_empty() {
+                exit.message =
+                    "the exit code was lost: containerd or its shim was down when the container ended".into();
+            }
             match self.scratch[index].early.exit() {
                 Some((code, _)) => {
                     (exit.code, exit.reason, exit.message) = (code, ExitReason::of_code(code), String::new())

@@ -139,6 +139,9 @@ pub enum Call {
     Start {
         container: usize,
         id: Id,
+        sandbox: Id,
+        /// It matters how often it runs, and with which code it exits.
+        runs_count: bool,
     },
     /// [`Reply::Seen`].
     Inspect {

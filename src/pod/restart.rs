@@ -24,12 +24,9 @@ impl Machine {
         let state = &self.state.containers[index];
         let (None, Some(ended)) = (&state.live, &state.ended) else { return Fate::Run };
         let role = self.role(index);
-        let is_unconditional = role == Role::Sidecar
-            || (role == Role::App && self.policy(index) == RestartPolicy::Always)
-            || ended.awaits_restart();
         if role == Role::Ephemeral {
             Fate::Spent
-        } else if is_unconditional {
+        } else if self.always_restarts(index) || ended.awaits_restart() {
             Fate::Run
         } else if matches!(ended.exit.certainty, Certainty::AwaitsCode(_)) {
             Fate::Undecided
@@ -45,6 +42,11 @@ impl Machine {
                 _ => Fate::Run,
             }
         }
+    }
+
+    pub(super) fn always_restarts(&self, index: usize) -> bool {
+        let role = self.role(index);
+        role == Role::Sidecar || (role == Role::App && self.policy(index) == RestartPolicy::Always)
     }
 
     fn init_fate(&self, index: usize, ended: &Ended) -> Fate {

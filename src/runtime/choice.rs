@@ -132,6 +132,11 @@ impl Connection {
         Ok(Self { choice, runtime, private })
     }
 
+    /// Undoes an [`Self::open`] that was dropped.
+    pub async fn abandon(config: &Config, layout: &Layout) -> Result<()> {
+        Private::abandon(layout, config).await
+    }
+
     /// What a private containerd needs of this machine and does not find, with the fix.
     pub fn private_lacks(layout: &Layout) -> Option<String> {
         Private::check(layout).err().map(|error| error.to_string())

@@ -15,6 +15,7 @@ use tonic::{Code, Request, Response, Status};
 
 use super::cri::image_service_client::ImageServiceClient;
 use super::cri::runtime_service_client::RuntimeServiceClient;
+use super::starter::Starter;
 use super::{StoredImage, cri, images};
 use crate::config::CgroupDriver;
 use crate::metrics;
@@ -31,6 +32,7 @@ pub struct Runtime {
     pub(super) channel: Channel,
     pub(super) pulls: images::Pulls,
     pub(super) execs: super::exec_remains::Execs,
+    pub(super) starter: Starter,
     socket: PathBuf,
     pub(super) timeout: Duration,
 }
@@ -57,7 +59,8 @@ impl Runtime {
         // By default h2 hangs up after 1,024 late answers to cancelled calls, which would cut off hooks and starts.
         let endpoint = Endpoint::from_static("http://localhost").http2_max_local_error_reset_streams(None);
         let channel = endpoint.connect_with_connector_lazy(connector);
-        Self { channel, pulls: images::Pulls::default(), execs: Default::default(), socket: socket.to_owned(), timeout }
+        let (pulls, execs, starter) = Default::default();
+        Self { channel, pulls, execs, starter, socket: socket.to_owned(), timeout }
     }
 
     pub fn socket(&self) -> &Path {
@@ -212,6 +215,7 @@ pub(super) fn failure(status: &Status) -> Failure {
         Code::Unavailable | Code::Cancelled => FailureKind::Interrupted,
         _ if says(&[STILL_STARTING, "context canceled"]) => FailureKind::Interrupted,
         _ if says(&["is reserved for", "starting state", "removing state"]) => FailureKind::Conflict,
+        Code::Aborted => FailureKind::Conflict,
         Code::NotFound => FailureKind::NotFound,
         _ => FailureKind::Other,
     };

@@ -43,6 +43,7 @@ impl Runtime {
     }
 
     pub async fn create(&self, pod: &PodPlan, container: ContainerPlan) -> Result<Id, Failure> {
+        self.expect_start();
         let plan = pod.clone();
         let request = cri::CreateContainerRequest {
             pod_sandbox_id: container.sandbox.id.to_string(),
@@ -51,15 +52,6 @@ impl Runtime {
             config: Some(blocking(move || plan.container_config(container)).await?),
         };
         Ok(self.call("CreateContainer", self.cri().create_container(request)).await?.container_id.as_str().into())
-    }
-
-    /// Has no time limit, because giving up on a start breaks the container.
-    pub async fn start(&self, id: &Id) -> Result<(), Failure> {
-        let request = cri::StartContainerRequest { container_id: id.to_string() };
-        counted("StartContainer", self.cri().start_container(request))
-            .await
-            .map(drop)
-            .map_err(|status| failure(&status))
     }
 
     /// CRI can neither choose the signal nor send it without also owning the timer, so this goes around it.

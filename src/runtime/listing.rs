@@ -1,14 +1,20 @@
 //! Reading what containerd holds.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 
+use super::starter::Note;
 use super::translate::{OWNER_LABEL, STOP_SIGNAL_ANNOTATION, UID_LABEL};
-use super::{Runtime, cri};
+use super::{Runtime, blocking, cri};
 use crate::controller::{self, PodResources};
 use crate::pod::{Failure, FailureKind, Id, Listing, Sandbox, Seen, SeenContainer, SeenExit, SeenSandbox, Wall};
 use crate::spec::PodKey;
+
+/// How long a status waits for a start that is under way, or for the starter to note an exit.
+const NOTE_TIMEOUT: Duration = Duration::from_secs(2);
+const NOTE_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Everything on the containerd, in brief.
 #[derive(Default)]
@@ -85,7 +91,7 @@ impl Runtime {
         let sandboxes =
             try_join_all(sandboxes.iter().map(|listed| async { if_present(self.sandbox(&listed.id).await) }));
         let containers = try_join_all(containers.iter().map(|listed| async {
-            Ok(self.container_status(&listed.id).await?.map(|status| {
+            Ok(self.container_state(uid, &listed.id).await?.map(|(status, state)| {
                 let metadata = status.metadata.clone().unwrap_or_default();
                 SeenContainer {
                     id: listed.id.as_str().into(),
@@ -94,7 +100,7 @@ impl Runtime {
                     attempt: metadata.attempt,
                     image: status.image_ref.clone(),
                     stop_signal: status.annotations.get(STOP_SIGNAL_ANNOTATION).and_then(|name| name.parse().ok()),
-                    state: seen(status),
+                    state,
                 }
             }))
         }));
@@ -120,20 +126,38 @@ impl Runtime {
     }
 
     /// The state of a container, and its attempt number.
-    pub async fn inspect(&self, id: &Id) -> Result<(Seen, u32), Failure> {
-        let Some(status) = self.container_status(&id.0).await? else { return Ok((Seen::Absent, 0)) };
-        let attempt = status.metadata.as_ref().map_or(0, |metadata| metadata.attempt);
-        Ok((seen(status), attempt))
+    pub async fn inspect(&self, uid: &str, id: &Id) -> Result<(Seen, u32), Failure> {
+        let Some((status, seen)) = self.container_state(uid, &id.0).await? else { return Ok((Seen::Absent, 0)) };
+        Ok((seen, status.metadata.map_or(0, |metadata| metadata.attempt)))
     }
 
-    async fn container_status(&self, id: &str) -> Result<Option<cri::ContainerStatus>, Failure> {
+    /// containerd's word, and the state once the starter's note has corrected that.
+    async fn container_state(&self, uid: &str, id: &str) -> Result<Option<(cri::ContainerStatus, Seen)>, Failure> {
+        let began = Instant::now();
+        while let Some(status) = self.container_status(id).await? {
+            let mut state = seen(&status);
+            if Note::bears_on(&state) {
+                let note = Note::of(uid, status.metadata.as_ref().map_or("", |it| &it.name), &id.into());
+                let correction = blocking(move || note.correct(state, crate::clock::now().wall)).await;
+                if correction.is_provisional && began.elapsed() < NOTE_TIMEOUT {
+                    tokio::time::sleep(NOTE_POLL_INTERVAL).await;
+                    continue;
+                }
+                state = correction.seen;
+            }
+            return Ok(Some((status, state)));
+        }
+        Ok(None)
+    }
+
+    pub(super) async fn container_status(&self, id: &str) -> Result<Option<cri::ContainerStatus>, Failure> {
         let request = cri::ContainerStatusRequest { container_id: id.to_owned() };
         Ok(if_present(self.call("ContainerStatus", self.cri().container_status(request)).await)?
             .and_then(|reply| reply.status))
     }
 }
 
-fn seen(status: cri::ContainerStatus) -> Seen {
+fn seen(status: &cri::ContainerStatus) -> Seen {
     let wall = |nanos: i64| (nanos > 0).then_some(Wall(nanos / 1_000_000));
     let or_now = |nanos| wall(nanos).unwrap_or_else(|| crate::clock::now().wall);
     match status.state() {
@@ -142,8 +166,8 @@ fn seen(status: cri::ContainerStatus) -> Seen {
         cri::ContainerState::ContainerUnknown => Seen::Unknown,
         cri::ContainerState::ContainerExited => Seen::Exited(SeenExit {
             code: status.exit_code,
-            reason: status.reason.into(),
-            message: status.message,
+            reason: status.reason.clone().into(),
+            message: status.message.clone(),
             started: wall(status.started_at),
             finished: or_now(status.finished_at),
         }),

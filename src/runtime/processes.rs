@@ -5,6 +5,8 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::unistd::Pid;
+
 /// Each process's folder in `/proc`.
 pub fn all() -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -25,6 +27,14 @@ fn has_name(process: &Path, name: &str) -> bool {
 
 pub fn id(process: &Path) -> Option<i32> {
     process.file_name()?.to_str()?.parse().ok()
+}
+
+/// The kernel flags a process from its fork until its first exec. False for one that is gone.
+pub fn has_executed(process: Pid) -> bool {
+    const PF_FORKNOEXEC: u32 = 0x40;
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+    let flags = stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(6)?.parse::<u32>().ok());
+    flags.is_some_and(|flags| flags & PF_FORKNOEXEC == 0)
 }
 
 /// The value of the last `FLAG VALUE` or `FLAG=VALUE` on a process's command line.

@@ -44,13 +44,25 @@ impl Private {
         Setup::find(&layout.private_containerd()).map(drop)
     }
 
-    pub async fn join(layout: &Layout, config: &Config, runtime: &Runtime) -> Result<Self> {
+    async fn at(layout: &Layout, config: &Config) -> Result<Self> {
         let driver = config.cgroup_driver.unwrap_or(CgroupDriver::Cgroupfs);
         let dir = layout.private_containerd();
         let daemon = Arc::new(Daemon { dir: dir.clone(), driver });
-        let membership = Arc::new(open_folder(dir).await?);
-        let private = Self { daemon, membership: membership.clone(), revival_failed: Cell::new(false) };
-        let turn = private.take_turn().await?;
+        Ok(Self { daemon, membership: Arc::new(open_folder(dir).await?), revival_failed: Cell::new(false) })
+    }
+
+    /// For a [`Self::join`] that was dropped. The daemon may not answer yet, so the root dir has to tell of pods.
+    pub async fn abandon(layout: &Layout, config: &Config) -> Result<()> {
+        let root = layout.clone();
+        if !blocking(move || root.private_containerd().exists() && !root.owners().iter().any(Layout::has_pods)).await {
+            return Ok(());
+        }
+        Self::at(layout, config).await?.stop_if_last(async { Ok(true) }).await
+    }
+
+    pub async fn join(layout: &Layout, config: &Config, runtime: &Runtime) -> Result<Self> {
+        let private = Self::at(layout, config).await?;
+        let (turn, membership) = (private.take_turn().await?, private.membership.clone());
         blocking(move || membership.lock_shared()).await?;
         let running = private.ensure_running(runtime, &turn).await;
         drop(turn);
@@ -133,13 +145,20 @@ impl Private {
     }
 
     pub async fn leave(&self, runtime: &Runtime) -> Result<()> {
+        self.stop_if_last(async {
+            Ok(tokio::time::timeout(STOP_TIMEOUT, runtime.inventory("")).await??.sandbox_count == 0)
+        })
+        .await
+    }
+
+    async fn stop_if_last(&self, is_empty: impl Future<Output = Result<bool>>) -> Result<()> {
         let _turn = self.take_turn().await?;
         let membership = self.membership.clone();
         if !blocking(move || was_last_member(&membership)).await? {
             return Ok(());
         }
         let Some(daemon) = self.on_daemon(Daemon::pid).await else { return Ok(()) };
-        if tokio::time::timeout(STOP_TIMEOUT, runtime.inventory("")).await??.sandbox_count > 0 {
+        if !is_empty.await? {
             return Ok(());
         }
         kill(daemon, Signal::SIGTERM)?;

@@ -13,18 +13,26 @@ use crate::host::read_bounded;
 use crate::pod::Id;
 use crate::runtime::processes;
 
+/// The folder of bundles that passes the test. Only containerd's configuration says where it is, but a shim works in one.
+pub fn bundles_with(is_it: impl Fn(&PathBuf) -> bool) -> Option<PathBuf> {
+    let folder_of = |shim: PathBuf| Some(processes::seen_by(&shim, fs::read_link(shim.join("cwd")).ok()?.parent()?));
+    processes::named(PROCESS_NAME).filter_map(folder_of).find(is_it)
+}
+
 /// The socket for each container of `(sandbox, container)` that has one.
 pub fn sockets_of(containers: Vec<(Id, Id)>) -> Vec<(Id, PathBuf)> {
-    // Only containerd's configuration says where the bundles are, but a shim works in one.
-    let folder_of = |shim: PathBuf| Some(processes::seen_by(&shim, fs::read_link(shim.join("cwd")).ok()?.parent()?));
-    let is_ours = |folder: &PathBuf| containers.iter().any(|(_, id)| folder.join(&*id.0).exists());
-    let Some(folder) = processes::named(PROCESS_NAME).filter_map(folder_of).find(is_ours) else { return Vec::new() };
+    let is_ours = |folder: &PathBuf| containers.iter().any(|(sandbox, _)| folder.join(&*sandbox.0).exists());
+    let Some(folder) = bundles_with(is_ours) else { return Vec::new() };
     let socket_of = |id: &Id| socket_in(&folder.join(&*id.0));
     // A pod's containers share its sandbox's shim.
     containers
         .iter()
         .filter_map(|(sandbox, id)| Some((id.clone(), socket_of(id).or_else(|| socket_of(sandbox))?)))
         .collect()
+}
+
+pub fn socket_of(sandbox: Id, container: Id) -> Option<PathBuf> {
+    sockets_of(vec![(sandbox, container)]).pop().map(|(_, socket)| socket)
 }
 
 /// The socket for each bundle in `folder`.

@@ -52,20 +52,29 @@ pub struct Running {
     id: Id,
 }
 
-pub async fn ask(id: Id, socket: &Path) -> io::Result<Task> {
+impl Running {
+    pub(super) fn in_state(self, state: StateResponse) -> Task {
+        match state.status() {
+            Status::Created => Task::NotStarted,
+            Status::Stopped => Task::Exited(Exit::new(self.id, state.exit_status, state.exited_at)),
+            _ => Task::Running(self),
+        }
+    }
+}
+
+/// `None` if the shim has no such task.
+pub(super) async fn state_of(id: Id, socket: &Path) -> io::Result<Option<(Running, StateResponse)>> {
     let mut shim = Client::connect(socket).await?;
     for service in SERVICES {
-        let Some(state) = shim.call::<StateResponse>(service, "State", &TaskRequest { id: id.to_string() }).await?
-        else {
-            continue;
-        };
-        return Ok(match state.status() {
-            Status::Created => Task::NotStarted,
-            Status::Stopped => Task::Exited(Exit::new(id, state.exit_status, state.exited_at)),
-            _ => Task::Running(Running { shim, service, id }),
-        });
+        if let Some(state) = shim.call(service, "State", &TaskRequest { id: id.to_string() }).await? {
+            return Ok(Some((Running { shim, service, id }, state)));
+        }
     }
-    Ok(Task::NotStarted)
+    Ok(None)
+}
+
+pub async fn ask(id: Id, socket: &Path) -> io::Result<Task> {
+    Ok(state_of(id, socket).await?.map_or(Task::NotStarted, |(task, state)| task.in_state(state)))
 }
 
 impl Task {
@@ -133,7 +142,9 @@ mod tests {
                 client.read_exact(&mut body).await.unwrap();
                 let request = Request::decode(&*body).unwrap();
                 let payload = match request.method.as_str() {
-                    "State" => StateResponse { status: status.into(), exit_status: 3, exited_at: None }.encode_to_vec(),
+                    "State" => {
+                        StateResponse { status: status.into(), exit_status: 3, ..Default::default() }.encode_to_vec()
+                    }
                     _ => WaitResponse { exit_status: 7, exited_at: None }.encode_to_vec(),
                 };
                 let error = Some(Error { code: if request.service == service { 0 } else { 12 } });

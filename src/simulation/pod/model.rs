@@ -189,7 +189,7 @@ impl<W: FaultModel> PodSimulation<W> {
                 });
             }
             Call::Create { container, attempt, sandbox, .. } => self.model.create(container, attempt, sandbox.id),
-            Call::Start { container, id } => self.start(&id, self.model.scripts[container].can_start),
+            Call::Start { container, id, .. } => self.start(&id, self.model.scripts[container].can_start),
             Call::Inspect { id, .. } => {
                 Ok(Reply::Seen(self.model.container(&id).map_or(Seen::Absent, |found| found.seen.state.clone())))
             }

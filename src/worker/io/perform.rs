@@ -18,7 +18,7 @@ use crate::pod::{
     Answer, Call, ExitReason, Failure, FailureKind, Id, Image, Listing, ProbeAttempt, Reply, Sandbox, Seen,
     SeenSandbox, Verdict,
 };
-use crate::runtime::{Connection, ContainerPlan, Credentials, PodPlan, Runtime, kubelet_using};
+use crate::runtime::{Connection, ContainerPlan, Credentials, PodPlan, Runtime, Start, kubelet_using, remove_notes};
 use crate::spec::{Container, Kind, Object, ObjectKey, ProbeKind};
 use crate::text::clipped;
 use crate::worker::Record;
@@ -148,9 +148,12 @@ impl Performer {
             Call::Create { container, attempt, sandbox, image, target } => {
                 self.create(pod, container, attempt, sandbox, image, target).await.map(Reply::Created)
             }
-            Call::Start { id, .. } => runtime.start(&id).await.map(done),
+            Call::Start { container, id, sandbox, runs_count } => {
+                let (pod_uid, name) = (pod.host.uid.clone(), spec.spec.container(container).name.clone());
+                runtime.start(Start { pod_uid, name, sandbox, id, runs_count }).await.map(done)
+            }
             Call::Inspect { container, id, code } => {
-                let (mut seen, attempt) = runtime.inspect(&id).await?;
+                let (mut seen, attempt) = runtime.inspect(&pod.host.uid, &id).await?;
                 explain_exit(pod, container, attempt, &id, code, &mut seen).await?;
                 Ok(Reply::Seen(seen))
             }
@@ -166,6 +169,8 @@ impl Performer {
             Call::RemoveContainer(id) => runtime.remove(&id).await.map(done),
             Call::Release => {
                 pod.change_files(move |host| host.release(driver)).await.map_err(of_host)?;
+                let uid = pod.host.uid.clone();
+                blocking(move || remove_notes(&uid)).await;
                 // With its cgroup went the last process that a forgotten shim could have had.
                 self.shims_to_check.notify_one();
                 Ok(Reply::Done)
