@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -11,6 +12,8 @@ use serde::de::DeserializeOwned;
 pub const FORMAT: u32 = 2;
 /// Of a file that is not whole yet.
 pub const DRAFT_EXTENSION: &str = "tmp";
+/// A write that takes longer counts as failed until it returns.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Every call may block. What is made is for root alone.
 pub trait Disk {
@@ -72,6 +75,60 @@ impl dyn Disk + '_ {
     pub fn load<T: DeserializeOwned>(&self, file: &Path) -> Result<T, Unreadable> {
         decode(&self.read(file).map_err(|error| Unreadable::Damaged(format!("it cannot be read: {error}")))?)
     }
+}
+
+/// A disk that is only read, because a change would hang.
+pub struct ReadOnly<'a>(pub &'a dyn Disk);
+
+fn hangs() -> io::Result<()> {
+    Err(io::Error::new(ErrorKind::TimedOut, "the disk hangs"))
+}
+
+impl Disk for ReadOnly<'_> {
+    fn read(&self, file: &Path) -> io::Result<Vec<u8>> {
+        self.0.read(file)
+    }
+
+    fn list(&self, folder: &Path) -> Vec<String> {
+        self.0.list(folder)
+    }
+
+    fn exists(&self, path: &Path) -> bool {
+        self.0.exists(path)
+    }
+
+    fn create_dir(&self, _: &Path) -> io::Result<()> {
+        hangs()
+    }
+
+    fn write(&self, _: &Path, _: &[u8]) -> io::Result<()> {
+        hangs()
+    }
+
+    fn rename(&self, _: &Path, _: &Path) -> io::Result<()> {
+        hangs()
+    }
+
+    fn sync(&self, _: &Path) -> io::Result<()> {
+        hangs()
+    }
+
+    fn remove(&self, _: &Path) -> io::Result<()> {
+        hangs()
+    }
+
+    fn remove_tree(&self, _: &Path) -> Result<()> {
+        Ok(hangs()?)
+    }
+}
+
+/// Whether the disk is to blame: it is full, out of inodes, read-only or broken.
+pub fn is_disk_failure(error: &anyhow::Error) -> bool {
+    const EIO: i32 = 5;
+    error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|cause| {
+        matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::ReadOnlyFilesystem)
+            || cause.raw_os_error() == Some(EIO)
+    })
 }
 
 /// For a removal, it is success that the thing is gone.

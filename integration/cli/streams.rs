@@ -87,7 +87,7 @@ fn exec_passes_on_the_streams_the_exit_code_and_the_containers_identity() {
             node.podward_command(&["exec", "-i", "box", "--", "wc", "-c"]).stdin(Stdio::null()).output().unwrap();
         assert_eq!(empty.stdout, b"0\n");
         assert_contains(node.refused("exec box -- nope"), &["cannot run \"nope\"", "not found"]);
-        assert_eq!(paths::entries(format!("{}/exec", paths::ROOT_DIR)).len(), 0);
+        assert_eq!(paths::entries(paths::entries(paths::RUN_DIRS)[0].join("exec")).len(), 0);
         Pod::named("box").assert_count("app start", 1);
     });
 }

@@ -16,6 +16,8 @@ use super::process::output_of;
 use super::residue::processes;
 use super::wait::wait_until;
 
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Outage {
     AgentKilled,
@@ -43,29 +45,40 @@ impl Node {
     /// Leaves what a reboot would: files, but no process, mount, cgroup or bridge, and a new boot id. The boot clock
     /// runs on. The caller starts the daemons again.
     pub fn cut_power(&mut self, agent: &mut Agent) {
-        assert_eq!(getppid().as_raw(), 1, "these are the real machine's processes");
         agent.kill();
         self.containerd().kill();
-        // All stop before any dies, so that no shim notes its container's end.
-        signal_all(Signal::SIGSTOP);
-        wait_until("the end of every process", || signal_all(Signal::SIGKILL) == 0);
+        lose_memory();
+    }
+}
 
-        for leftover in leftovers().iter().rev() {
-            if let Some(point) = leftover.strip_prefix("mount ") {
-                umount2(point, MntFlags::MNT_DETACH).expect("the mount is the node's");
-            } else if let Some(cgroup) = leftover.strip_prefix("cgroup ") {
-                let all = paths::descendants(cgroup).into_iter().chain([cgroup.into()]);
-                for folder in all.filter(|path| path.is_dir()) {
-                    wait_until("an empty cgroup", || fs::remove_dir(&folder).is_ok());
-                }
+/// Ends all that a reboot would.
+pub(super) fn lose_memory() {
+    assert_eq!(getppid().as_raw(), 1, "these are the real machine's processes");
+    // All stop before any dies, so that no shim notes its container's end.
+    signal_all(Signal::SIGSTOP);
+    wait_until("the end of every process", || signal_all(Signal::SIGKILL) == 0);
+
+    for leftover in leftovers().iter().rev() {
+        if let Some(point) = leftover.strip_prefix("mount ") {
+            umount2(point, MntFlags::MNT_DETACH).expect("the mount is the node's");
+        } else if let Some(cgroup) = leftover.strip_prefix("cgroup ") {
+            let all = paths::descendants(cgroup).into_iter().chain([cgroup.into()]);
+            for folder in all.filter(|path| path.is_dir()) {
+                wait_until("an empty cgroup", || fs::remove_dir(&folder).is_ok());
             }
         }
-        fs::remove_dir_all("/run/containerd").expect("nothing is mounted there");
-        paths::entries("/run/netns").iter().try_for_each(fs::remove_file).expect("nothing is mounted there");
-        output_of("ip", &["link", "delete", "cni0"]);
-        let boot_id = paths::write("boot-id", paths::read("/proc/sys/kernel/random/uuid"));
-        bind(boot_id, "/proc/sys/kernel/random/boot_id");
     }
+    let folders = ["/run/containerd", paths::RUN_DIRS].into_iter().filter(|folder| Path::new(folder).exists());
+    folders.for_each(|folder| fs::remove_dir_all(folder).expect("nothing is mounted there"));
+    paths::entries("/run/netns").iter().try_for_each(fs::remove_file).expect("nothing is mounted there");
+    for bridge in output_of("ip", &["-brief", "link", "show", "type", "bridge"]).lines() {
+        output_of("ip", &["link", "delete", bridge.split(' ').next().expect("a link has a name")]);
+    }
+    output_of("iptables-restore", &[&paths::write("no-rules", "*filter\nCOMMIT\n*nat\nCOMMIT\n")]);
+    let boot_id = paths::write("boot-id", paths::read("/proc/sys/kernel/random/uuid"));
+    // The one that an earlier cut has mounted is deleted by now, and takes no mount on top.
+    let _ = umount2(BOOT_ID, MntFlags::MNT_DETACH);
+    bind(boot_id, BOOT_ID);
 }
 
 fn signal_all(signal: Signal) -> usize {
@@ -101,11 +114,11 @@ impl SmallDisk {
     }
 
     pub fn make_read_only(&self) {
-        Self::remount(MsFlags::MS_RDONLY);
+        remount(ROOT_DIR, true);
     }
 
     pub fn repair(&self) {
-        Self::remount(MsFlags::empty());
+        remount(ROOT_DIR, false);
         let _ = fs::remove_file(Self::ballast());
     }
 
@@ -117,11 +130,11 @@ impl SmallDisk {
     fn ballast() -> String {
         format!("{ROOT_DIR}/ballast")
     }
+}
 
-    fn remount(flags: MsFlags) {
-        let none = None::<&str>;
-        wait_until("a moment when no file is being written", || {
-            nix::mount::mount(none, ROOT_DIR, none, MsFlags::MS_REMOUNT | flags, none).is_ok()
-        });
-    }
+pub(super) fn remount(point: &str, is_read_only: bool) {
+    let (none, flags) = (None::<&str>, if is_read_only { MsFlags::MS_RDONLY } else { MsFlags::empty() });
+    wait_until("a moment when no file is being written", || {
+        nix::mount::mount(none, point, none, MsFlags::MS_REMOUNT | flags, none).is_ok()
+    });
 }

@@ -46,7 +46,7 @@ impl Image {
         Self::busybox(name).with(json!({"Entrypoint": ["/bin/sleep", "2147483647"]}))
     }
 
-    fn busybox(name: &str) -> Self {
+    pub fn busybox(name: &str) -> Self {
         let mut layer = Archive::default();
         layer.add("tmp", EntryType::Directory, 0o1777, &[]);
         layer.add("bin", EntryType::Directory, 0o755, &[]);

@@ -117,10 +117,13 @@ impl Node {
         self.assert_nothing_left_but(&[]);
     }
 
-    /// Overlooks those kinds of [`leftovers`].
+    /// Overlooks those kinds of [`leftovers`], or those single mounts.
     #[track_caller]
     pub fn assert_nothing_left_but(&self, kinds: &[&str]) {
-        let counts = |leftover: &String| !kinds.iter().any(|kind| leftover.starts_with(kind));
+        let is_of = |leftover: &str, kind: &str| {
+            leftover.strip_prefix(kind).is_some_and(|rest| !rest.starts_with('/') || !kind.starts_with("mount /"))
+        };
+        let counts = |leftover: &String| !kinds.iter().any(|kind| is_of(leftover, kind));
         let deadline = Instant::now() + Duration::from_secs(20);
         while let found @ [_, ..] = &leftovers().into_iter().filter(counts).collect::<Vec<_>>()[..] {
             assert!(Instant::now() < deadline, "left behind: {found:#?}");

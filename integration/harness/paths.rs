@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 pub const SCRATCH: &str = "/run/node";
 pub const ROOT_DIR: &str = "/run/node/podward";
+/// What podward keeps in memory for each root dir.
+pub const RUN_DIRS: &str = "/run/podward";
 pub const MANIFESTS: &str = "/run/node/manifests";
 pub const POD_LOGS: &str = "/run/node/pod-logs";
 /// The stdout and stderr of every process that the test started.

@@ -30,6 +30,11 @@ impl Trace {
         Self::attach(process, FILE_CALLS, &[&ALL_THREADS[..], &[&delay]].concat())
     }
 
+    /// Until the trace ends, these calls get a fault such as `error=EIO`.
+    pub fn inject(process: &Process, calls: &str, fault: &str) -> Self {
+        Self::attach(process, calls, &[&ALL_THREADS[..], &[&format!("--inject={calls}:{fault}")]].concat())
+    }
+
     /// Kills the process as one of its threads is about to make one of these calls for the `nth` time.
     pub fn kill_at(process: &Process, calls: &str, nth: usize) -> Self {
         Self::attach(process, calls, &[&ALL_THREADS[..], &[&killing(calls, nth)]].concat())

@@ -46,7 +46,7 @@ impl Agent {
     pub async fn apply(self: &Rc<Self>, documents: Vec<Document>) -> Result<Vec<String>> {
         let _turn = self.editing.lock().await;
         let edit = self.update(|core, _| core.store.draft_apply(documents))?;
-        let edit = blocking(move || edit.write(DISK)).await;
+        let edit = self.write_to_disk(move || edit.write(DISK)).await;
         let lines = self.update(|core, _| core.store.commit_edit(edit));
         self.until_settled().await;
         lines
@@ -63,7 +63,7 @@ impl Agent {
         let has_claims = keys.iter().filter_map(AnyKey::known).any(|key| is_claim(&key));
         let on_disk = if has_claims { self.claims_on_disk().await } else { OnDisk::default() };
         let edit = self.core().draft_delete(&keys, &on_disk, ignore_missing)?;
-        let edit = blocking(move || edit.write(DISK)).await;
+        let edit = self.write_to_disk(move || edit.write(DISK)).await;
         let claims: Vec<ObjectKey> = edit.keys().filter_map(AnyKey::known).filter(is_claim).cloned().collect();
         let names: Vec<_> =
             edit.keys().filter_map(AnyKey::known).filter(|key| key.kind == Kind::Pod).map(PodKey::named).collect();
@@ -91,7 +91,7 @@ impl Agent {
         let on_disk = self.claims_on_disk().await;
         self.update(|core, _| core.controller.begin_claim_removal(&core.store, &claim, &on_disk))?;
         let (layout, key) = (self.host.layout.clone(), claim.clone());
-        let data = blocking(move || layout.detach_claim(&key)).await;
+        let data = self.write_to_disk(move || layout.detach_claim(&key)).await;
         self.update(|core, _| core.controller.end_claim_removal(&claim));
         blocking(move || remove_tree(&data?)).await
     }

@@ -7,7 +7,6 @@ use tokio::task::spawn_local;
 
 use super::Agent;
 use super::core::Effect;
-use crate::blocking::blocking;
 use crate::controller::Request;
 use crate::host::{DISK, Resolved};
 use crate::metrics;
@@ -23,7 +22,7 @@ impl Agent {
             Effect::Changed => self.changes.send_replace(()),
             Effect::List => drop(spawn_local(agent.list_runtime())),
             Effect::Store(job) => drop(spawn_local(async move {
-                let result = blocking(move || job.run(DISK)).await;
+                let result = agent.write_to_disk(move || job.run(DISK)).await;
                 agent.update(|core, now| core.store.finish_batch(result, now.boot));
             })),
             Effect::Request(Request::ReadOthers) => drop(spawn_local(async move {
@@ -82,9 +81,10 @@ impl Agent {
         input: fn(Result<(), String>) -> worker::Input,
         work: impl FnOnce(&std::path::Path) -> Result<()> + Send + 'static,
     ) {
-        let (agent, host) = (self.clone(), pod.host.clone());
+        let (agent, host, choice) = (self.clone(), pod.host.clone(), self.unrecorded_choice.clone());
         spawn_local(async move {
-            let result = blocking(move || work(&host.dir)).await.map_err(|error| format!("{error:#}"));
+            let result = agent.write_to_disk(move || choice.record().and_then(|()| work(&host.dir))).await;
+            let result = result.map_err(|error| format!("{error:#}"));
             agent.update(|core, now| core.workers.send(&pod.worker, input(result), now));
         });
     }

@@ -29,7 +29,7 @@ type PodSummary = (String, bool, usize, u32);
 fn carry_on(layout: &Layout, saved: Saved) -> (Vec<String>, Vec<PodSummary>) {
     let (boot_id, now) = (saved.records[0].0.boot_id.as_str().into(), saved.records[0].0.written);
     let capacity = Capacity { pods: 110, millicores: 2000, memory: 1 << 30, allowed_unsafe_sysctls: Vec::new() };
-    let (owner_id, max_restart_delay) = (layout.owner_id(), Duration::from_secs(300));
+    let (owner_id, max_restart_delay) = (layout.owner_id(DISK), Duration::from_secs(300));
     let controller =
         controller::Settings { owner_id, node_name: None, capacity, max_restart_delay, max_finished_pods: 100 };
     let mut core = Core::open(saved, Settings { controller, boot_id, logs_dir: "/logs".into() }, now);
@@ -55,7 +55,7 @@ fn carry_on(layout: &Layout, saved: Saved) -> (Vec<String>, Vec<PodSummary>) {
 fn format_1_opens_and_its_pods_carry_on() {
     let (layout, saved) = open("format-1");
     for (record, _) in &saved.records {
-        assert_eq!(format1::pod_uid(&layout.owner_id(), &record.pod), record.uid, "{}", PodKey::of(&record.pod));
+        assert_eq!(format1::pod_uid(&layout.owner_id(DISK), &record.pod), record.uid, "{}", PodKey::of(&record.pod));
     }
     let (objects, pods) = carry_on(&layout, saved);
     assert_eq!(objects, ["pod/worker", "secret/login"]);

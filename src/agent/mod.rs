@@ -1,6 +1,7 @@
 //! Wiring and recovery. `core.rs` joins the store, the controller and the workers without I/O. An [`Agent`] feeds that
 //! from the real world, and `effects.rs` carries out what it asks for. All of it runs on one thread.
 
+mod bad_disk;
 mod core;
 mod edit;
 mod effects;
@@ -14,7 +15,7 @@ mod runtime_state;
 mod shutdown;
 mod sources;
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use std::time::Duration;
 pub use runs::{Run, collect_dead_runs};
 use tokio::sync::{Mutex, Notify, watch};
 
+use self::bad_disk::UnrecordedChoice;
 pub use self::core::Core;
 #[cfg(test)]
 pub use self::core::{Effect, Settings};
@@ -30,6 +32,7 @@ pub use self::core::{Effect, Settings};
 pub use self::recovery::Saved;
 use crate::blocking::blocking;
 use crate::controller::{self, Capacity};
+use crate::disk::{Disk, ReadOnly};
 use crate::host::{DISK, Host, Resolved, SecretHistory};
 use crate::pod::{self, Now};
 use crate::problem::Problem;
@@ -57,15 +60,19 @@ pub struct Agent {
     wake: Notify,
     /// One `apply` or `delete` at a time.
     editing: Mutex<()>,
+    hung_writes: Cell<usize>,
+    unrecorded_choice: Arc<UnrecordedChoice>,
 }
 
 impl Agent {
     /// Takes over the pods on record. Nothing is done to them until the agent [runs](Self::run).
     pub async fn open(host: Host, connection: Rc<Connection>) -> Rc<Self> {
         let (layout, host) = (host.layout.clone(), Arc::new(host));
-        let (owner_id, saved, recalled, secrets, cores) = blocking(move || {
+        let (choice, do_writes_hang) = (connection.choice.clone(), bad_disk::do_writes_hang(&layout).await);
+        let (owner_id, saved, recalled, secrets, cores, choice) = blocking(move || {
+            let disk: &dyn Disk = if do_writes_hang { &ReadOnly(DISK) } else { DISK };
             let saved =
-                recovery::Saved::load(DISK, layout.home(), &layout.pods(), &layout.damaged(), clock::now().wall);
+                recovery::Saved::load(disk, layout.home(), &layout.pods(), &layout.damaged(), clock::now().wall);
             let recalled =
                 saved.records.iter().filter(|(record, _)| record.origin.is_bound()).filter_map(|(record, _)| {
                     let key = PodKey::of(&record.pod);
@@ -77,7 +84,8 @@ impl Agent {
                 SecretHistory::recall(&layout.pods().join(key.folder_name(&record.uid))).map(|history| (key, history))
             });
             let secrets: Vec<_> = secrets.collect();
-            (layout.owner_id(), saved, recalled, secrets, std::thread::available_parallelism().map_or(2, usize::from))
+            let cores = std::thread::available_parallelism().map_or(2, usize::from);
+            (layout.owner_id(disk), saved, recalled, secrets, cores, UnrecordedChoice::new(choice, layout))
         })
         .await;
         let agent = Rc::new(Self {
@@ -90,6 +98,8 @@ impl Agent {
             changes: watch::Sender::new(()),
             wake: Notify::new(),
             editing: Mutex::new(()),
+            hung_writes: Cell::new(0),
+            unrecorded_choice: Arc::new(choice),
         });
         agent.update(Core::tick);
         secrets.into_iter().for_each(|(key, it)| _ = agent.pod(&key).map(|pod| pod.host.restore_secret_history(it)));
@@ -107,6 +117,7 @@ impl Agent {
             never = self.run_timers() => never,
             never = self.end_forgotten_shims() => never,
             never = self.prune_histories() => never,
+            never = self.connection().keep_up() => never,
             never = rotate_logs_regularly(self.runtime(), &self.host.config.logs, reachable_pods) => never,
         }
     }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
 
 use super::{Globals, StopSignals};
 use crate::agent::Agent;
@@ -17,13 +19,16 @@ use crate::agent::collect_dead_runs;
 use crate::blocking::blocking;
 use crate::cluster::Membership;
 use crate::config::{Config, Taint};
+use crate::disk::STALL_TIMEOUT;
 use crate::host::{Host, Layout, require_root};
-use crate::runtime::{SYSTEM_SOCKET, kubelet_using};
+use crate::problem::Problem;
+use crate::runtime::{Connection, SYSTEM_SOCKET, kubelet_using};
 use crate::server::{Ports, Socket};
 use crate::systemd;
 
 /// How long recovery may keep clients waiting for a containerd that is slow to answer.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(5);
+const LISTEN_TIMEOUT: Duration = Duration::from_secs(1);
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(30);
 /// For the last writes, which a crash would lose without harm.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -91,13 +96,75 @@ impl Args {
     }
 }
 
+/// All that an agent has before it talks to containerd.
+struct Prepared {
+    host: Host,
+    ports: Ports,
+    membership: Option<Membership>,
+    _lock: File,
+}
+
 pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let mut signals = StopSignals::listen()?;
     spawn_local(systemd::feed_watchdog());
+    let globals = globals.clone();
+    let prepared = telling_if_slow("its configuration and root dir", blocking(move || prepare(args, &globals)));
+    let Prepared { host, ports, membership, _lock } = tokio::select! {
+        prepared = prepared => prepared?,
+        () = signals.next() => return Ok(ExitCode::SUCCESS),
+    };
+    let (config, layout) = (&host.config, &host.layout);
+    let opening = telling_if_slow("containerd, or the root dir's disk", Connection::open_for_agent(config, layout));
+    let Some(connection) = signals.connect_with(opening, config, layout).await? else { return Ok(ExitCode::SUCCESS) };
+    let agent = tokio::select! {
+        agent = open(host, connection) => agent?,
+        () = signals.next() => return Ok(ExitCode::SUCCESS),
+    };
+    spawn_local(agent.clone().follow_shutdowns());
+    agent.follow_folder();
+    spawn_local(agent.clone().remove_detached_claims());
+    tokio::select! {
+        never = agent.run() => never,
+        never = serve(&agent, ports, membership) => never,
+        () = signals.next() => {}
+    }
+    tracing::info!(event = "agent_stopped", "exiting; pods are left running");
+    let _ = timeout(EXIT_TIMEOUT, agent.until_written()).await;
+    if agent.pods().is_empty() {
+        agent.connection().close().await;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn prepare(args: Args, globals: &Globals) -> Result<Prepared> {
     let config = globals.config_with(|config| args.apply(config))?;
     require_root()?;
     let layout = Layout::create(&globals.root_dir)?;
-    // The folder itself is locked, which works on a full or read-only disk too.
+    let _lock = lock(&layout)?;
+    // Each probe in flight holds a descriptor.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    let host = Host::new(layout, config)?;
+    let membership = Membership::prepare(&host)?;
+    let ports = Ports::bind(&host, membership.as_ref().map(Membership::cert_dir))?;
+    Ok(Prepared { host, ports, membership, _lock })
+}
+
+async fn open(host: Host, connection: Connection) -> Result<Rc<Agent>> {
+    let socket = connection.runtime.socket().to_owned();
+    if let Some(conflict) = blocking(move || kubelet_using(&socket)).await {
+        bail!(conflict);
+    }
+    let root = host.layout.root().display();
+    tracing::info!(
+        event = "agent_started",
+        "podward {} is starting, with its state in {root}",
+        env!("CARGO_PKG_VERSION")
+    );
+    Ok(telling_if_slow("the root dir's disk", Agent::open(host, Rc::new(connection))).await)
+}
+
+/// The folder itself is locked, which works on a full or read-only disk too.
+fn lock(layout: &Layout) -> Result<File> {
     let lock = File::open(layout.root())?;
     if lock.try_lock().is_err() {
         bail!(
@@ -105,51 +172,46 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             layout.root().display()
         );
     }
-    // Each probe in flight holds a descriptor.
-    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-    let host = Host::new(layout.clone(), config)?;
-    let membership = Membership::prepare(&host)?;
-    let ports = Ports::bind(&host, membership.as_ref().map(Membership::cert_dir))?;
-    let Some(connection) = signals.connect(&host.config, &layout).await?.map(Rc::new) else {
-        return Ok(ExitCode::SUCCESS);
-    };
-    if let Some(conflict) = kubelet_using(connection.runtime.socket()) {
-        bail!(conflict);
-    }
-    if let Err(error) = connection.choice.record(&layout) {
-        tracing::error!(
-            event = "record_failed",
-            cause = format!("{error:#}"),
-            "cannot note which containerd is in use"
-        );
-    }
-    let message =
-        format!("podward {} is starting, with its state in {}", env!("CARGO_PKG_VERSION"), layout.root().display());
-    tracing::info!(event = "agent_started", message);
-    let agent = Agent::open(host, connection.clone()).await;
-    spawn_local(agent.clone().follow_shutdowns());
-    agent.follow_folder();
-    spawn_local(agent.clone().remove_detached_claims());
-    let socket = blocking(move || Socket::bind(&layout)).await;
-    tokio::select! {
-        never = agent.run() => never,
-        never = serve(&agent, socket, ports, membership) => never,
-        () = signals.next() => {}
-    }
-    tracing::info!(event = "agent_stopped", "exiting; pods are left running");
-    let _ = tokio::time::timeout(EXIT_TIMEOUT, agent.until_written()).await;
-    if agent.pods().is_empty() {
-        connection.close().await;
-    }
-    Ok(ExitCode::SUCCESS)
+    Ok(lock)
 }
 
-async fn serve(agent: &Rc<Agent>, socket: Result<Socket>, ports: Ports, membership: Option<Membership>) -> ! {
-    let _ = tokio::time::timeout(RECOVERY_TIMEOUT, agent.until(|| agent.core().has_recovered().then_some(()))).await;
-    // Without it the pods are still looked after, which matters most on a disk that has failed.
-    if let Err(error) = socket.and_then(|socket| socket.serve(agent)) {
-        tracing::error!(event = "record_failed", cause = format!("{error:#}"), "commands cannot reach this agent");
+async fn telling_if_slow<T>(awaited: &str, step: impl Future<Output = T>) -> T {
+    let mut step = pin!(step);
+    if let Ok(result) = timeout(STALL_TIMEOUT, &mut step).await {
+        return result;
     }
+    tracing::warn!(event = "agent_waiting", "the agent has not started yet: it is waiting for {awaited}");
+    step.await
+}
+
+/// Makes the agent known in its root dir. Until the disk takes that, commands reach it through a socket in memory.
+async fn listen(agent: &Rc<Agent>) {
+    let layout = agent.host.layout.clone();
+    let mut announced = spawn_local(announce(agent.clone()));
+    if timeout(LISTEN_TIMEOUT, &mut announced).await.is_err()
+        && let Err(error) = blocking(move || Socket::bind_spare(&layout)).await.and_then(|socket| socket.serve(agent))
+    {
+        tracing::error!(event = "record_failed", cause = format!("{error:#}"), "commands cannot reach this agent yet");
+    }
+}
+
+async fn announce(agent: Rc<Agent>) {
+    let bind = async || {
+        agent.record_choice().await?;
+        let layout = agent.host.layout.clone();
+        agent.write_to_disk(move || Socket::bind(&layout)).await?.serve(&agent)
+    };
+    while let Err(error) = bind().await {
+        let message = "cannot write to the root dir; trying again. Free or repair the disk".to_owned();
+        agent.set_problem("socket", Some(Problem::new("record_failed", message, format!("{error:#}"))));
+        sleep(LISTEN_TIMEOUT).await;
+    }
+    agent.set_problem("socket", None);
+}
+
+async fn serve(agent: &Rc<Agent>, ports: Ports, membership: Option<Membership>) -> ! {
+    let _ = timeout(RECOVERY_TIMEOUT, agent.until(|| agent.core().has_recovered().then_some(()))).await;
+    listen(agent).await;
     ports.serve(agent, membership.and_then(|membership| membership.join(agent.clone())));
     spawn_local(agent.clone().collect_images_regularly());
     systemd::announce_ready();
@@ -162,6 +224,6 @@ async fn serve(agent: &Rc<Agent>, socket: Result<Socket>, ports: Ports, membersh
                 "cannot collect the pods of a killed run"
             );
         }
-        tokio::time::sleep(COLLECTION_INTERVAL).await;
+        sleep(COLLECTION_INTERVAL).await;
     }
 }

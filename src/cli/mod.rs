@@ -34,6 +34,8 @@ use crate::server::Client;
 use crate::server::protocol::Request;
 use crate::text::{Colour, Palette, printable};
 
+const ABANDON_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(15);
+
 /// Runs Kubernetes Pod manifests on containerd
 #[derive(Parser)]
 #[command(
@@ -51,7 +53,7 @@ struct Cli {
     command: Command,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Global options")]
 struct Globals {
     /// Where podward keeps its state
@@ -232,11 +234,22 @@ impl StopSignals {
 
     /// `None` after a request to stop, which leaves no private containerd behind that nothing needs.
     async fn connect(&mut self, config: &Config, layout: &Layout) -> Result<Option<Connection>> {
+        self.connect_with(Connection::open(config, layout), config, layout).await
+    }
+
+    async fn connect_with(
+        &mut self,
+        opening: impl Future<Output = Result<Connection>>,
+        config: &Config,
+        layout: &Layout,
+    ) -> Result<Option<Connection>> {
         tokio::select! {
-            connection = Connection::open(config, layout) => return connection.map(Some),
+            connection = opening => return connection.map(Some),
             () = self.next() => {}
         }
-        self.unless_stopped(Connection::abandon(config, layout)).await.map(|()| None)
+        // A frozen disk must not keep the process.
+        let abandoned = tokio::time::timeout(ABANDON_TIMEOUT, Connection::abandon(config, layout));
+        self.unless_stopped(async { abandoned.await.unwrap_or(Ok(())) }).await.map(|()| None)
     }
 
     async fn next(&mut self) {

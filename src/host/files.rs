@@ -28,7 +28,8 @@ impl Disk for FileSystem {
     }
 
     fn create_dir(&self, folder: &Path) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)
+        // On a frozen file system even the attempt would hang.
+        if folder.is_dir() { Ok(()) } else { DirBuilder::new().recursive(true).mode(0o700).create(folder) }
     }
 
     fn write(&self, file: &Path, bytes: &[u8]) -> io::Result<()> {

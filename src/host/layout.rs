@@ -9,9 +9,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::files::{make_private_dir, names_in, replace_durably};
+use super::files::{make_private_dir, names_in};
+use crate::disk::Disk;
 use crate::spec::PodKey;
 use crate::text::fingerprint;
+
+const RUN_DIRS: &str = "/run/podward";
 
 /// The root dir, as one owner of pods sees it: the agent, or one `run`.
 #[derive(Debug, Clone)]
@@ -74,7 +77,7 @@ impl Layout {
 
     /// The value of the owner label. It derives from the folder itself, so that it is the same if the file is lost,
     /// but not for another folder that has the same path.
-    pub fn owner_id(&self) -> String {
+    pub fn owner_id(&self, disk: &dyn Disk) -> String {
         let file = self.home.join("owner");
         let stored = fs::read_to_string(&file)
             .ok()
@@ -83,9 +86,20 @@ impl Layout {
             let folder = fs::metadata(&self.home).ok().map(|folder| (folder.ino(), folder.created().ok()));
             let id = fingerprint(format!("{:?} {folder:?}", self.home), 16);
             // The file only matters once the root dir is moved.
-            let _ = replace_durably(&file, id.as_bytes());
+            let _ = disk.replace_durably(&file, id.as_bytes());
             id
         })
+    }
+
+    /// The least of writes: it takes no space.
+    pub fn touch(&self) -> io::Result<()> {
+        fs::File::open(&self.home)?.set_modified(std::time::SystemTime::now())
+    }
+
+    /// In memory, for what must work whatever the root dir's disk does. A root dir that is made anew has another.
+    pub fn run_dir(&self) -> PathBuf {
+        let folder = fs::metadata(&self.root).ok().map(|folder| (folder.dev(), folder.ino(), folder.created().ok()));
+        Path::new(RUN_DIRS).join(fingerprint(format!("{folder:?}"), 12))
     }
 
     pub fn has_pods(&self) -> bool {
@@ -130,7 +144,7 @@ impl Layout {
     }
 
     pub fn exec_pipes(&self, process: u32) -> PathBuf {
-        self.root.join("exec").join(process.to_string())
+        self.run_dir().join("exec").join(process.to_string())
     }
 
     pub fn certificates(&self) -> PathBuf {
@@ -155,7 +169,17 @@ impl Layout {
         act(Self::at(format!("/proc/self/fd/{}", root.as_raw_fd()).as_ref()).socket())
     }
 
+    /// Where an agent listens that has started on a disk which takes no socket.
+    pub fn spare_socket(&self) -> PathBuf {
+        self.run_dir().join("podward.sock")
+    }
+
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        let or_spare = |error| UnixStream::connect(self.spare_socket()).map_err(|_| error);
+        self.with_socket_path(UnixStream::connect).or_else(or_spare)
+    }
+
     pub fn has_agent(&self) -> bool {
-        self.with_socket_path(UnixStream::connect).is_ok()
+        self.connect().is_ok()
     }
 }

@@ -32,7 +32,7 @@ pub use logs::{log_file_name, rotate_log};
 pub use mounts::remove_tree;
 pub use network::Dns;
 pub use node::{Host, architecture, has_capability, require_root};
-pub use pod::{ContainerInputs, PodHost};
+pub use pod::{ContainerInputs, Place, PodHost};
 pub use resolved::{BoundVolume, DataSource, Objects, Resolved, Token};
 pub use secrets::{SECRET_MARGIN, SecretHistory};
 pub use untrusted::read_bounded;

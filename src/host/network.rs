@@ -123,7 +123,7 @@ impl PodHost {
         Ok(name)
     }
 
-    pub(super) fn write_hosts_file(&self, ips: &[IpAddr]) -> Result<PathBuf> {
+    pub(super) fn write_hosts_file(&self, folder: &Path, ips: &[IpAddr]) -> Result<PathBuf> {
         let spec = &self.pod().spec;
         let mut text = if spec.host_network {
             "# Kubernetes-managed hosts file (host network).\n".to_owned()
@@ -142,7 +142,7 @@ impl PodHost {
             );
         }
         // Running containers have it mounted, so it is not touched without need.
-        let file = self.scratch("hosts");
+        let file = folder.join("hosts");
         if !has_content(&file, text.as_bytes()) {
             (fs::write(&file, text).and_then(|()| fs::set_permissions(&file, Permissions::from_mode(0o644))))
                 .with_context(|| format!("cannot write {}", file.display()))?;

@@ -12,11 +12,24 @@ use super::budget::Turn;
 use super::cgroup::PodCgroup;
 use super::env::Environment;
 use super::files::{if_there, make_private_dir};
+use super::mounts::mount_tmpfs;
 use super::node::locked;
 use super::resolved::Delivery;
 use super::{CgroupLimits, DataSource, Host, Mount, SecretHistory, remove_tree};
 use crate::config::CgroupDriver;
 use crate::spec::{Pod, PodKey, QosClass};
+
+/// What a pod's containers can write to their files in [`Place::Memory`], in all.
+const MAX_BYTES_IN_MEMORY: u64 = 4 << 20;
+
+/// Where the files are made that one run of a container needs: its hosts file, its termination message and the mount
+/// points of its subpaths.
+#[derive(Clone, Copy)]
+pub enum Place {
+    RootDir,
+    /// For when the root dir's disk fails or hangs.
+    Memory,
+}
 
 /// What a container is given.
 pub struct ContainerInputs {
@@ -36,6 +49,10 @@ pub struct PodHost {
     pub(super) secret_history: Mutex<SecretHistory>,
     pub data_source: DataSource,
     pub(super) resolved: Mutex<Delivery>,
+}
+
+fn message_name(container: &str, attempt: u32) -> String {
+    format!("message.{container}.{attempt}")
 }
 
 /// What changes the pod's folder must not run twice at once. The caller sees to that.
@@ -64,6 +81,23 @@ impl PodHost {
     /// Everything that ends with the pod's last container lives in here.
     pub(super) fn scratch(&self, name: &str) -> PathBuf {
         self.dir.join("files").join(name)
+    }
+
+    fn in_memory(&self) -> PathBuf {
+        self.host.layout.run_dir().join("pods").join(&self.uid)
+    }
+
+    fn make_folder(&self, place: Place) -> Result<PathBuf> {
+        let folder = match place {
+            Place::RootDir => self.scratch(""),
+            Place::Memory => self.in_memory(),
+        };
+        make_private_dir(&folder)?;
+        if let Place::Memory = place {
+            // Or else a container could fill /run.
+            mount_tmpfs(&folder, MAX_BYTES_IN_MEMORY)?;
+        }
+        Ok(folder)
     }
 
     /// Harmless on a pod that is running, whose claims keep the modes that its containers have given them.
@@ -95,45 +129,60 @@ impl PodHost {
         results.fold(self.refresh_resolved(), Result::and)
     }
 
-    pub fn container_inputs(&self, index: usize, attempt: u32, ips: &[IpAddr]) -> Result<ContainerInputs> {
+    pub fn container_inputs(
+        &self,
+        index: usize,
+        attempt: u32,
+        ips: &[IpAddr],
+        place: Place,
+    ) -> Result<ContainerInputs> {
         let pod = self.pod();
         let container = pod.spec.container(index);
+        // First, so that a disk that hangs does so before the environment has taken a turn that other pods wait for.
+        let folder = self.make_folder(place)?;
+        let message = folder.join(message_name(&container.name, attempt));
+        (fs::write(&message, "").and_then(|()| fs::set_permissions(&message, Permissions::from_mode(0o666))))
+            .with_context(|| format!("cannot create {}", message.display()))?;
         let mut env = Environment::of(self, container, ips)?;
         let (command, args) =
             (env.expand_all("command", &container.command)?, env.expand_all("args", &container.args)?);
-        let mut mounts = self.volume_mounts(container, &env)?;
-        make_private_dir(&self.scratch(""))?;
+        let mut mounts = self.volume_mounts(&folder, container, &env)?;
         let is_free = |mounts: &[Mount], path: &str| mounts.iter().all(|mount| mount.inside != path);
         if is_free(&mounts, "/etc/hosts") {
-            mounts.push(Mount::of_ours(self.write_hosts_file(ips)?, "/etc/hosts"));
+            mounts.push(Mount::of_ours(self.write_hosts_file(&folder, ips)?, "/etc/hosts"));
         }
         if is_free(&mounts, &container.termination_message_path) {
-            let file = self.message_file(&container.name, attempt);
-            (fs::write(&file, "").and_then(|()| fs::set_permissions(&file, Permissions::from_mode(0o666))))
-                .with_context(|| format!("cannot create {}", file.display()))?;
-            mounts.push(Mount::of_ours(file, &container.termination_message_path));
+            mounts.push(Mount::of_ours(message, &container.termination_message_path));
         }
         self.make_way_for_log(&container.name, attempt)?;
         if let Some(stale) = attempt.checked_sub(2) {
-            if_there(fs::remove_file(self.message_file(&container.name, stale)))?;
+            if_there(fs::remove_file(folder.join(message_name(&container.name, stale))))?;
         }
         let (env, turn) = env.into_pairs();
         Ok(ContainerInputs { command, args, env, mounts, turn })
     }
 
+    /// Both places can have one, and the container has written to the one that it was given.
     pub(super) fn message_file(&self, container: &str, attempt: u32) -> PathBuf {
-        self.scratch(&format!("message.{container}.{attempt}"))
+        let name = message_name(container, attempt);
+        let in_memory = self.in_memory().join(&name);
+        if in_memory.metadata().is_ok_and(|found| found.len() > 0) { in_memory } else { self.scratch(&name) }
+    }
+
+    fn remove_files(&self) -> Result<()> {
+        remove_tree(&self.in_memory())?;
+        remove_tree(&self.scratch(""))
     }
 
     /// Removes the volumes and the cgroup. A claim's data stays.
     pub fn release(&self, driver: CgroupDriver) -> Result<()> {
-        remove_tree(&self.scratch(""))?;
+        self.remove_files()?;
         self.cgroup(driver).remove()
     }
 
     /// The same for a pod whose spec is lost, so that its cgroup may be under any class.
     pub fn release_unknown(&self, driver: CgroupDriver) -> Result<()> {
-        remove_tree(&self.scratch(""))?;
+        self.remove_files()?;
         let cgroup = |qos| PodCgroup::new(driver, &self.host.config.cgroup_root, qos, &self.uid);
         [QosClass::Guaranteed, QosClass::Burstable, QosClass::BestEffort]
             .into_iter()

@@ -40,7 +40,10 @@ fn pin(volume: &Path, inner: &Path) -> Result<Pinned> {
     let permissions = pinned.metadata()?.permissions();
     for part in resolve(&volume, inner)?.components() {
         let next = pinned.path().join(part);
-        let is_new = match fs::create_dir(&next) {
+        // On a frozen file system even the attempt would hang.
+        let made =
+            next.symlink_metadata().map_or_else(|_| fs::create_dir(&next), |_| Err(ErrorKind::AlreadyExists.into()));
+        let is_new = match made {
             Err(error) if error.kind() != ErrorKind::AlreadyExists && next.symlink_metadata().is_err() => {
                 return Err(error).context("cannot create the subPath");
             }

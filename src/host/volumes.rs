@@ -72,7 +72,12 @@ impl PodHost {
                         path.exists() || self.objects().contains_key(&key),
                         "{key} does not exist; add it to the manifests or with `podward apply`"
                     );
+                    let is_new = !path.exists();
                     open_to_all(&path, None)?;
+                    if is_new {
+                        // What a container flushes there must not be lost with the folder's name.
+                        super::DISK.sync_parents(&path, 3)?;
+                    }
                 }
                 let takes_group = !is_running && !claim.read_only && bound.is_none_or(|bound| bound.is_local);
                 let group = security.fs_group.filter(|_| takes_group);
@@ -101,10 +106,10 @@ impl PodHost {
         Ok(())
     }
 
-    pub(super) fn volume_mounts(&self, container: &Container, env: &Environment) -> Result<Vec<Mount>> {
+    pub(super) fn volume_mounts(&self, folder: &Path, container: &Container, env: &Environment) -> Result<Vec<Mount>> {
         let pod = self.pod();
         // Each instance resolves its subpaths anew. A running one is not affected by the unmount.
-        let bindings = self.scratch("subpaths").join(&container.name);
+        let bindings = folder.join("subpaths").join(&container.name);
         remove_tree(&bindings)?;
         let mount = |(position, wanted): (usize, &VolumeMount)| {
             let volume =

@@ -19,6 +19,7 @@ mod tests;
 mod text;
 mod traps;
 mod watch;
+mod writers;
 mod yaml;
 
 use std::collections::BTreeSet;

@@ -13,13 +13,18 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify};
 
 use super::files::is_manifest_name;
+use super::writers::has_writer;
 use super::{Diagnostic, Document, Loaded, Severity};
 
 /// An editor or git takes a file away for less than this when it rewrites it.
 const VANISH_DELAY: Duration = Duration::from_millis(200);
-/// A file that is open for writing is read when it is closed, or after this long without a write.
+/// A file that was written to is looked at when it is closed, or after this long without a write.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
-/// For a folder that cannot be watched.
+/// A file that stays open for writing for this long is reported.
+const MAX_QUIET_WAIT: Duration = Duration::from_secs(10);
+/// The kernel tells of a close just before it forgets the writer.
+const CLOSE_DELAY: Duration = Duration::from_millis(5);
+/// For a folder that cannot be watched, and a file that stays open for writing.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_FAULTS_SHOWN: usize = 10;
 
@@ -61,6 +66,7 @@ pub fn watch_folder(
             error: None,
             links: BTreeSet::new(),
             due: BTreeMap::new(),
+            open_since: BTreeMap::new(),
         };
         let mut told_error = None;
         loop {
@@ -99,6 +105,15 @@ struct Folder {
     links: BTreeSet<PathBuf>,
     /// When to look at a file. One that is being written is put off.
     due: BTreeMap<PathBuf, Instant>,
+    open_since: BTreeMap<PathBuf, Instant>,
+}
+
+enum Look {
+    Absent,
+    Unchanged,
+    /// It is open for writing, or has changed while it was read.
+    Unfinished,
+    Read(Version, Loaded),
 }
 
 impl Folder {
@@ -159,18 +174,18 @@ impl Folder {
         let looks: Vec<_> = due.into_iter().map(|file| (self.look(&file), file)).collect();
         self.take_events();
         // The files of a folder that has itself gone are not deleted.
-        let can_miss = looks.iter().any(|(look, _)| look.is_none()) && fs::read_dir(&self.watched).is_ok();
-        let judge = |(look, file): (Option<_>, PathBuf)| {
+        let can_miss =
+            looks.iter().any(|(look, _)| matches!(look, Look::Absent)) && fs::read_dir(&self.watched).is_ok();
+        let judge = |(look, file): (Look, PathBuf)| {
+            let open_since = self.open_since.remove(&file);
             let state = match look {
+                Look::Unfinished => self.wait_for_writer(&file, open_since.unwrap_or(now), now),
                 // Whatever was touched during the look may have been read half-written.
-                _ if self.due.contains_key(&file) => (!self.files.contains_key(&file)).then(|| {
-                    self.files.insert(file.clone(), Seen::Unread);
-                    FileState::Changing
-                }),
-                Some((_, None)) => None,
-                Some((version, Some(loaded))) => Some(self.accept(&file, version, loaded)),
-                None if can_miss => self.miss(&file, now),
-                None => {
+                _ if self.due.contains_key(&file) => self.put_off(&file),
+                Look::Unchanged => None,
+                Look::Read(version, loaded) => Some(self.accept(&file, version, loaded)),
+                Look::Absent if can_miss => self.miss(&file, now),
+                Look::Absent => {
                     self.next_listing = now;
                     None
                 }
@@ -178,6 +193,21 @@ impl Folder {
             Some((file, state?))
         };
         looks.into_iter().filter_map(judge).collect()
+    }
+
+    fn put_off(&mut self, file: &Path) -> Option<FileState> {
+        (!self.files.contains_key(file)).then(|| {
+            self.files.insert(file.to_owned(), Seen::Unread);
+            FileState::Changing
+        })
+    }
+
+    /// Its close may come without an event, as when the file is reached through a link.
+    fn wait_for_writer(&mut self, file: &Path, since: Instant, now: Instant) -> Option<FileState> {
+        self.open_since.insert(file.to_owned(), since);
+        self.due.entry(file.to_owned()).or_insert(now + (now - since).clamp(CLOSE_DELAY, POLL_INTERVAL));
+        let why = "a program keeps it open for writing; it is read once that has closed it";
+        self.put_off(file).or((now - since >= MAX_QUIET_WAIT).then(|| FileState::Refused(why.into())))
     }
 
     /// Makes due the files that differ from what was read. A listing that fails halfway is an error.
@@ -212,11 +242,10 @@ impl Folder {
         Ok(())
     }
 
-    /// `None` if there is no such manifest. Its contents only if they have changed.
-    fn look(&mut self, file: &Path) -> Option<(Version, Option<Loaded>)> {
+    fn look(&mut self, file: &Path) -> Look {
         self.links.remove(file);
-        if file.parent() != Some(&self.watched) || !self.wants(file.file_name()?) {
-            return None;
+        if file.parent() != Some(&self.watched) || !file.file_name().is_some_and(|name| self.wants(name)) {
+            return Look::Absent;
         }
         let is_link = file.is_symlink() && self.links.insert(file.to_owned());
         let version = match fs::metadata(file) {
@@ -224,9 +253,14 @@ impl Folder {
             // Reading it says what is wrong.
             Err(error) if is_link || error.kind() != io::ErrorKind::NotFound => Version::default(),
             // Opening a pipe or a device could block for ever.
-            Ok(_) | Err(_) => return None,
+            Ok(_) | Err(_) => return Look::Absent,
         };
-        Some((version, (self.files.get(file) != Some(&Seen::Read(version))).then(|| super::read(file))))
+        if self.files.get(file) == Some(&Seen::Read(version)) {
+            return Look::Unchanged;
+        }
+        let is_finished = || !has_writer(file) && fs::metadata(file).ok().is_none_or(|now| version_of(&now) == version);
+        let loaded = is_finished().then(|| super::read(file)).filter(|_| is_finished());
+        loaded.map_or(Look::Unfinished, |loaded| Look::Read(version, loaded))
     }
 
     fn accept(&mut self, file: &Path, version: Version, mut loaded: Loaded) -> FileState {

@@ -16,7 +16,7 @@ use tonic::{Code, Request, Response, Status};
 use super::cri::image_service_client::ImageServiceClient;
 use super::cri::runtime_service_client::RuntimeServiceClient;
 use super::starter::Starter;
-use super::{StoredImage, cri, images};
+use super::{StoredImage, cri, durability, images};
 use crate::config::CgroupDriver;
 use crate::metrics;
 use crate::pod::{Failure, FailureKind, human};
@@ -33,6 +33,7 @@ pub struct Runtime {
     pub(super) pulls: images::Pulls,
     pub(super) execs: super::exec_remains::Execs,
     pub(super) starter: Starter,
+    pub(super) writes: durability::Writes,
     socket: PathBuf,
     pub(super) timeout: Duration,
 }
@@ -59,8 +60,8 @@ impl Runtime {
         // By default h2 hangs up after 1,024 late answers to cancelled calls, which would cut off hooks and starts.
         let endpoint = Endpoint::from_static("http://localhost").http2_max_local_error_reset_streams(None);
         let channel = endpoint.connect_with_connector_lazy(connector);
-        let (pulls, execs, starter) = Default::default();
-        Self { channel, pulls, execs, starter, socket: socket.to_owned(), timeout }
+        let (pulls, execs, starter, writes) = Default::default();
+        Self { channel, pulls, execs, starter, writes, socket: socket.to_owned(), timeout }
     }
 
     pub fn socket(&self) -> &Path {

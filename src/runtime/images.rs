@@ -98,10 +98,26 @@ impl Runtime {
     ) -> Result<Option<Image>, Failure> {
         let lock = self.pulls.lock_for(image.qualified());
         let _turn = lock.lock().await;
+        self.repair_images().await?;
         let present = self.find_image(image.qualified()).await?;
         if present.is_some() && policy != PullPolicy::Always {
             return Ok(present);
         }
+        let mut write = self.begin_write().await?;
+        let pulled = self.download(image, credentials, present.is_some()).await;
+        write.has_changed_nothing = present.is_some() && pulled.as_ref().is_ok_and(|pulled| *pulled == present);
+        drop(write);
+        // If this fails, it is tried again before the image's first container starts.
+        let _ = self.flush_images().await;
+        pulled
+    }
+
+    async fn download(
+        &self,
+        image: &ImageRef,
+        credentials: &Credentials,
+        is_present: bool,
+    ) -> Result<Option<Image>, Failure> {
         let (foreign, mut errors) = (self.foreign_names().await?, Vec::new());
         let fitting = credentials.for_image(image);
         let anonymous = fitting.is_empty().then_some(None);
@@ -118,7 +134,7 @@ impl Runtime {
         }
         errors.dedup();
         let error = errors.join("; ");
-        let fix = if present.is_some() {
+        let fix = if is_present {
             "the image is on this machine, so imagePullPolicy: IfNotPresent would run it"
         } else if ["401", "403", "authoriz", "denied", "credentials"].iter().any(|word| error.contains(word)) {
             "check the image's name, and give the registry's password in imagePullSecrets or Docker's config.json"

@@ -42,7 +42,7 @@ fn if_present<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
 }
 
 impl Runtime {
-    async fn list(
+    pub(super) async fn list(
         &self,
         sandboxes: Selector,
         containers: Selector,

@@ -6,6 +6,7 @@ mod client;
 mod connection_tests;
 mod containers;
 mod credentials;
+mod durability;
 mod exec;
 mod exec_remains;
 mod exec_sync;

@@ -105,7 +105,7 @@ impl Worker {
     }
 
     pub fn record_trouble(&self) -> Option<&str> {
-        self.recorder.trouble.as_deref()
+        self.recorder.trouble()
     }
 
     pub fn is_recorded(&self) -> bool {
@@ -129,11 +129,12 @@ impl Worker {
 
     /// Returns whether the pod has changed.
     fn step(&mut self, input: Input, now: Now, emit: &mut dyn FnMut(Effect)) -> bool {
-        let had_trouble = self.recorder.trouble.is_some();
+        let had_trouble = self.recorder.trouble().is_some();
         let mut has_changed = self.take_in(input, now, emit);
         self.recorder.check_for_stall(now.boot);
-        if had_trouble != self.recorder.trouble.is_some() {
+        if had_trouble != self.recorder.trouble().is_some() {
             self.log_trouble();
+            emit(Effect::Changed);
             has_changed |= had_trouble && self.step_machine(pod::Input::Retry, now, emit);
         }
         while let Some((call, result)) = self.recorder.take_answer() {
@@ -170,7 +171,7 @@ impl Worker {
                 false
             }
             Input::Flushed(result) => {
-                let failed = self.recorder.flush_ended(result.is_ok(), now.boot).into_iter();
+                let failed = self.recorder.flush_ended(result.clone(), now.boot).into_iter();
                 failed.fold(false, |changed, call| self.step_machine(answer(call, result.clone()), now, emit) | changed)
             }
         }

@@ -4,11 +4,10 @@
 
 use std::time::Duration;
 
+use crate::disk::STALL_TIMEOUT;
 use crate::pod::{CallId, Durability, Moment};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-/// A write that takes longer counts as failed until it returns.
-const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Recorder {
@@ -21,7 +20,9 @@ pub struct Recorder {
     flush_wanted: u64,
     flushed: u64,
     flushing: Progress,
-    pub trouble: Option<String>,
+    /// Why the last write failed.
+    trouble: Option<String>,
+    flush_trouble: Option<String>,
     /// The machine's calls, each with the version that it is about.
     waiters: Vec<(CallId, Durability, u64)>,
     /// The pod is being purged, and a write would bring its folder back.
@@ -90,6 +91,10 @@ impl Recorder {
         ![self.writing, self.flushing].iter().any(|it| matches!(it, Progress::Running { .. }))
     }
 
+    pub fn trouble(&self) -> Option<&str> {
+        self.trouble.as_deref().or(self.flush_trouble.as_deref())
+    }
+
     pub fn is_up_to_date(&self) -> bool {
         self.is_closed || self.written == Some(self.version)
     }
@@ -126,7 +131,9 @@ impl Recorder {
     }
 
     /// Returns the calls that have failed with it.
-    pub fn flush_ended(&mut self, has_succeeded: bool, now: Moment) -> Vec<CallId> {
+    pub fn flush_ended(&mut self, result: Result<(), String>, now: Moment) -> Vec<CallId> {
+        let has_succeeded = result.is_ok();
+        self.flush_trouble = result.err();
         let version = self.flushing.end(has_succeeded, now);
         if has_succeeded {
             self.flushed = version;

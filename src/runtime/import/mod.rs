@@ -41,7 +41,25 @@ impl Runtime {
         self.store(&[NamedImage::of_program(image, file_name, program)?], None, &ProgressBar::hidden()).await
     }
 
+    /// Once this returns, the images survive a power cut. One that was here already is cured of any damage.
     async fn store(&self, images: &[NamedImage], file: Option<&File>, progress: &ProgressBar) -> Result<()> {
+        let write = self.begin_write().await?;
+        let stored = async {
+            let digests = images.iter().flat_map(|image| &image.blobs).map(|blob| &*blob.digest).collect();
+            let (present, was_torn) = (self.images().await?, self.discard_torn_blobs(digests).await?);
+            self.write_images(images, file, progress).await?;
+            for image in images.iter().filter(|image| was_torn || present.iter().any(|it| it.id == image.id)) {
+                self.discard_layers_of(&image.id).await?;
+            }
+            anyhow::Ok(())
+        };
+        let stored = stored.await;
+        drop(write);
+        let flushed = self.flush_images().await;
+        stored.and(flushed.map_err(Into::into))
+    }
+
+    async fn write_images(&self, images: &[NamedImage], file: Option<&File>, progress: &ProgressBar) -> Result<()> {
         // The lease keeps the blobs from being collected until an image refers to them. It expires if we die.
         let now = crate::clock::now().wall;
         let lease = format!("podward-import-{}-{}", std::process::id(), now.0);

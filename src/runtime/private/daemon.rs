@@ -9,10 +9,13 @@ use anyhow::{Context, Result};
 use nix::unistd::Pid;
 
 use super::setup::Setup;
+use super::{boot, reserve};
 use crate::config::CgroupDriver;
 
 pub struct Daemon {
     pub dir: PathBuf,
+    /// Its folder under `/run`.
+    pub memory: PathBuf,
     pub driver: CgroupDriver,
 }
 
@@ -28,16 +31,21 @@ impl Daemon {
         self.dir.join("containerd.log")
     }
 
-    pub fn last_log_line(&self) -> Option<String> {
-        fs::read_to_string(self.log()).ok()?.lines().last().map(str::to_owned)
+    /// What it said as it died. A Go program's stack follows the line that tells why.
+    pub fn last_words(&self) -> Option<String> {
+        let log = fs::read_to_string(self.log()).ok()?;
+        let crash = log.lines().find(|line| ["panic: ", "fatal error: "].iter().any(|start| line.starts_with(start)));
+        crash.or(log.lines().last()).map(str::to_owned)
     }
 
     pub fn spawn(&self) -> Result<()> {
         let setup = Setup::find(&self.dir)?;
-        setup.write(self.driver)?;
+        reserve::release_if_needed(&self.dir);
+        setup.write(self.driver, &boot::prepare(&self.dir, &self.memory)?)?;
         let path = self.log();
         let _ = fs::rename(&path, path.with_extension("log.1"));
-        let log = File::options().create(true).append(true).open(path)?;
+        let log = File::options().create(true).append(true).open(&path);
+        let log = log.with_context(|| format!("cannot write {}", path.display()))?;
         let mut command = Command::new(&setup.containerd);
         command.arg("--config").arg(self.dir.join("config.toml")).args(["--log-level", "warn"]);
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).current_dir("/");

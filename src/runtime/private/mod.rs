@@ -2,8 +2,12 @@
 //!
 //! Each user holds a shared lock on the folder. Starting and stopping happen under an exclusive lock on `turn`.
 
+mod bolt;
+mod boot;
 mod daemon;
 mod exits;
+mod reserve;
+mod salvage;
 mod setup;
 
 use std::cell::Cell;
@@ -33,6 +37,16 @@ pub struct Private {
     daemon: Arc<Daemon>,
     membership: Arc<File>,
     revival_failed: Cell<bool>,
+    /// [`Runtime::image_writes`] when the images' names were last noted.
+    noted_at: Cell<Option<u64>>,
+}
+
+/// What to do if the private containerd cannot start for now.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfDown {
+    Fail,
+    /// Leave it to [`Private::revive`].
+    GoOn,
 }
 
 impl Private {
@@ -41,14 +55,17 @@ impl Private {
     }
 
     pub fn check(layout: &Layout) -> Result<()> {
-        Setup::find(&layout.private_containerd()).map(drop)
+        Setup::find(&layout.private_containerd())?;
+        boot::check(&layout.private_containerd())
     }
 
     async fn at(layout: &Layout, config: &Config) -> Result<Self> {
         let driver = config.cgroup_driver.unwrap_or(CgroupDriver::Cgroupfs);
-        let dir = layout.private_containerd();
-        let daemon = Arc::new(Daemon { dir: dir.clone(), driver });
-        Ok(Self { daemon, membership: Arc::new(open_folder(dir).await?), revival_failed: Cell::new(false) })
+        let (dir, layout) = (layout.private_containerd(), layout.clone());
+        let memory = blocking(move || layout.run_dir().join("containerd")).await;
+        let daemon = Arc::new(Daemon { dir: dir.clone(), memory, driver });
+        let membership = Arc::new(open_folder(dir).await?);
+        Ok(Self { daemon, membership, revival_failed: Cell::new(false), noted_at: Cell::new(None) })
     }
 
     /// For a [`Self::join`] that was dropped. The daemon may not answer yet, so the root dir has to tell of pods.
@@ -60,12 +77,17 @@ impl Private {
         Self::at(layout, config).await?.stop_if_last(async { Ok(true) }).await
     }
 
-    pub async fn join(layout: &Layout, config: &Config, runtime: &Runtime) -> Result<Self> {
+    pub async fn join(layout: &Layout, config: &Config, runtime: &Runtime, if_down: IfDown) -> Result<Self> {
         let private = Self::at(layout, config).await?;
         let (turn, membership) = (private.take_turn().await?, private.membership.clone());
         blocking(move || membership.lock_shared()).await?;
         let running = private.ensure_running(runtime, &turn).await;
         drop(turn);
+        // Waiting does not bring a program that is missing.
+        let can_start = async || private.on_daemon(|daemon| Setup::find(&daemon.dir).is_ok()).await;
+        if running.is_err() && if_down == IfDown::GoOn && can_start().await {
+            return Ok(private);
+        }
         if running.is_err() {
             // The first error is the one to tell.
             let _ = private.leave(runtime).await;
@@ -105,7 +127,34 @@ impl Private {
             };
             exits::saving_them(&self.daemon.dir, boot).await?;
         }
-        setup::provide_pause_image(runtime).await.context("cannot give the private containerd its pause image")
+        if let Err(error) = salvage::restore(&self.daemon.dir, runtime).await {
+            let message = "cannot give the private containerd its images back; podward tries again when it next starts";
+            tracing::error!(event = "runtime_rebuilt", cause = format!("{error:#}"), message);
+        }
+        self.provide_pause_image(runtime).await.map(drop)
+    }
+
+    /// Returns its name.
+    pub async fn provide_pause_image(&self, runtime: &Runtime) -> Result<&'static str> {
+        setup::provide_pause_image(runtime).await.context("cannot give the private containerd its pause image")?;
+        Ok(setup::pause_image())
+    }
+
+    /// Keeps what helps it over a full disk or a damaged database. On a failing disk that waits for the next time.
+    pub async fn take_precautions(&self, runtime: &Runtime) {
+        self.note_images(runtime).await;
+        let _ = self.on_daemon(|daemon| reserve::keep(&daemon.dir)).await;
+    }
+
+    async fn note_images(&self, runtime: &Runtime) {
+        let writes = Some(runtime.image_writes());
+        if self.noted_at.get() != writes && salvage::note_names(&self.daemon.dir, runtime).await.is_ok() {
+            self.noted_at.set(writes);
+        }
+    }
+
+    pub async fn make_room(&self) {
+        self.on_daemon(|daemon| reserve::release_if_needed(&daemon.dir)).await;
     }
 
     async fn wait_for_boot(&self, runtime: &Runtime) -> Result<()> {
@@ -114,7 +163,7 @@ impl Private {
             // A new process takes a moment to show its command line.
             let has_died = began.elapsed() > POLL * 10 && !self.is_running().await;
             if has_died || began.elapsed() > START_TIMEOUT {
-                let cause = self.on_daemon(Daemon::last_log_line).await.unwrap_or(failure.message);
+                let cause = self.on_daemon(Daemon::last_words).await.unwrap_or(failure.message);
                 bail!("the private containerd did not start: {cause}; see {}", self.daemon.log().display());
             }
             sleep(POLL).await;
@@ -145,6 +194,10 @@ impl Private {
     }
 
     pub async fn leave(&self, runtime: &Runtime) -> Result<()> {
+        {
+            let _turn = self.take_turn().await?;
+            let _ = tokio::time::timeout(STOP_TIMEOUT, self.note_images(runtime)).await;
+        }
         self.stop_if_last(async {
             Ok(tokio::time::timeout(STOP_TIMEOUT, runtime.inventory("")).await??.sandbox_count == 0)
         })

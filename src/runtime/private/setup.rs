@@ -22,11 +22,12 @@ const MAX_DIR_LENGTH: usize = 80;
 const CAP_SYS_RESOURCE: u32 = 24;
 
 /// Where podward was built without a pause program, containerd pulls Kubernetes' own.
-fn pause_image() -> &'static str {
+pub fn pause_image() -> &'static str {
     if PAUSE_PROGRAM.is_empty() { "registry.k8s.io/pause:3.10" } else { "podward.local/pause:1" }
 }
 
 pub async fn provide_pause_image(runtime: &Runtime) -> Result<()> {
+    runtime.repair_images().await?;
     if !PAUSE_PROGRAM.is_empty() && runtime.find_image(pause_image().into()).await?.is_none() {
         runtime.import_program(pause_image(), "pause", PAUSE_PROGRAM).await?;
     }
@@ -84,7 +85,8 @@ impl Setup {
         Ok(Self { dir: dir.to_owned(), containerd, path, plugins })
     }
 
-    pub fn write(&self, driver: CgroupDriver) -> Result<()> {
+    /// `volatile` is for what lasts only as long as the processes do.
+    pub fn write(&self, driver: CgroupDriver, volatile: &Path) -> Result<()> {
         // JSON's string syntax is also TOML's.
         let at = |name: &str| json!(self.dir.join(name));
         let config = format!(
@@ -107,10 +109,10 @@ runtime_type = "io.containerd.runc.v2"
 options = {{ Root = {runc}, SystemdCgroup = {systemd} }}
 "#,
             root = at("root"),
-            state = at("state"),
+            state = json!(volatile.join("state")),
             socket = at("containerd.sock"),
             cni = at("cni"),
-            runc = at("runc"),
+            runc = json!(volatile.join("runc")),
             pause = pause_image(),
             restricted = !has_capability(CAP_SYS_RESOURCE),
             selinux = Path::new("/sys/fs/selinux/enforce").exists(),
@@ -127,8 +129,10 @@ options = {{ Root = {runc}, SystemdCgroup = {systemd} }}
     /// Written once, because pods keep their addresses and users may change it.
     fn write_network(&self) -> Result<()> {
         let file = self.dir.join("cni/10-podward.conflist");
-        if file.exists() {
-            return Ok(());
+        match fs::read(&file) {
+            Ok(bytes) if is_torn(&bytes) => fs::rename(&file, file.with_extension("torn"))?,
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+            _ => return Ok(()),
         }
         let name = network_name(&self.dir);
         let routes = fs::read_to_string("/proc/net/route").unwrap_or_default();
@@ -153,6 +157,11 @@ options = {{ Root = {runc}, SystemdCgroup = {systemd} }}
             &serde_json::to_vec_pretty(&json!({ "cniVersion": "0.4.0", "name": name, "plugins": plugins }))?,
         )
     }
+}
+
+/// Cut short or zeroed, as a power cut leaves a file. Any other fault is a user's, for containerd to report.
+fn is_torn(json: &[u8]) -> bool {
+    json.contains(&0) || serde_json::from_slice::<serde::de::IgnoredAny>(json).is_err_and(|error| error.is_eof())
 }
 
 /// A /22 of 10.213.0.0/16 that no route of the machine leads into, searched from `start`.

@@ -66,7 +66,7 @@ impl<R: Request> Client<R> {
 
 fn start(layout: &Layout, path: &str, body: Vec<u8>) -> Result<Receiver<Result<Vec<u8>>>> {
     let socket = layout.socket();
-    let stream = layout.with_socket_path(UnixStream::connect).map_err(|error| match error.kind() {
+    let stream = layout.connect().map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => anyhow!("only root may use {}; run this with sudo", socket.display()),
         _ => anyhow!("no agent answers at {}; start `podward agent`, or give its --root-dir", socket.display()),
     })?;

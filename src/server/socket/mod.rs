@@ -23,7 +23,7 @@ use tokio::time::timeout;
 
 use super::connection::{self, MAX_CLIENTS};
 use crate::agent::Agent;
-use crate::host::Layout;
+use crate::host::{Layout, make_private_dir};
 
 /// For each of a request's first byte, head and body.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -39,13 +39,20 @@ impl Socket {
     /// Blocks on the disk, and works on any thread. The caller holds the root dir's lock, so a socket that is there is
     /// a dead agent's.
     pub fn bind(layout: &Layout) -> Result<Self> {
-        let bind = |path| {
-            let _ = fs::remove_file(&path);
-            let listener = std::os::unix::net::UnixListener::bind(&path)?;
-            listener.set_nonblocking(true)?;
-            fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| Self(listener))
-        };
-        layout.with_socket_path(bind).with_context(|| format!("cannot listen on {}", layout.socket().display()))
+        layout.with_socket_path(Self::at).with_context(|| format!("cannot listen on {}", layout.socket().display()))
+    }
+
+    /// The same without the root dir's disk.
+    pub fn bind_spare(layout: &Layout) -> Result<Self> {
+        make_private_dir(&layout.run_dir())?;
+        Self::at(layout.spare_socket()).with_context(|| format!("cannot listen on {}", layout.spare_socket().display()))
+    }
+
+    fn at(path: std::path::PathBuf) -> std::io::Result<Self> {
+        let _ = fs::remove_file(&path);
+        let listener = std::os::unix::net::UnixListener::bind(&path)?;
+        listener.set_nonblocking(true)?;
+        fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| Self(listener))
     }
 
     /// Spawns the task that serves it.

@@ -44,23 +44,30 @@ async fn objects(agent: Rc<Agent>, _: Objects, answers: Answers<Objects>) -> Res
 }
 
 /// A change has a task of its own, so that it is carried through even if its client leaves.
-async fn carry_through<T: 'static>(change: impl Future<Output = Result<T>> + 'static) -> Result<T> {
-    spawn_local(change).await?
+async fn carry_through<T: 'static>(agent: &Agent, change: impl Future<Output = Result<T>> + 'static) -> Result<T> {
+    let change = spawn_local(change);
+    agent.unless_disk_hangs(async { change.await? }).await
 }
 
 async fn apply(agent: Rc<Agent>, Apply(objects): Apply, answers: Answers<Apply>) -> Result<()> {
+    let applier = agent.clone();
     let apply = async move {
         let documents =
             blocking(move || objects.iter().map(|json| Document::read(json)).collect::<Result<_, _>>()).await;
-        agent.apply(documents.map_err(|faults| anyhow!("nothing was applied: {faults}"))?).await
+        applier.apply(documents.map_err(|faults| anyhow!("nothing was applied: {faults}"))?).await
     };
-    answers.send(&carry_through(apply).await?.join("\n")).await
+    answers.send(&carry_through(&agent, apply).await?.join("\n")).await
 }
 
 async fn delete(agent: Rc<Agent>, request: Delete, answers: Answers<Delete>) -> Result<()> {
     let (Delete { keys, grace, wait, ignore_missing }, deleter) = (request, agent.clone());
-    let deletion = carry_through(async move { deleter.delete(keys, grace, ignore_missing).await }).await?;
-    agent.until(|| (!wait || deletion.pods.iter().all(|pod| pod.machine().stage() == Stage::Gone)).then_some(())).await;
+    let deletion = carry_through(&agent, async move { deleter.delete(keys, grace, ignore_missing).await }).await?;
+    // A pod whose folder the disk will not give up has stopped all the same.
+    let is_over = |pod: &Rc<PodHandle>| match pod.machine().stage() {
+        Stage::Gone => true,
+        stage => stage >= Stage::Stopped && pod.record_trouble().is_some(),
+    };
+    agent.until(|| (!wait || deletion.pods.iter().all(is_over)).then_some(())).await;
     answers.send(&deletion.lines.join("\n")).await
 }
 

@@ -96,11 +96,15 @@ impl World {
         if !matches!(call, Call::Prepare { .. } | Call::Release | Call::Purge) {
             return self.on_runtime(|world| world.call_runtime(labels, call), reply);
         }
-        let folder = folder_of(&labels.key, &labels.uid);
+        let (folder, is_running) = (folder_of(&labels.key, &labels.uid), call == Call::Prepare { is_running: true });
         match call {
             Call::Prepare { .. } => self.runtime.cgroups.insert(labels.uid),
             _ => self.runtime.cgroups.remove(&labels.uid),
         };
+        // A pod that runs does without a disk that fails or hangs.
+        if is_running {
+            return self.deliver(move |core, now| reply(core, now, Ok(Reply::Done)));
+        }
         let work = move |disk: &dyn Disk| match call {
             Call::Prepare { .. } => disk.make_dir(&folder.join("files")),
             Call::Release => disk.remove_tree(&folder.join("files")),

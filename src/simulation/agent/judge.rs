@@ -118,8 +118,8 @@ impl World {
     /// Whatever the disk does, a container that has crashed comes back.
     pub(super) fn expect_restart(&mut self, Labels { key, uid, place }: Labels) {
         let (crashed, rates) = (self.time, &self.rates);
-        // An agent that has adopted a pod prepares its folders again before the first restart.
-        if place.app.is_job() || rates.call_faults + rates.lost_events > 0 || self.life > 1 {
+        // A pod that has lost its record waits for a new one, like a new pod.
+        if place.app.is_job() || rates.call_faults + rates.lost_events > 0 || self.judge.lost_records.contains(&uid) {
             return;
         }
         self.schedule(Kind::Agent, MAX_RESTART_MILLIS, move |world| {

@@ -9,14 +9,18 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::{AbortHandle, spawn_local};
+use tokio::time::timeout;
 
 use crate::blocking::blocking;
+use crate::disk::is_disk_failure;
 use crate::host::{DataSource, Host, PodHost, Resolved};
 use crate::pod::{CallId, Machine, Stage, doubled};
 use crate::spec::PodKey;
 use crate::store::Origin;
 use crate::worker::SharedWorker;
 
+/// How long the root dir's disk may hold up a container whose sandbox runs.
+pub(super) const DISK_TIMEOUT: Duration = Duration::from_secs(2);
 const REFRESH_RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_REFRESH_RETRY_DELAY: Duration = Duration::from_secs(30);
 
@@ -31,6 +35,8 @@ pub struct PodHandle {
     calls: RefCell<HashMap<CallId, AbortHandle>>,
     /// Work that changes the pod's volumes waits here, where it takes no thread.
     files: Arc<Mutex<()>>,
+    /// The same for work that stands in for it, and so must not wait for it.
+    fallbacks: Mutex<()>,
     refresh: Cell<Option<AbortHandle>>,
 }
 
@@ -42,8 +48,8 @@ impl PodHandle {
             let data_source = if it.origin().is_bound() { DataSource::Cluster } else { DataSource::Store };
             (it.key.clone(), Arc::new(PodHost::new(host, pod, uid, Some(logs), data_source)))
         };
-        let (changed, updated, calls, files, refresh) = Default::default();
-        Self { key, host, worker, changed, updated, calls, files, refresh }
+        let (changed, updated, calls, files, fallbacks, refresh) = Default::default();
+        Self { key, host, worker, changed, updated, calls, files, fallbacks, refresh }
     }
 
     pub fn machine(&self) -> Ref<'_, Machine> {
@@ -98,6 +104,22 @@ impl PodHandle {
     ) -> Result<T> {
         let (turn, host) = (self.files.clone().lock_owned().await, self.host.clone());
         blocking(move || (work(&host), drop(turn)).0).await
+    }
+
+    /// For work on the way to a restart. If the disk fails or hangs, `fallback` does without it, and the work may still
+    /// be done later.
+    pub(super) async fn change_files_or<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&PodHost) -> Result<T> + Send + 'static,
+        fallback: impl FnOnce(&PodHost) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        match timeout(DISK_TIMEOUT, self.change_files(work)).await {
+            Ok(result) if !result.as_ref().is_err_and(is_disk_failure) => result,
+            _ => {
+                let (_turn, host) = (self.fallbacks.lock().await, self.host.clone());
+                blocking(move || fallback(&host)).await
+            }
+        }
     }
 
     pub fn take_edit(self: &Rc<Self>) {

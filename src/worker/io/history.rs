@@ -1,16 +1,19 @@
 //! Lifecycle events on their way to the log, and each pod's history on disk.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify};
+use tokio::time::timeout;
 
 use crate::blocking::blocking;
 use crate::host::make_private_dir;
@@ -24,6 +27,11 @@ const HALF_BYTES: u64 = 128 << 10;
 const MAX_DEPARTED: usize = 200;
 /// Beyond this many waiting events the disk counts as failed, and new ones are only logged.
 const MAX_BACKLOG: usize = 1 << 16;
+/// The latest of the events that the disk has refused are kept, for readers and for the next try.
+const MAX_REFUSED: usize = 1024;
+/// How long a reader waits for the events to be written, and if that was in vain, for the older ones to be read.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
+const READ_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PodEvent {
@@ -38,6 +46,10 @@ impl PodEvent {
     /// A history goes by name, so it may hold the lives of several pods.
     pub fn latest_life(history: &[Self]) -> &[Self] {
         &history[history.iter().rposition(|event| event.event.event == EventKind::PodAdded).unwrap_or(0)..]
+    }
+
+    fn key(&self) -> PodKey {
+        PodKey { namespace: self.namespace.clone(), name: self.pod.clone() }
     }
 
     pub fn log(&self) {
@@ -76,6 +88,8 @@ impl PodEvent {
 pub struct History {
     folder: PathBuf,
     backlog: RefCell<Vec<PodEvent>>,
+    is_write_due: Cell<bool>,
+    being_written: RefCell<Arc<[PodEvent]>>,
     writing: Mutex<()>,
     /// A pod has gone, so there may be something to prune.
     pub has_departed: Notify,
@@ -83,7 +97,8 @@ pub struct History {
 
 impl History {
     pub fn new(folder: PathBuf) -> Rc<Self> {
-        Rc::new(Self { folder, backlog: RefCell::default(), writing: Mutex::new(()), has_departed: Notify::new() })
+        let (backlog, is_write_due, being_written, writing, has_departed) = Default::default();
+        Rc::new(Self { folder, backlog, is_write_due, being_written, writing, has_departed })
     }
 
     pub fn add(self: &Rc<Self>, event: PodEvent) {
@@ -91,7 +106,7 @@ impl History {
             self.has_departed.notify_one();
         }
         let mut backlog = self.backlog.borrow_mut();
-        if backlog.is_empty() {
+        if !self.is_write_due.replace(true) {
             drop(self.catch_up());
         }
         if backlog.len() < MAX_BACKLOG {
@@ -104,26 +119,38 @@ impl History {
         let history = self.clone();
         tokio::task::spawn_local(async move {
             let _turn = history.writing.lock().await;
-            let (folder, mut by_pod) = (history.folder.clone(), BTreeMap::<_, Vec<_>>::new());
-            for event in history.backlog.take() {
-                by_pod
-                    .entry(PodKey { namespace: event.namespace.clone(), name: event.pod.clone() })
-                    .or_default()
-                    .push(event);
-            }
+            let (folder, events) = (history.folder.clone(), Arc::<[_]>::from(history.backlog.take()));
+            history.is_write_due.set(false);
+            history.being_written.replace(events.clone());
             // A failing disk is reported through the records.
-            blocking(move || by_pod.iter().for_each(|(pod, events)| drop(append(&file_of(&folder, pod), events))))
-                .await;
+            let refused = blocking(move || append_all(&folder, &events)).await;
+            history.being_written.take();
+            history.backlog.borrow_mut().splice(..0, refused);
         })
     }
 
-    /// The events of one pod or of all, up to this instant at least.
+    /// The events of one pod or of all, up to this instant at least, whether or not the disk has taken them.
     pub fn read(self: &Rc<Self>, key: Option<&PodKey>) -> impl Future<Output = Vec<PodEvent>> + use<> {
-        let (folder, key, written) = (self.folder.clone(), key.cloned(), self.catch_up());
+        let (history, key, written) = (self.clone(), key.cloned(), self.catch_up());
         async move {
-            let _ = written.await;
-            blocking(move || Self::load(&folder, key.as_ref())).await
+            let limit = if timeout(WRITE_TIMEOUT, written).await.is_ok() { Duration::MAX } else { READ_TIMEOUT };
+            let (folder, mut unwritten) = (history.folder.clone(), history.unwritten(key.as_ref()));
+            let stored = timeout(limit, blocking(move || Self::load(&folder, key.as_ref())));
+            let mut events = stored.await.unwrap_or_default();
+            // They may have been written during the read.
+            let since = unwritten.iter().map(|it| it.event.timestamp).min();
+            let recent: Vec<_> =
+                events.iter().filter(|it| since.is_some_and(|since| it.event.timestamp >= since)).collect();
+            unwritten.retain(|event| !recent.contains(&event));
+            events.extend(unwritten);
+            events
         }
+    }
+
+    fn unwritten(&self, key: Option<&PodKey>) -> Vec<PodEvent> {
+        let (being_written, backlog) = (self.being_written.borrow(), self.backlog.borrow());
+        let all = being_written.iter().chain(backlog.iter());
+        all.filter(|event| key.is_none_or(|key| *key == event.key())).cloned().collect()
     }
 
     pub fn load(folder: &Path, key: Option<&PodKey>) -> Vec<PodEvent> {
@@ -147,7 +174,16 @@ fn older_half(file: &Path) -> PathBuf {
     file.with_extension("older")
 }
 
-fn append(file: &Path, events: &[PodEvent]) -> Result<()> {
+/// Returns the events that the disk has refused.
+fn append_all(folder: &Path, events: &[PodEvent]) -> Vec<PodEvent> {
+    let mut by_pod = BTreeMap::<_, Vec<_>>::new();
+    events.iter().for_each(|event| by_pod.entry(event.key()).or_default().push(event));
+    by_pod.retain(|pod, events| append(&file_of(folder, pod), events).is_err());
+    let mut refused: Vec<_> = events.iter().filter(|event| by_pod.contains_key(&event.key())).collect();
+    refused.split_off(refused.len().saturating_sub(MAX_REFUSED)).into_iter().cloned().collect()
+}
+
+fn append(file: &Path, events: &[&PodEvent]) -> Result<()> {
     match fs::metadata(file) {
         Ok(found) if found.len() >= HALF_BYTES => fs::rename(file, older_half(file))?,
         Ok(_) => {}
@@ -159,7 +195,10 @@ fn append(file: &Path, events: &[PodEvent]) -> Result<()> {
         lines.push(b'\n');
         serde_json::to_writer(&mut lines, event)?;
     }
-    Ok(File::options().append(true).create(true).mode(0o600).open(file)?.write_all(&lines)?)
+    let mut file = File::options().append(true).create(true).mode(0o600).open(file)?;
+    let length = file.metadata()?.len();
+    // All of them are tried again.
+    Ok(file.write_all(&lines).inspect_err(|_| drop(file.set_len(length)))?)
 }
 
 fn read(file: &Path) -> Vec<PodEvent> {

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::sync::{Notify, Semaphore};
 
+use super::handle::DISK_TIMEOUT;
 use super::{PodHandle, redact};
 use crate::blocking::{blocking, in_turn};
 use crate::config::CgroupDriver;
 use crate::handler::Target;
-use crate::host::{DISK, PodHost, has_oom_kill_in};
+use crate::host::{DISK, Place, PodHost, has_oom_kill_in};
 use crate::metrics;
 use crate::pod::{
     Answer, Call, ExitReason, Failure, FailureKind, Id, Image, Listing, ProbeAttempt, Reply, Sandbox, Seen,
@@ -85,7 +86,13 @@ impl Performer {
                     .await
                     .map(Reply::Probe)
             }
-            call => Box::pin(self.perform_rare(pod, call)).await,
+            call => {
+                let result = Box::pin(self.perform_rare(pod, call)).await;
+                if result.as_ref().is_err_and(|failure| !failure.is_transient()) {
+                    Box::pin(self.connection.make_room()).await;
+                }
+                result
+            }
         };
         // Both may quote what a container was given, and both end up in the log.
         let redacted = |Answer { verdict, summary, output }| Answer {
@@ -112,7 +119,13 @@ impl Performer {
             Call::Prepare { is_running } => {
                 let resolved = pod.until(|| pod.host.resolved().is_ok() || pod.is_deleted());
                 let _ = tokio::time::timeout(RESOLVE_TIMEOUT, resolved).await;
-                pod.change_files(move |host| host.prepare(driver, is_running)).await.map(done).map_err(of_host)
+                let prepare = move |host: &PodHost| host.prepare(driver, is_running);
+                let prepared = match is_running {
+                    // An earlier agent has prepared all that it needs to go on.
+                    true => pod.change_files_or(prepare, |host| host.resolved().map(drop)).await,
+                    false => pod.change_files(prepare).await,
+                };
+                prepared.map(done).map_err(of_host)
             }
             Call::RunSandbox { attempt } => {
                 // A kubelet that has joined us would remove each new sandbox too.
@@ -192,7 +205,7 @@ impl Performer {
             if pod.is_deleted() {
                 return Err(Failure::new(FailureKind::Interrupted, "the pod was deleted while it waited"));
             }
-            self.runtime().run_sandbox(&self.plan(pod).await?, attempt).await
+            self.connection.run_sandbox(&self.plan(pod).await?, attempt).await
         };
         in_turn(&self.sandbox_places, MAX_TURN, run).await
     }
@@ -246,12 +259,17 @@ impl Performer {
         image: Image,
         target: Option<Id>,
     ) -> Result<Id, Failure> {
-        let ips = sandbox.ips.clone();
-        let inputs =
-            async { pod.change_files(move |host| host.container_inputs(index, attempt, &ips)).await.map_err(of_host) };
+        let inputs_in = |place| {
+            let ips = sandbox.ips.clone();
+            move |host: &PodHost| host.container_inputs(index, attempt, &ips, place)
+        };
+        let inputs = pod.change_files_or(inputs_in(Place::RootDir), inputs_in(Place::Memory));
+        let inputs = async { inputs.await.map_err(of_host) };
         let (plan, mut inputs) = tokio::try_join!(self.plan(pod), inputs)?;
         let _turn = inputs.turn.take();
-        let id = self.runtime().create(&plan, ContainerPlan { index, attempt, sandbox, image, target, inputs }).await?;
+        let image_id = image.id.clone();
+        let create = self.runtime().create(&plan, ContainerPlan { index, attempt, sandbox, image, target, inputs });
+        let id = self.runtime().using_image(Some(&image_id), attempt > 0, Box::pin(create)).await?;
         let (host, linked) = (pod.host.clone(), id.clone());
         tokio::spawn(blocking(move || host.link_log(&host.pod().spec.container(index).name, attempt, &linked)));
         Ok(id)
@@ -324,7 +342,8 @@ async fn explain_exit(
             let (text, shown) = host.termination_message(index, attempt, code);
             Ok(redact::part(host, &text, shown))
         });
-        let own = own.await?;
+        // A stop waits for the listing that this may be part of.
+        let own = tokio::time::timeout(DISK_TIMEOUT, own).await.unwrap_or(Ok(String::new()))?;
         exit.message = [std::mem::take(&mut exit.message), own]
             .into_iter()
             .filter(|part| !part.is_empty())
