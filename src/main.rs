@@ -8,6 +8,8 @@ mod cluster;
 mod config;
 mod controller;
 mod disk;
+#[cfg(test)]
+mod fuzz;
 mod handler;
 mod heap;
 mod host;

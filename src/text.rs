@@ -200,8 +200,7 @@ mod tests {
     fn fuzz_json_and_yaml_are_printable_and_read_back() {
         let alphabet: Vec<char> =
             "ab1 :#-'\"\\\n\n\r\t\x1b\x7f\u{85}\u{9b}\u{61c}\u{2028}\u{202e}\u{2066}é".chars().collect();
-        crate::simulation::seeds::for_each_seed("fuzz_json_and_yaml", "0..3000", |seed, _| {
-            let mut rng = fastrand::Rng::with_seed(seed);
+        crate::fuzz::fuzz(3000, |rng| {
             let mut text = || (0..rng.usize(..12)).filter_map(|_| rng.choice(&alphabet)).collect::<String>();
             let value = serde_json::json!({"a": text(), "b": [text(), {"c": text()}]});
             let (json, yaml) = (printable_json(format!("{value:#}")), printable_yaml(&value).unwrap());

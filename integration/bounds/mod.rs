@@ -1,6 +1,8 @@
 //! What a container, a manifest or a client can cost an agent that has 128 MiB. docs/limits.md states the bounds.
 
+mod clients;
 mod containers;
+mod manifests;
 mod references;
 mod text;
 

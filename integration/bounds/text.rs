@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::trial;
 use crate::harness::*;
 
+const UNSAFE: &str = "\u{1b}\u{7f}\u{85}\u{9b}\u{61c}\u{200f}\u{2028}\u{202e}\u{2066}\u{2069}";
 const UNTIL_GO: &str = "until [ -e /shared/go ]; do sleep 0.2; done";
 
 fn knowing(container: Container) -> Container {
@@ -77,5 +78,61 @@ fn a_value_that_a_limit_cuts_through_stays_hidden() {
         assert_eq!(message(&status, "share"), format!("{}[secret]", dots(2039)));
         assert_eq!(message(&status, "unended"), "DONE [secret]");
         assert_nowhere(&trial.agent, "sesame");
+    });
+}
+
+#[test]
+fn control_and_bidi_characters_are_escaped_in_every_output() {
+    trial(|trial| {
+        let text = format!("<{}>", UNSAFE.repeat(10));
+        let say = |code| exec(&["sh", "-c", &format!("echo '{text}'; exit {code}")]);
+        let app = shell("app", &format!("echo '{text}' | tee /dev/termination-log; {UNTIL_GO}; exit 1"))
+            .with(json!({"env": [{"name": "TEXT", "value": text}]}))
+            .readiness(say(1).failures(1))
+            .pre_stop(say(1));
+        let pod = manifest("odd").restart("Never").metadata(json!({"annotations": {"note": text}})).app(app);
+        let pod = pod.app(container("absent", WORKLOAD_IMAGE).with(json!({"command": [text]})));
+        // YAML allows some of them only as escapes.
+        let escape = |json: String, c: char| json.replace(c, &format!("\\u{:04x}", u32::from(c)));
+        let json = |pod: Manifest| UNSAFE.chars().fold(pod.to_string(), escape);
+        let file = paths::write(format!("odd{UNSAFE}.json"), json(pod.clone()));
+        let broken = json(pod.clone().with(json!({&text: 1, "hostname": text})));
+        let broken = paths::write(format!("{}/broken{UNSAFE}.json", paths::MANIFESTS), broken);
+        paths::write(Pod::named("odd").manifest_path(), json(pod));
+        let pod = Pod::named("odd");
+        trial.agent.wait_for_event("manifest_refused");
+        wait_until("the probe's output", || trial.agent.output().stderr.contains("exit code 1: <"));
+        paths::write("shared/go", "");
+        assert_eq!(message(&pod.wait_for_phase("Failed"), "app"), format!("{text}\n"));
+
+        let assert_safe = |place: &str, output: &str| {
+            assert!(!output.contains(|c| UNSAFE.contains(c)), "{place}: {output:?}");
+        };
+        let commands = [
+            "get -o wide".into(),
+            "get odd -o json".into(),
+            "get odd -o yaml".into(),
+            "describe odd".into(),
+            "events odd".into(),
+            "events odd -o json".into(),
+            "timeline odd".into(),
+            "timeline odd -o json".into(),
+            "timeline odd -o svg".into(),
+            format!("check -o json {file}"),
+            format!("check {broken}"),
+            format!("explain {file}"),
+            format!("explain {broken}"),
+            format!("apply -f {broken}"),
+        ];
+        for command in commands {
+            let Output { stdout, stderr, .. } = trial.node.podward(&command.split(' ').collect::<Vec<_>>()).finish();
+            assert_safe(&command, &(stdout.clone() + &stderr));
+            let is_escaped = [r"\u202e", r"\u{202e}"].iter().any(|form| stdout.contains(form) || stderr.contains(form));
+            assert!(is_escaped || command.starts_with("timeline"), "{command}: {stdout}{stderr}");
+        }
+        assert_safe("the log", &trial.agent.output().stderr);
+        assert_safe("/pods", &http_get(&format!("127.0.0.1:{API_PORT}"), "/pods").unwrap().body);
+        let listed: Value = serde_json::from_str(&trial.node.ask("get odd -o json")).unwrap();
+        assert_eq!(listed["metadata"]["annotations"]["note"], text);
     });
 }

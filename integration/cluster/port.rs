@@ -84,6 +84,25 @@ fn every_route_is_closed_to_callers_without_a_credential_or_without_rights() {
 }
 
 #[test]
+fn three_thousand_silent_connections_from_the_api_servers_own_address_do_not_shut_it_out() {
+    on_cluster(|_, plane, agent| {
+        let cap = MemoryCap::of_mib(128);
+        cap.add(agent);
+        let pod = plane.kube.start(manifest("open").app(workload("app").listening().readiness(http("ready"))));
+        allow_many_descriptors();
+        let descriptors = agent.open_descriptors();
+        let silent: Vec<_> = (0..3000).map(|_| std::net::TcpStream::connect((NODE_ADDRESS, 10250)).unwrap()).collect();
+        assert_contains(plane.kube.ask("logs open"), &["start"]);
+        assert!(agent.open_descriptors() < descriptors + 128 + 20);
+        pod.wait_for_more(2, "app http ready");
+        pod.exit("app", 1);
+        pod.wait_for_restart("app", 1);
+        assert!(agent.is_running());
+        drop(silent);
+    });
+}
+
+#[test]
 fn usage_is_served_on_request() {
     on_cluster(|_, plane, _| {
         let kube = &plane.kube;

@@ -59,7 +59,7 @@ pub use node::Node;
 pub use objects::*;
 pub use pki::{Authority, KeyFiles};
 pub use pod::{Pod, list as listed_pods};
-pub use process::{Output, Process, assert_contains, output_of};
+pub use process::{Output, Process, allow_many_descriptors, assert_contains, output_of};
 pub use registry::{HangingRegistry, Registry};
 pub use residue::{kill_starters, live_workloads, pod_files, processes, starters};
 pub use secrecy::assert_nowhere;

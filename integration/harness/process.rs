@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -125,6 +126,13 @@ impl Output {
         assert_eq!(self.code, Some(code), "{}", self.stderr);
         self
     }
+}
+
+/// For a test that opens thousands of connections.
+pub fn allow_many_descriptors() {
+    let raised =
+        getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    raised.expect("a process may raise its soft limit");
 }
 
 fn start(command: &mut Command) -> Child {

@@ -8,8 +8,9 @@ use anyhow::Result;
 use super::Agent;
 use crate::blocking::blocking;
 use crate::controller::OnDisk;
+use crate::heap;
 use crate::host::{DISK, remove_tree};
-use crate::manifest::Document;
+use crate::manifest::{Document, applied_objects_exceed};
 use crate::pod::Grace;
 use crate::spec::{AnyKey, Kind, ObjectKey, PodKey};
 use crate::worker::io::PodHandle;
@@ -45,6 +46,8 @@ impl Agent {
     /// Each object is on disk before it is acted on.
     pub async fn apply(self: &Rc<Self>, documents: Vec<Document>) -> Result<Vec<String>> {
         let _turn = self.editing.lock().await;
+        let has_room = self.core().store.has_room_for(&documents, heap::quota());
+        anyhow::ensure!(has_room, "nothing was applied: {}", applied_objects_exceed(heap::quota()));
         let edit = self.update(|core, _| core.store.draft_apply(documents))?;
         let edit = self.write_to_disk(move || edit.write(DISK)).await;
         let lines = self.update(|core, _| core.store.commit_edit(edit));

@@ -23,12 +23,13 @@ pub fn has_oom_kill_in(container_id: &str) -> bool {
     })
 }
 
-fn victims_cgroup(record: &str) -> Option<&str> {
+pub(super) fn victims_cgroup(record: &str) -> Option<&str> {
     // A higher number has a facility in it, as has all that a program writes.
     const KERNELS_OWN: std::ops::Range<u16> = 0..8;
     let (priority, rest) = record.split_once(',')?;
     priority.parse().ok().filter(|priority| KERNELS_OWN.contains(priority))?;
-    rest.split_once(",task_memcg=")?.1.split(',').next()
+    // Other records quote names and paths that a container has chosen.
+    rest.split_once(';')?.1.strip_prefix("oom-kill:constraint=")?.split_once(",task_memcg=")?.1.split(',').next()
 }
 
 #[cfg(test)]

@@ -5,6 +5,8 @@ mod cgroup;
 mod claims;
 mod env;
 mod files;
+#[cfg(test)]
+mod fuzz;
 mod gauges;
 mod kernel_log;
 mod layout;

@@ -30,7 +30,7 @@ pub fn mount_tmpfs(path: &Path, size: u64) -> Result<()> {
     Ok(())
 }
 
-fn mount_points(mountinfo: &[u8]) -> impl Iterator<Item = PathBuf> {
+pub(super) fn mount_points(mountinfo: &[u8]) -> impl Iterator<Item = PathBuf> {
     mountinfo.split(|&byte| byte == b'\n').filter_map(|line| {
         // The kernel writes a space, a tab, a newline and a backslash as three octal digits.
         let mut pieces = line.split(|&byte| byte == b' ').nth(4)?.split(|&byte| byte == b'\\');

@@ -27,7 +27,7 @@ pub struct Dns {
 }
 
 impl Dns {
-    fn parse(resolv_conf: &str) -> Self {
+    pub(super) fn parse(resolv_conf: &str) -> Self {
         let mut dns = Self::default();
         for line in resolv_conf.lines() {
             let mut words = line.split(['#', ';']).next().unwrap_or_default().split_whitespace().map(str::to_owned);

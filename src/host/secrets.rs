@@ -177,7 +177,7 @@ impl PodHost {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simulation::seeds::for_each_seed;
+    use crate::fuzz::fuzz;
 
     fn covered(found: &[Range<usize>]) -> BTreeSet<usize> {
         found.iter().cloned().flatten().collect()
@@ -185,8 +185,7 @@ mod tests {
 
     #[test]
     fn fuzz_a_present_or_earlier_value_is_found_exactly() {
-        for_each_seed("fuzz_a_present_or_earlier", "0..500", |seed, _| {
-            let mut rng = fastrand::Rng::with_seed(seed);
+        fuzz(500, |rng| {
             let value: Vec<u8> = (0..rng.usize(4..150)).map(|_| rng.choice(*b"abcdefgh\"\\").unwrap()).collect();
             let quoted = format!("{:?}", str::from_utf8(&value).unwrap());
             let written = if rng.bool() { &value } else { &quoted.as_bytes()[1..quoted.len() - 1] };

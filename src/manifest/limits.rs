@@ -1,8 +1,14 @@
-//! What one file may hold. Each limit is far above real use, and docs/manifests.md states it.
+//! What one file may hold. Each limit is far above real use, and docs/limits.md states it.
 
 pub const FILE_BYTES: usize = 16 << 20;
-/// Keys, values, lists and mappings. This bounds memory where the file's size does not, as in `[0,0,0,...]`.
+/// Keys, values, lists and mappings.
 pub const NODES: usize = 2_000_000;
+/// With what its aliases stand for. This bounds memory where the file's size does not, as in `[0,0,0,...]`.
+pub const DOCUMENT_NODES: usize = 200_000;
+/// As JSON. An API server takes no more either.
+pub const OBJECT_BYTES: usize = 3 << 20;
+/// Of one pod, inits included.
+pub const CONTAINERS: usize = 256;
 pub const DEPTH: usize = 128;
 /// What all of a file's aliases may stand for together.
 pub const ALIASED_NODES: usize = 100_000;

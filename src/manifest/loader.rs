@@ -10,7 +10,7 @@ use super::diagnostic::{Finding, Severity};
 use super::field::Field;
 use super::references::{self, Given, Reference};
 use super::report::Report;
-use super::{Loaded, document, text, yaml};
+use super::{Loaded, document, quota, text, yaml};
 use crate::spec::{AnyKey, Object, ObjectKey};
 
 /// Whether the files are all there is, so that advice on them is wanted: on traps, and on what they lack.
@@ -28,6 +28,8 @@ pub struct Loader<'a> {
     declared: HashMap<ObjectKey, Declaration>,
     documents: usize,
     submitted: Vec<(AnyKey, Arc<RawValue>)>,
+    weight: usize,
+    room: usize,
 }
 
 struct LoadedFile {
@@ -53,7 +55,14 @@ impl<'a> Loader<'a> {
             declared: HashMap::new(),
             documents: 0,
             submitted: Vec::new(),
+            weight: 0,
+            room: usize::MAX,
         }
+    }
+
+    /// Once the objects weigh more than this, the rest are left out.
+    pub fn within(self, room: usize) -> Self {
+        Self { room, ..self }
     }
 
     pub fn add(&mut self, file_name: &str, bytes: Result<impl AsRef<[u8]>, Finding>) {
@@ -68,13 +77,18 @@ impl<'a> Loader<'a> {
     fn decode(&mut self, file_name: &str, bytes: &[u8], file: &mut LoadedFile) -> Result<(), Finding> {
         yaml::for_each_document(&text::decode(bytes)?, |document| {
             self.documents += 1;
-            if file.report.is_full() {
+            if file.report.is_full() || self.weight > self.room {
                 return;
             }
             let root = Field::root(&document, &file.report);
             decode::document(&root, self.default_namespace, &mut |Decoded { key, whole, object, references }| {
+                if self.weight > self.room || file.report.is_full() {
+                    return;
+                }
                 if object.is_some() || key.known().is_none() {
-                    self.submitted.push((key.clone(), document::canonical(&whole, &key)));
+                    let Some(json) = document::canonical(&whole, &key) else { return };
+                    self.weight = self.weight.saturating_add(quota::weight_of(&json, object.as_ref()));
+                    self.submitted.push((key.clone(), json));
                 }
                 let AnyKey::Known(key) = key else { return };
                 if self.advice == Advice::Wanted && !references.is_empty() {
@@ -106,6 +120,12 @@ impl<'a> Loader<'a> {
             }
             diagnostics.extend(report.finish());
         }
-        Loaded { objects: self.objects, diagnostics, documents: self.documents, submitted: self.submitted }
+        Loaded {
+            objects: self.objects,
+            diagnostics,
+            documents: self.documents,
+            submitted: self.submitted,
+            weight: self.weight,
+        }
     }
 }

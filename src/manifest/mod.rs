@@ -12,6 +12,7 @@ mod files;
 mod limits;
 mod loader;
 mod names;
+mod quota;
 mod references;
 mod report;
 #[cfg(test)]
@@ -31,6 +32,7 @@ pub use diagnostic::{Diagnostic, Severity};
 use diagnostic::{Finding, quote};
 pub use document::Document;
 use loader::{Advice, Loader};
+pub use quota::{applied_objects_exceed, size_of, weight_of};
 use serde_json::value::RawValue;
 pub use watch::{FileState, FolderUpdate, watch_folder};
 
@@ -47,6 +49,7 @@ pub struct Loaded {
     /// Documents that are not empty, those of skipped kinds included.
     pub documents: usize,
     submitted: Vec<(AnyKey, Arc<RawValue>)>,
+    weight: usize,
 }
 
 impl Loaded {
@@ -65,6 +68,7 @@ impl Loaded {
 }
 
 /// Reads one file, which may be a pipe.
+#[cfg(test)]
 pub fn read(path: &Path) -> Loaded {
     let mut loader = Loader::new(DEFAULT_NAMESPACE, Advice::Unwanted);
     loader.add(&path.to_string_lossy(), files::read_file(path));
@@ -80,7 +84,7 @@ pub fn load(file_name: &str, bytes: &[u8]) -> Loaded {
 
 /// Reads what a command line names: files, folders, and `-` for standard input.
 ///
-/// Unlike `read`, it warns of traps and of references to objects that are not there, and finding no document at all
+/// Unlike the agent, it warns of traps and of references to objects that are not there, and finding no document at all
 /// is an error.
 pub fn read_all(paths: &[PathBuf], default_namespace: Option<&str>) -> Loaded {
     let namespace = default_namespace.unwrap_or(DEFAULT_NAMESPACE);

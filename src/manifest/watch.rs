@@ -13,6 +13,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify};
 
 use super::files::is_manifest_name;
+use super::quota::FolderQuota;
 use super::writers::has_writer;
 use super::{Diagnostic, Document, Loaded, Severity};
 
@@ -66,6 +67,7 @@ pub fn watch_folder(
             error: None,
             links: BTreeSet::new(),
             due: BTreeMap::new(),
+            quota: FolderQuota::new(crate::heap::quota()),
             open_since: BTreeMap::new(),
         };
         let mut told_error = None;
@@ -105,6 +107,7 @@ struct Folder {
     links: BTreeSet<PathBuf>,
     /// When to look at a file. One that is being written is put off.
     due: BTreeMap<PathBuf, Instant>,
+    quota: FolderQuota,
     open_since: BTreeMap<PathBuf, Instant>,
 }
 
@@ -162,7 +165,7 @@ impl Folder {
     }
 
     fn scan(&mut self) -> Vec<(PathBuf, FileState)> {
-        if self.next_listing <= Instant::now() {
+        if self.next_listing <= Instant::now() || self.files.len() + self.due.len() > self.quota.max_files() {
             self.error = self.list().err().map(|error| error.to_string());
         }
         if self.error.is_some() {
@@ -170,7 +173,9 @@ impl Folder {
             return Vec::new();
         }
         let now = Instant::now();
-        let due: Vec<PathBuf> = self.due.extract_if(.., |_, at| *at <= now).map(|(file, _)| file).collect();
+        let mut due: Vec<PathBuf> = self.due.extract_if(.., |_, at| *at <= now).map(|(file, _)| file).collect();
+        // Those that have their room keep it, or give it up, before a new one asks.
+        due.sort_by_key(|file| !self.files.contains_key(file));
         let looks: Vec<_> = due.into_iter().map(|file| (self.look(&file), file)).collect();
         self.take_events();
         // The files of a folder that has itself gone are not deleted.
@@ -232,6 +237,11 @@ impl Folder {
                     true => unchanged += 1,
                     false => changed.push(file),
                 }
+                if let most = self.quota.max_files()
+                    && unchanged + changed.len() > most
+                {
+                    return Err(io::Error::other(format!("it has more than {most} manifests, so join or remove some")));
+                }
             }
         }
         // Some of those that were known may have gone.
@@ -253,13 +263,16 @@ impl Folder {
             // Reading it says what is wrong.
             Err(error) if is_link || error.kind() != io::ErrorKind::NotFound => Version::default(),
             // Opening a pipe or a device could block for ever.
-            Ok(_) | Err(_) => return Look::Absent,
+            Ok(_) | Err(_) => {
+                self.quota.forget(file);
+                return Look::Absent;
+            }
         };
         if self.files.get(file) == Some(&Seen::Read(version)) {
             return Look::Unchanged;
         }
         let is_finished = || !has_writer(file) && fs::metadata(file).ok().is_none_or(|now| version_of(&now) == version);
-        let loaded = is_finished().then(|| super::read(file)).filter(|_| is_finished());
+        let loaded = is_finished().then(|| self.quota.read(file)).filter(|_| is_finished());
         loaded.map_or(Look::Unfinished, |loaded| Look::Read(version, loaded))
     }
 

@@ -125,12 +125,11 @@ impl Reply {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simulation::seeds::for_each_seed;
+    use crate::fuzz::fuzz;
 
     #[test]
     fn fuzz_a_reply_reads_as_prost_wrote_it_however_it_is_split() {
-        for_each_seed("fuzz_a_reply", "0..1000", |seed, _| {
-            let mut rng = fastrand::Rng::with_seed(seed);
+        fuzz(1000, |rng| {
             let mut bytes = || (0..rng.usize(..3000) >> rng.u8(..12)).map(|_| rng.u8(..)).collect::<Vec<_>>();
             let (stdout, stderr, noise) = (bytes(), bytes(), bytes());
             let sent = cri::ExecSyncResponse { stdout, stderr, exit_code: rng.i32(..) >> rng.u8(..32) };

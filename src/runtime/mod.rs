@@ -10,6 +10,8 @@ mod durability;
 mod exec;
 mod exec_remains;
 mod exec_sync;
+#[cfg(test)]
+mod fuzz;
 mod images;
 mod import;
 mod kubelet;

@@ -1,7 +1,7 @@
 //! Accepting connections and speaking HTTP on them, for the socket and every port.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use axum::Router;
@@ -13,27 +13,32 @@ use futures_util::future::LocalBoxFuture;
 use hyper::server::conn::http1::Builder;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::Semaphore;
+use tokio::net::{TcpListener, TcpStream};
 use tower::ServiceExt;
 
-/// So that clients cannot take the pods' descriptors.
-pub const MAX_CLIENTS: usize = 256;
+use super::clients::{Clients, Limits, Place};
+
 /// After a failure to accept a client, as for want of descriptors.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-/// Serves each client in a task of its own, so a slow one stalls no other. Beyond `max_clients` they wait.
 pub async fn accept_all<C, F: Future<Output = ()> + 'static>(
-    max_clients: usize,
-    mut accept: impl AsyncFnMut() -> std::io::Result<C>,
-    mut serve: impl FnMut(C) -> F,
+    limits: Limits,
+    mut accept: impl AsyncFnMut() -> std::io::Result<(C, Option<IpAddr>)>,
+    mut serve: impl FnMut(C, Place) -> F,
 ) {
-    let places = Arc::new(Semaphore::new(max_clients));
-    while let Ok(place) = places.clone().acquire_owned().await {
-        match accept().await.map(&mut serve) {
-            Ok(serving) => drop(tokio::task::spawn_local(serving.map(move |()| drop(place)))),
+    let clients = Clients::new(limits);
+    loop {
+        match accept().await {
+            Ok((stream, address)) => clients.admit(address, |place| serve(stream, place)),
             Err(_) => tokio::time::sleep(PAUSE_AFTER_ERROR).await,
         }
+        // A request that is there is read before the next client can take its place.
+        tokio::task::yield_now().await;
     }
+}
+
+pub async fn accept_tcp(listener: &TcpListener) -> std::io::Result<(TcpStream, Option<IpAddr>)> {
+    listener.accept().await.map(|(stream, peer)| (stream, Some(peer.ip())))
 }
 
 pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -41,9 +46,9 @@ pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 /// Settings under which a client has `head_timeout` for the head of each request.
-pub fn http(head_timeout: Duration) -> Builder {
+pub fn http(head_timeout: Duration, max_head_bytes: usize) -> Builder {
     let mut settings = Builder::new();
-    settings.timer(TokioTimer::new()).header_read_timeout(head_timeout);
+    settings.timer(TokioTimer::new()).header_read_timeout(head_timeout).max_buf_size(max_head_bytes);
     settings
 }
 
@@ -51,9 +56,14 @@ pub fn http(head_timeout: Duration) -> Builder {
 pub async fn serve_http<'a>(
     settings: &Builder,
     transport: Box<dyn Transport>,
+    place: &Place,
     answer: &dyn Fn(Request) -> LocalBoxFuture<'a, Response>,
 ) {
-    let service = hyper::service::service_fn(|request| answer(request.map(Body::new)).map(Ok::<_, Infallible>));
+    let service = hyper::service::service_fn(|mut request: http::Request<_>| {
+        place.note_request();
+        request.extensions_mut().insert(place.clone());
+        answer(request.map(Body::new)).map(Ok::<_, Infallible>)
+    });
     // A broken connection is its client's concern.
     let _ = settings.serve_connection(TokioIo::new(transport), service).with_upgrades().await;
 }

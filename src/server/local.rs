@@ -13,6 +13,8 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, Stream, StreamExt};
 use send_wrapper::SendWrapper;
 
+use super::clients::Held;
+
 type Answer = dyn Fn(Request) -> LocalBoxFuture<'static, Response>;
 
 /// Every route has this one type, so the binary holds axum's code for a handler once.
@@ -37,6 +39,6 @@ pub fn handler<S: Clone + 'static, F: Future<Output: IntoResponse> + 'static>(
     LocalHandler(SendWrapper::new(Rc::new(answer)))
 }
 
-pub fn body(chunks: impl Stream<Item = Vec<u8>> + 'static) -> Body {
+pub fn body(chunks: impl Stream<Item = Held> + 'static) -> Body {
     Body::from_stream(SendWrapper::new(chunks.map(Ok::<_, Infallible>).boxed_local()))
 }

@@ -1,5 +1,6 @@
 //! What the agent serves: the local socket for commands, the ports without authentication, and the kubelet's API.
 
+mod clients;
 mod connection;
 mod kubelet_api;
 mod local;
@@ -14,7 +15,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 pub use socket::{Client, Socket, protocol};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::spawn_local;
 pub use view::{PodList, PodView};
 
@@ -22,6 +23,9 @@ use crate::agent::Agent;
 use crate::cluster::Guard;
 use crate::host::Host;
 use kubelet_api::KubeletApi;
+
+/// A client whom the kernel turns away tries again only after a second.
+const BACKLOG: u32 = 4096;
 
 /// The TCP ports. They are bound before any pod is touched, since a mistake in the configuration can spoil them.
 pub struct Ports {
@@ -61,9 +65,10 @@ impl Ports {
 /// `fields` are the config fields that name the port and the address.
 fn listen_on(address: SocketAddr, fields: &str) -> Result<TcpListener> {
     let listen = || {
-        let listener = std::net::TcpListener::bind(address)?;
-        listener.set_nonblocking(true)?;
-        TcpListener::from_std(listener)
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
     };
     listen().with_context(|| format!("cannot listen on {address}; change {fields}"))
 }

@@ -10,15 +10,17 @@ use axum::routing::{MethodRouter, get};
 use http::{Method, StatusCode};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::connection::{self, MAX_CLIENTS};
+use super::clients::{Limits, Place};
+use super::connection;
 use super::local::handler;
 use super::response::{json, with_type};
 use super::view::{PodList, PodView};
 use crate::agent::Agent;
-use crate::metrics;
+use crate::{heap, metrics};
 
 /// For the whole of a connection.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_CLIENTS: usize = 256;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 const WRONG_METHOD: (StatusCode, &str) = (StatusCode::METHOD_NOT_ALLOWED, "this route is read-only\n");
 
@@ -43,33 +45,39 @@ pub fn healthz_port(agent: &Rc<Agent>) -> Router {
 }
 
 pub async fn serve(listener: TcpListener, router: Router) {
-    let serve = |(stream, _)| serve_client(stream, router.clone());
-    connection::accept_all(MAX_CLIENTS, async || listener.accept().await, serve).await;
+    let limits = Limits { passing: MAX_CLIENTS, lasting: 0, held_bytes: heap::quota() };
+    let serve = |stream, place| serve_client(stream, place, router.clone());
+    connection::accept_all(limits, async || connection::accept_tcp(&listener).await, serve).await;
 }
 
-async fn serve_client(stream: TcpStream, router: Router) {
-    let mut settings = connection::http(CLIENT_TIMEOUT);
-    settings.keep_alive(false).max_buf_size(MAX_HEAD_BYTES);
+async fn serve_client(stream: TcpStream, place: Place, router: Router) {
+    let mut settings = connection::http(CLIENT_TIMEOUT, MAX_HEAD_BYTES);
+    settings.keep_alive(false);
     let answer = |request| connection::route(&router, request);
-    let _ = tokio::time::timeout(CLIENT_TIMEOUT, connection::serve_http(&settings, Box::new(stream), &answer)).await;
+    let serving = connection::serve_http(&settings, Box::new(stream), &place, &answer);
+    let _ = tokio::time::timeout(CLIENT_TIMEOUT, serving).await;
 }
 
-fn read<F: Future<Output = Response> + 'static>(agent: &Rc<Agent>, answer: fn(Rc<Agent>) -> F) -> MethodRouter {
-    get(handler(agent, move |agent, _| answer(agent))).fallback(handler(&(), async |(), _| WRONG_METHOD))
+fn read<F: Future<Output = Response> + 'static>(agent: &Rc<Agent>, answer: fn(Rc<Agent>, Place) -> F) -> MethodRouter {
+    get(handler(agent, move |agent, request| answer(agent, Place::of(&request))))
+        .fallback(handler(&(), async |(), _| WRONG_METHOD))
 }
 
 fn healthz(agent: &Rc<Agent>) -> Router {
-    Router::new().route("/healthz", read(agent, |_| async { "ok".into_response() }))
+    Router::new().route("/healthz", read(agent, |_, _| async { "ok".into_response() }))
 }
 
-async fn pods(agent: Rc<Agent>) -> Response {
-    let pods = agent.pods();
-    let response = json(&PodList::new(pods.iter().map(|pod| PodView::of(pod)).collect()));
+async fn pods(agent: Rc<Agent>, place: Place) -> Response {
+    let list = || {
+        let pods = agent.pods();
+        (json(&place, &PodList::new(pods.iter().map(|pod| PodView::of(pod)).collect())), pods)
+    };
+    let (response, pods) = place.paced(list).await;
     agent.until_recorded(&pods).await;
     response
 }
 
-async fn metrics(agent: Rc<Agent>) -> Response {
+async fn metrics(agent: Rc<Agent>, _: Place) -> Response {
     let phases: Vec<_> = agent.pods().iter().map(|pod| pod.machine().phase()).collect();
     let text = metrics::render(&phases, agent.problems().len(), agent.is_runtime_up());
     with_type("text/plain; version=0.0.4; charset=utf-8", text)

@@ -2,10 +2,12 @@
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use http::HeaderValue;
 use http::header::{CONNECTION, CONTENT_TYPE};
 use serde::Serialize;
 
+use super::clients::Place;
 use crate::cluster::Refusal;
 use crate::text::printable_json;
 
@@ -15,8 +17,9 @@ pub fn with_type(content_type: &'static str, body: impl Into<Body>) -> Response 
     response
 }
 
-pub fn json(value: &impl Serialize) -> Response {
-    with_type("application/json", printable_json(serde_json::to_string(value).unwrap_or_default()))
+pub fn json(place: &Place, value: &impl Serialize) -> Response {
+    let text = printable_json(serde_json::to_string(value).unwrap_or_default());
+    with_type("application/json", Bytes::from(place.hold(text.into())))
 }
 
 impl IntoResponse for Refusal {

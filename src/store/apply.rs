@@ -33,6 +33,14 @@ enum Operation {
 }
 
 impl Store {
+    /// Whether the applied objects would weigh at most `quota` with these, or no more than they do.
+    pub fn has_room_for(&self, documents: &[Document], quota: usize) -> bool {
+        let replaced = documents.iter().filter_map(|it| self.sources.get(&Source::Applied(it.key.clone()))).flatten();
+        let freed: usize = replaced.map(|it| it.weight()).sum();
+        let added: usize = documents.iter().map(Document::weight).sum();
+        added <= freed || self.applied_weight + added - freed <= quota
+    }
+
     pub fn draft_apply(&mut self, documents: Vec<Document>) -> Result<Edit> {
         let mut seen = BTreeSet::new();
         for Document { key, .. } in &documents {

@@ -53,6 +53,7 @@ impl Store {
             sources: BTreeMap::new(),
             by_key: BTreeMap::new(),
             last_number: 0,
+            applied_weight: 0,
             unreadable: BTreeMap::new(),
             folder: Default::default(),
             statuses: BTreeMap::new(),

@@ -53,6 +53,7 @@ pub struct Store {
     /// The same objects by key, oldest first. The first is in use.
     by_key: BTreeMap<AnyKey, Vec<Arc<Stored>>>,
     last_number: u64,
+    applied_weight: usize,
     /// Stored sources that cannot be read, by file.
     unreadable: BTreeMap<PathBuf, Unreadable>,
     folder: FolderState,
@@ -132,6 +133,10 @@ impl Store {
     /// Puts what a source holds into use. `None` removes the source.
     fn commit(&mut self, source: Source, objects: Option<Vec<Arc<Stored>>>) {
         let before = self.sources.remove(&source).unwrap_or_default();
+        if let Source::Applied(_) = source {
+            self.applied_weight += objects.iter().flatten().map(|it| it.weight()).sum::<usize>();
+            self.applied_weight -= before.iter().map(|it| it.weight()).sum::<usize>();
+        }
         let mut touched: BTreeMap<&AnyKey, Option<&Arc<Stored>>> = before.iter().map(|old| (&old.key, None)).collect();
         touched.extend(objects.iter().flatten().map(|new| (&new.key, Some(new))));
         touched.into_iter().for_each(|(key, new)| self.index(&source, key, new));

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Revision, derive_uid, format1};
-use crate::manifest::Document;
+use crate::manifest::{Document, weight_of};
 use crate::problem::Problem;
 use crate::spec::{AnyKey, Object};
 
@@ -99,6 +99,10 @@ impl Stored {
 
     pub fn object(&self) -> Option<&Arc<Object>> {
         if let Content::Known(object) = &self.content { Some(object) } else { None }
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.json.as_ref().map_or(0, |json| weight_of(json, self.object().map(Arc::as_ref)))
     }
 
     /// It stays through edits. An object that is deleted and made anew gets another.

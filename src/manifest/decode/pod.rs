@@ -8,7 +8,8 @@ use super::{dns, resources, security};
 use crate::manifest::diagnostic::quote;
 use crate::manifest::field::{Field, INT32_MAX};
 use crate::manifest::fields::Fields;
-use crate::manifest::names;
+use crate::manifest::yaml::Value;
+use crate::manifest::{limits, names};
 use crate::spec::{Claim, Kind, NameRef, PodSpec, ReadinessGate, RestartPolicy};
 
 /// The reason in the one notice that names an object's scheduling and service account fields.
@@ -54,6 +55,11 @@ pub fn spec(field: &Field, metadata: &Field, claims: &[Claim]) -> Option<PodSpec
     }
     refuse_unsupported(&fields);
 
+    let length = |list| if let Value::List(items) = field.child(list).value { items.len() } else { 0 };
+    if length("initContainers") + length("containers") > limits::CONTAINERS && !fields.is_from_api_server() {
+        let cause = format!("the pod has more than {} containers", limits::CONTAINERS);
+        return field.child("containers").fail(cause, "spread them over several pods");
+    }
     let container_names = (["initContainers", "containers", "ephemeralContainers"].into_iter())
         .flat_map(|list| field.child(list).items())
         .filter_map(|container| container.child("name").as_text())

@@ -3,6 +3,7 @@
 mod field_table;
 mod file_forms;
 mod file_sets;
+mod fuzz;
 mod kubernetes_fields;
 mod mutations;
 mod objects;

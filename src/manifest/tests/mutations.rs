@@ -51,7 +51,7 @@ const PIECES: [&str; 36] = [
     "{{",
 ];
 
-fn mutate(bytes: &mut Vec<u8>, rng: &mut Rng) {
+pub fn mutate(bytes: &mut Vec<u8>, rng: &mut Rng) {
     let at = rng.usize(..=bytes.len());
     let piece = PIECES[rng.usize(..PIECES.len())].bytes();
     let next =

@@ -1,11 +1,13 @@
 //! YAML and JSON text to a tree that remembers where each part was written.
 
+mod json;
 mod parse;
 mod scalar;
 mod syntax;
 
 use std::rc::Rc;
 
+pub use json::count_nodes;
 pub use parse::for_each_document;
 pub use syntax::{RENDER_THE_TEMPLATE, USE_PLAIN_SPACES, looks_like_template};
 

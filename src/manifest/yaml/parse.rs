@@ -29,27 +29,24 @@ pub fn for_each_document(text: &str, mut visit: impl FnMut(Node)) -> Result<(), 
 }
 
 /// JSON objects one after another, as jq prints them, are not YAML; each on its own is.
-fn streams(text: &str) -> Vec<&str> {
-    let mut streams = Vec::new();
+fn streams(text: &str) -> impl Iterator<Item = &str> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let mut start = 0;
+    let mut next_start = Some(0);
     let opens_object = |offset: usize| text[offset..].trim_start().starts_with('{');
-    while streams.len() < limits::NODES
-        && opens_object(start)
-        && matches!(values.next(), Some(Ok(_)))
-        && opens_object(values.byte_offset())
-    {
-        streams.push(&text[start..values.byte_offset()]);
-        start = values.byte_offset();
-    }
-    streams.push(&text[start..]);
-    streams
+    std::iter::from_fn(move || {
+        let start = next_start?;
+        let has_next =
+            opens_object(start) && matches!(values.next(), Some(Ok(_))) && opens_object(values.byte_offset());
+        next_start = has_next.then(|| values.byte_offset());
+        Some(&text[start..next_start.unwrap_or(text.len())])
+    })
 }
 
 /// How much of each limit the file has used.
 #[derive(Default)]
 struct Spent {
     nodes: usize,
+    document_nodes: usize,
     aliased_nodes: usize,
     aliased_bytes: usize,
 }
@@ -85,6 +82,7 @@ impl<'a> Builder<'a> {
     fn document(&mut self) -> Result<Option<Node>, Finding> {
         // Clearing would cost each later document as much as the largest so far.
         self.anchors = HashMap::new();
+        self.spent.document_nodes = 0;
         loop {
             match self.next_event()? {
                 (Event::StreamEnd { .. }, _) => return Ok(None),
@@ -217,6 +215,7 @@ impl<'a> Builder<'a> {
         if depth + size.height > limits::DEPTH {
             return Err(syntax::too_deep(position));
         }
+        self.spend_nodes(size.nodes - 1, position)?;
         Ok((value, size))
     }
 
@@ -225,6 +224,11 @@ impl<'a> Builder<'a> {
         if self.spent.nodes > limits::NODES {
             let cause = format!("the file holds more than {} keys and values", limits::NODES);
             return Err(Finding::new(position, cause, "split it into several files"));
+        }
+        self.spent.document_nodes += count;
+        if self.spent.document_nodes > limits::DOCUMENT_NODES {
+            let cause = format!("the document holds more than {} keys and values", limits::DOCUMENT_NODES);
+            return Err(Finding::new(position, cause, "split it, or write a list's items with --- between them"));
         }
         Ok(())
     }

@@ -1,10 +1,13 @@
 //! Reads the tars that `docker save`, `podman save` and `ctr images export` write. Nothing is unpacked.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -151,6 +154,31 @@ enum Entry {
 pub struct Archive {
     pub file: File,
     entries: HashMap<String, Entry>,
+    /// By where each file starts. Many images may list one layer.
+    digests: HashMap<u64, OnceLock<String>>,
+    json_bytes: AtomicUsize,
+}
+
+/// Of all descriptions together, each as often as it is referred to.
+const MAX_ALL_JSON_BYTES: usize = 256 << 20;
+/// The headers and names, which are read whole. The rest is skipped.
+const MAX_HEADER_BYTES: usize = 32 << 20;
+
+/// Fails once it has read more than `MAX_HEADER_BYTES`.
+struct Headers<'a>(&'a File, &'a Cell<usize>);
+
+impl Read for Headers<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        self.1.update(|before| before + length);
+        if self.1.get() > MAX_HEADER_BYTES { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(length) }
+    }
+}
+
+impl Seek for Headers<'_> {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.0.seek(position)
+    }
 }
 
 /// A path within the archive, without `.` and `..`.
@@ -170,8 +198,9 @@ impl Archive {
     pub fn open(mut file: File) -> Result<Self> {
         let length = file.metadata()?.len();
         file.rewind()?;
-        let mut entries = HashMap::new();
-        for entry in tar::Archive::new(&file).entries_with_seek()? {
+        let (mut entries, mut digests, read) = (HashMap::new(), HashMap::new(), Cell::new(0));
+        for entry in tar::Archive::new(Headers(&file, &read)).entries_with_seek()? {
+            ensure!(read.get() <= MAX_HEADER_BYTES, "its list of files is larger than 32 MiB; {SAVE_AGAIN}");
             // The reader's own message quotes raw bytes.
             let entry =
                 entry.ok().with_context(|| format!("it is not a tar archive, or it is cut short; {SAVE_AGAIN}"))?;
@@ -185,8 +214,9 @@ impl Archive {
                 None => Entry::File { start, size },
             };
             entries.insert(normal(&path), found);
+            digests.insert(start, OnceLock::new());
         }
-        Ok(Self { file, entries })
+        Ok(Self { file, entries, digests, json_bytes: AtomicUsize::new(0) })
     }
 
     fn locate(&self, path: &str) -> Result<(u64, u64)> {
@@ -206,6 +236,11 @@ impl Archive {
         ensure!(size <= MAX_JSON_BYTES, "{path:?} is too large to be an image's description");
         let mut bytes = vec![0; size as usize];
         self.file.read_exact_at(&mut bytes, start)?;
+        let parsed = crate::manifest::size_of(&bytes);
+        ensure!(
+            parsed as u64 <= MAX_JSON_BYTES && self.json_bytes.fetch_add(parsed, Relaxed) <= MAX_ALL_JSON_BYTES,
+            "its descriptions of images are too large; save fewer images in one archive"
+        );
         serde_json::from_slice(&bytes).with_context(|| format!("{path:?} in the archive is damaged"))
     }
 
@@ -213,11 +248,13 @@ impl Archive {
     fn blob(&self, path: &str, digest: Option<&str>) -> Result<Blob> {
         let (start, size) = self.locate(path)?;
         let mut hasher = Sha256::new();
-        if digest.is_none() {
+        let known = &self.digests[&start];
+        if digest.is_none() && known.get().is_none() {
             (&self.file).seek(SeekFrom::Start(start))?;
             io::copy(&mut (&self.file).take(size), &mut hasher)?;
         }
-        let digest = digest.map_or_else(|| format!("sha256:{}", hex(&hasher.finalize())), str::to_owned);
+        let digest =
+            digest.unwrap_or_else(|| known.get_or_init(|| format!("sha256:{}", hex(&hasher.finalize())))).to_owned();
         Ok(Blob { digest, size, content: Content::InArchive { start }, references: HashMap::new() })
     }
 

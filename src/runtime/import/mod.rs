@@ -1,6 +1,8 @@
 //! Loading an image without a registry. containerd 1.6 has no call for that, so blobs are written one by one.
 
 mod archive;
+#[cfg(test)]
+mod fuzz;
 
 use std::collections::HashMap;
 use std::fs::File;

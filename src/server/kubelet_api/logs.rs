@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use axum::response::Response;
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
 use super::query::Query;
@@ -13,6 +13,7 @@ use crate::blocking::blocking;
 use crate::clock;
 use crate::cluster::Refusal;
 use crate::host::{LogLine, LogReader};
+use crate::server::clients::Place;
 use crate::server::local;
 use crate::server::response::with_type;
 use crate::worker::io::PodHandle;
@@ -56,7 +57,7 @@ impl Excerpt {
     }
 }
 
-pub async fn serve(pod: Rc<PodHandle>, container: &str, query: &Query) -> Result<Response, Refusal> {
+pub async fn serve(pod: Rc<PodHandle>, container: &str, query: &Query, place: Place) -> Result<Response, Refusal> {
     let index = pod.host.pod().spec.find_container(container).map_err(Refusal::bad_request)?;
     let (previous, ended) = (query.flag("previous"), pod.machine().last_ending(index).map(|(attempt, _)| attempt));
     let status = pod.machine().status(None, clock::now().boot);
@@ -83,7 +84,7 @@ pub async fn serve(pod: Rc<PodHandle>, container: &str, query: &Query) -> Result
 
     let goes_on = Rc::new(move || follows && pod.machine().may_write_output(index, attempt));
     let chunks = stream::unfold(excerpt, move |excerpt| next_frame(excerpt, goes_on.clone()));
-    Ok(with_type("text/plain", local::body(chunks)))
+    Ok(with_type("text/plain", local::body(chunks.map(move |chunk| place.hold(chunk)))))
 }
 
 async fn next_frame(mut excerpt: Excerpt, goes_on: Rc<impl Fn() -> bool>) -> Option<(Vec<u8>, Excerpt)> {

@@ -6,10 +6,8 @@ mod routes;
 mod stats;
 mod streams;
 mod tls;
-mod unauthenticated;
 
-use std::cell::Cell;
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::Ipv6Addr;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -19,21 +17,24 @@ use axum::Router;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
-use futures_util::future::OptionFuture;
-use http::Uri;
+use http::{StatusCode, Uri};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
+use super::clients::{Limits, Place};
 use super::{connection, listen_on};
 use crate::agent::Agent;
 use crate::cluster::{Guard, Permission, Refusal, User};
 use crate::config::ServerConfig;
+use crate::heap;
 use crate::host::Host;
-use unauthenticated::{Place, Unauthenticated};
 
 /// For a handshake, and for the head of each request.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The command of a `kubectl exec` is in the head.
+const MAX_HEAD_BYTES: usize = 128 << 10;
+const MAX_UNCLEARED: usize = 128;
+const MAX_CLEARED: usize = 512;
 
 pub struct KubeletApi {
     listener: TcpListener,
@@ -59,13 +60,9 @@ impl KubeletApi {
 
     pub async fn serve(self, agent: Rc<Agent>, guard: Guard) {
         let router = Rc::new(GuardedRouter { guard, router: routes::all(&agent, self.serves_debugging) });
-        let mut unauthenticated = Unauthenticated::default();
-        let serve = |(stream, peer): (_, SocketAddr)| {
-            let serve = |place| serve_client(stream, self.tls.clone(), router.clone(), place);
-            OptionFuture::from(unauthenticated.admit(peer.ip()).map(serve)).map(drop)
-        };
-        // Only callers who are not cleared yet are bounded.
-        connection::accept_all(Semaphore::MAX_PERMITS, async || self.listener.accept().await, serve).await;
+        let limits = Limits { passing: MAX_UNCLEARED, lasting: MAX_CLEARED, held_bytes: heap::quota() };
+        let serve = |stream, place| serve_client(stream, self.tls.clone(), router.clone(), place);
+        connection::accept_all(limits, async || connection::accept_tcp(&self.listener).await, serve).await;
     }
 }
 
@@ -74,15 +71,8 @@ async fn serve_client(stream: TcpStream, tls: TlsAcceptor, router: Rc<GuardedRou
     let _ = stream.set_nodelay(true);
     let Ok(Ok(stream)) = tokio::time::timeout(CLIENT_TIMEOUT, tls.accept(stream)).await else { return };
     let certified = stream.get_ref().1.peer_certificates().and_then(|chain| User::of_certificate(chain.first()?));
-    let caller = Caller { certified, place: Cell::new(Some(place)) };
-    let answer = |request| router.answer(request, &caller).map(IntoResponse::into_response).boxed_local();
-    connection::serve_http(&connection::http(CLIENT_TIMEOUT), Box::new(stream), &answer).await;
-}
-
-struct Caller {
-    certified: Option<User>,
-    /// Held until a request of theirs is cleared.
-    place: Cell<Option<Place>>,
+    let answer = |request| router.answer(request, certified.as_ref()).map(IntoResponse::into_response).boxed_local();
+    connection::serve_http(&connection::http(CLIENT_TIMEOUT, MAX_HEAD_BYTES), Box::new(stream), &place, &answer).await;
 }
 
 /// The guard wraps the router as a whole, so no route or fallback can be added outside it.
@@ -92,13 +82,16 @@ struct GuardedRouter {
 }
 
 impl GuardedRouter {
-    async fn answer(&self, mut request: Request, caller: &Caller) -> Result<Response, Refusal> {
+    async fn answer(&self, mut request: Request, certified: Option<&User>) -> Result<Response, Refusal> {
         let uri = request.uri().clone();
         let segments: Vec<&str> = uri.path().split('/').filter(|segment| !segment.is_empty()).collect();
-        self.guard
-            .clear(request.headers(), caller.certified.as_ref(), Permission::of(request.method(), &segments))
-            .await?;
-        caller.place.take();
+        self.guard.clear(request.headers(), certified, Permission::of(request.method(), &segments)).await?;
+        Place::of(&request).make_lasting().map_err(|most| {
+            Refusal(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("this node serves {most} logs and streams already; end some"),
+            )
+        })?;
         // The router sees exactly the segments that were authorized.
         let path = format!("/{}", segments.join("/"));
         let target = uri.query().into_iter().fold(path, |path, query| format!("{path}?{query}"));

@@ -13,6 +13,7 @@ use super::stats::Sampler;
 use super::{logs, streams};
 use crate::agent::Agent;
 use crate::cluster::Refusal;
+use crate::server::clients::Place;
 use crate::server::local::{LocalHandler, handler};
 use crate::server::read_only;
 use crate::server::response::{json, with_type};
@@ -60,13 +61,13 @@ async fn resource_metrics(sampler: Rc<Sampler>, _: Request) -> Answer {
     Ok(with_type("text/plain; version=0.0.4", sampler.take().await?.metrics()))
 }
 
-async fn summary(sampler: Rc<Sampler>, _: Request) -> Answer {
-    Ok(json(&sampler.take().await?.summary()))
+async fn summary(sampler: Rc<Sampler>, request: Request) -> Answer {
+    Ok(json(&Place::of(&request), &sampler.take().await?.summary()))
 }
 
 async fn container_logs(agent: Rc<Agent>, mut request: Request) -> Answer {
     let Target { pod, container, query } = Target::of(&agent, &mut request).await?;
-    logs::serve(pod, &container, &query).await
+    logs::serve(pod, &container, &query, Place::of(&request)).await
 }
 
 async fn enter(agent: Rc<Agent>, mut request: Request, is_exec: bool) -> Answer {

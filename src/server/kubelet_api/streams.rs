@@ -18,6 +18,7 @@ use super::query::Query;
 use crate::agent::Agent;
 use crate::cluster::Refusal;
 use crate::runtime::{Channels, Stream};
+use crate::server::clients::Place;
 use crate::worker::io::PodHandle;
 
 const MAX_ERROR_BYTES: usize = 16 << 10;
@@ -80,11 +81,13 @@ async fn upgrade_at(url: &str, request: Request) -> Result<Response> {
     spawn_local(connection.with_upgrades());
     let mut answer = sender.send_request(repeated.body(Empty::<Bytes>::new())?).await?;
     if answer.status() == StatusCode::SWITCHING_PROTOCOLS {
+        let place = Place::of(&request);
         let both = futures_util::future::try_join(hyper::upgrade::on(request), hyper::upgrade::on(&mut answer));
         spawn_local(async move {
             if let Ok((client, runtime)) = both.await {
                 let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(runtime)).await;
             }
+            drop(place);
         });
     }
     let (head, body) = answer.into_parts();

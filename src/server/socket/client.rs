@@ -40,7 +40,7 @@ impl<R: Request> Client<R> {
     /// Waits for the next answer. `None` when the agent has said all.
     pub fn next(&mut self) -> Result<Option<R::Answer>> {
         if self.first_answer_timeout.take().is_some_and(|limit| !self.has_answer_within(limit)) {
-            bail!("the agent does not answer; it is frozen, or has too many clients that follow or wait");
+            bail!("the agent does not answer; it may be frozen; restart it");
         }
         let Some(line) = self.next.take().or_else(|| self.lines.recv().ok()) else { return Ok(None) };
         // The parser's own message may quote a Secret.
@@ -111,7 +111,7 @@ fn explain(error: hyper::Error) -> anyhow::Error {
     anyhow::Error::msg(match error.is_parse() {
         // An agent of the first release answers with a line of JSON.
         true => OTHER_VERSION,
-        false => "the agent has gone away; its pods are unharmed, so try again when it is back",
+        false => "the agent has gone away, or has hung up on a slow reader; its pods are unharmed, so try again",
     })
 }
 

@@ -21,12 +21,18 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::connection::{self, MAX_CLIENTS};
+use super::clients::{Limits, Place};
+use super::connection;
 use crate::agent::Agent;
+use crate::heap;
 use crate::host::{Layout, make_private_dir};
 
 /// For each of a request's first byte, head and body.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_HEAD_BYTES: usize = 32 << 10;
+const MAX_CLIENTS: usize = 256;
+/// Besides those: the clients that follow, watch or wait.
+const MAX_FOLLOWERS: usize = 256;
 /// A client who is not root keeps a place only this long.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Commands of the first release send a line of JSON instead of HTTP, and print this.
@@ -58,19 +64,20 @@ impl Socket {
     /// Spawns the task that serves it.
     pub fn serve(self, agent: &Rc<Agent>) -> Result<()> {
         let (listener, router) = (UnixListener::from_std(self.0)?, routes::all(agent));
-        let serve = move |(stream, _)| serve_client(stream, router.clone());
-        spawn_local(connection::accept_all(MAX_CLIENTS, async move || listener.accept().await, serve));
+        let limits = Limits { passing: MAX_CLIENTS, lasting: MAX_FOLLOWERS, held_bytes: heap::quota() };
+        let accept = async move || listener.accept().await.map(|(stream, _)| (stream, None));
+        spawn_local(connection::accept_all(limits, accept, move |stream, it| serve_client(stream, it, router.clone())));
         Ok(())
     }
 }
 
-async fn serve_client(stream: UnixStream, router: Router) {
-    let mut settings = connection::http(REQUEST_TIMEOUT);
+async fn serve_client(stream: UnixStream, place: Place, router: Router) {
+    let mut settings = connection::http(REQUEST_TIMEOUT, MAX_HEAD_BYTES);
     settings.keep_alive(false);
     if !stream.peer_cred().is_ok_and(|peer| peer.uid() == 0) {
         let refuse =
             |_| async { (StatusCode::FORBIDDEN, "only root may use this socket").into_response() }.boxed_local();
-        let _ = timeout(REFUSAL_TIMEOUT, connection::serve_http(&settings, Box::new(stream), &refuse)).await;
+        let _ = timeout(REFUSAL_TIMEOUT, connection::serve_http(&settings, Box::new(stream), &place, &refuse)).await;
         return;
     }
     let mut stream = BufReader::new(stream);
@@ -80,7 +87,7 @@ async fn serve_client(stream: UnixStream, router: Router) {
             // hyper drops an answer whose client has left. In a task, a request that came whole is still acted on.
             let answer =
                 |request| spawn_local(connection::route(&router, request)).map(Result::unwrap_or_default).boxed_local();
-            connection::serve_http(&settings, Box::new(stream), &answer).await;
+            connection::serve_http(&settings, Box::new(stream), &place, &answer).await;
         }
         _ => {}
     }

@@ -28,6 +28,11 @@ pub trait Request: Serialize + DeserializeOwned {
     fn first_answer_timeout(&self) -> Option<Duration> {
         None
     }
+
+    /// Whether it stays open until the client has had enough.
+    fn is_lasting(&self) -> bool {
+        false
+    }
 }
 
 /// When watching, each change brings another answer.
@@ -40,6 +45,10 @@ pub struct Get {
 impl Request for Get {
     const PATH: &str = "/get";
     type Answer = Snapshot;
+
+    fn is_lasting(&self) -> bool {
+        self.watch
+    }
 
     fn first_answer_timeout(&self) -> Option<Duration> {
         Some(FIRST_ANSWER_TIMEOUT)
@@ -67,6 +76,10 @@ pub struct Events {
 impl Request for Events {
     const PATH: &str = "/events";
     type Answer = Vec<PodEvent>;
+
+    fn is_lasting(&self) -> bool {
+        self.follow
+    }
 
     fn first_answer_timeout(&self) -> Option<Duration> {
         Some(FIRST_ANSWER_TIMEOUT)
@@ -119,6 +132,10 @@ impl Request for Wait {
 
     fn first_answer_timeout(&self) -> Option<Duration> {
         self.timeout.checked_add(FIRST_ANSWER_TIMEOUT)
+    }
+
+    fn is_lasting(&self) -> bool {
+        true
     }
 }
 

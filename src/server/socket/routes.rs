@@ -1,25 +1,27 @@
 //! What the agent does for each request on the local socket.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use axum::Router;
+use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use super::exchange::{Answers, NOT_UNDERSTOOD, route};
+use super::exchange::{Answers, line, not_understood, route};
 use super::protocol::*;
 use crate::agent::Agent;
 use crate::blocking::blocking;
-use crate::clock;
 use crate::manifest::Document;
 use crate::pod::{Input, Phase, Stage, human};
 use crate::server::{PodView, local};
-use crate::spec::PodKey;
-use crate::spec::ProbeKind;
+use crate::spec::{Pod, PodKey, ProbeKind};
 use crate::worker::io::PodHandle;
+use crate::{clock, heap};
 
 /// A watcher hears at most this often, and at least this often if a status changes by time alone.
 const WATCH_GAPS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
@@ -35,7 +37,7 @@ pub fn all(agent: &Rc<Agent>) -> Router {
         .route(Delete::PATH, route(agent, delete))
         .route(Restart::PATH, route(agent, restart))
         .route(Wait::PATH, route(agent, wait))
-        .fallback(local::handler(&(), async |(), _| NOT_UNDERSTOOD))
+        .fallback(local::handler(&(), async |(), _| not_understood()))
 }
 
 async fn objects(agent: Rc<Agent>, _: Objects, answers: Answers<Objects>) -> Result<()> {
@@ -50,10 +52,13 @@ async fn carry_through<T: 'static>(agent: &Agent, change: impl Future<Output = R
 }
 
 async fn apply(agent: Rc<Agent>, Apply(objects): Apply, answers: Answers<Apply>) -> Result<()> {
+    // Decoded, objects take a few times their size.
+    static DECODED: Mutex<()> = Mutex::const_new(());
+    let turn = DECODED.lock().await;
     let applier = agent.clone();
     let apply = async move {
-        let documents =
-            blocking(move || objects.iter().map(|json| Document::read(json)).collect::<Result<_, _>>()).await;
+        let _turn = turn;
+        let documents = blocking(move || Document::read_all(objects, heap::quota())).await;
         applier.apply(documents.map_err(|faults| anyhow!("nothing was applied: {faults}"))?).await
     };
     answers.send(&carry_through(&agent, apply).await?.join("\n")).await
@@ -97,25 +102,48 @@ fn pods_in(agent: &Agent, scope: &Scope) -> Vec<Rc<PodHandle>> {
     }
 }
 
+/// What a watcher has been told of a pod, without a copy of it.
+struct Told(Arc<Pod>, u64);
+
+impl Told {
+    fn of(pod: &PodHandle) -> Self {
+        let (machine, mut state) = (pod.machine(), DefaultHasher::new());
+        let status = machine.status(Some(pod.host.host.ip()), clock::now().boot);
+        serde_json::to_vec(&(machine.uid(), machine.deletion(), status)).unwrap_or_default().hash(&mut state);
+        Self(machine.pod().clone(), state.finish())
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        self.1 == other.1 && (Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0)
+    }
+}
+
 async fn get(agent: Rc<Agent>, Get { scope, watch }: Get, answers: Answers<Get>) -> Result<()> {
-    let (mut told, mut told_problems) = (BTreeMap::<PodKey, PodView>::new(), None);
+    let (mut told, mut told_problems) = (BTreeMap::<PodKey, Told>::new(), None);
     loop {
         let mut changes = agent.changes();
-        let (mut before, mut pods) = (std::mem::take(&mut told), Vec::new());
-        let covered = pods_in(&agent, &scope);
-        for pod in &covered {
-            let view = PodView::of(pod);
-            if before.remove(&pod.key).as_ref() != Some(&view) {
-                pods.push(report(pod, view.clone()));
+        let look = || {
+            let (mut before, mut pods, covered) = (std::mem::take(&mut told), Vec::new(), pods_in(&agent, &scope));
+            for pod in &covered {
+                let now = Told::of(pod);
+                if before.remove(&pod.key).is_none_or(|before| !before.is(&now)) {
+                    pods.push(report(pod, PodView::of(pod)));
+                }
+                told.insert(pod.key.clone(), now);
             }
-            told.insert(pod.key.clone(), view);
-        }
-        let (gone, problems): (Vec<_>, _) = (before.into_keys().collect(), agent.problems());
+            let (gone, problems, mut digest) =
+                (Vec::from_iter(before.into_keys()), agent.problems(), DefaultHasher::new());
+            serde_json::to_vec(&problems).unwrap_or_default().hash(&mut digest);
+            let is_news =
+                told_problems.replace(digest.finish()) != told_problems || !pods.is_empty() || !gone.is_empty();
+            let snapshot = Snapshot { pods, gone, problems, runtime_socket: agent.runtime().socket().to_owned() };
+            (is_news.then(|| line(&answers.place, Ok(&snapshot))), covered)
+        };
+        let (news, covered) = answers.place.paced(look).await;
         agent.until_recorded(&covered).await;
-        if told_problems.replace(problems.clone()).as_ref() != Some(&problems) || !pods.is_empty() || !gone.is_empty() {
-            answers
-                .send(&Snapshot { pods, gone, problems, runtime_socket: agent.runtime().socket().to_owned() })
-                .await?;
+        drop(covered);
+        if let Some(line) = news {
+            answers.send_line(line).await?;
         }
         if !watch {
             return Ok(());
@@ -128,31 +156,34 @@ async fn get(agent: Rc<Agent>, Get { scope, watch }: Get, answers: Answers<Get>)
 async fn events(agent: Rc<Agent>, Events { scope, follow }: Events, answers: Answers<Events>) -> Result<()> {
     let (sender, mut fresh) = tokio::sync::mpsc::channel(EVENT_BACKLOG);
     if follow {
-        let scope = scope.clone();
+        let (scope, place) = (scope.clone(), answers.place.weak());
         agent.listen(move |_, event| {
             if scope.covers(&event.namespace, &event.pod) {
-                sender.try_send(event.clone()).is_ok()
+                place().is_some_and(|place| sender.try_send(line(&place, Ok(&[event]))).is_ok())
             } else {
                 !sender.is_closed()
             }
         });
     }
-    let mut past = agent.history.read(scope.key().as_ref()).await;
-    past.retain(|event| scope.covers(&event.namespace, &event.pod));
-    if scope.key().is_none() {
-        past.sort_by_key(|event| event.event.timestamp);
-    }
-    answers.send(&past).await?;
+    static READING: Mutex<()> = Mutex::const_new(());
+    let turn = READING.lock().await;
+    let past = match scope.key() {
+        Some(key) => agent.history.read(&key).await,
+        None => agent.history.read_latest(move |event| scope.covers(&event.namespace, &event.pod)).await,
+    };
     // An event that came while the history was being read is in both.
-    let mut overlap = past.split_off(past.len().saturating_sub(fresh.len()));
-    drop(past);
+    let latest = past.iter().rev().take(fresh.len());
+    let mut overlap: Vec<_> = latest.map(|event| line(&answers.place, Ok(&[event])).as_ref().to_vec()).collect();
+    let first = line(&answers.place, Ok(&past));
+    drop((past, turn));
+    answers.send_line(first).await?;
     if !follow {
         return Ok(());
     }
     while let Some(event) = fresh.recv().await {
-        match overlap.iter().position(|told| *told == event) {
+        match overlap.iter().position(|told| told == event.as_ref()) {
             Some(position) => drop(overlap.remove(position)),
-            None => answers.send(&vec![event]).await?,
+            None => answers.send_line(event).await?,
         }
     }
     bail!("the output was not read fast enough, so events were lost; run the command again")

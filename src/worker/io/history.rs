@@ -25,8 +25,10 @@ use crate::text::fingerprint;
 const HALF_BYTES: u64 = 128 << 10;
 /// Histories of pods that are gone.
 const MAX_DEPARTED: usize = 200;
-/// Beyond this many waiting events the disk counts as failed, and new ones are only logged.
-const MAX_BACKLOG: usize = 1 << 16;
+/// Beyond this much of waiting events the disk counts as failed, and new ones are only logged.
+const MAX_BACKLOG_BYTES: usize = 8 << 20;
+/// Of the events of many pods, read at once.
+const MAX_LATEST_BYTES: usize = 6 << 20;
 /// The latest of the events that the disk has refused are kept, for readers and for the next try.
 const MAX_REFUSED: usize = 1024;
 /// How long a reader waits for the events to be written, and if that was in vain, for the older ones to be read.
@@ -50,6 +52,11 @@ impl PodEvent {
 
     fn key(&self) -> PodKey {
         PodKey { namespace: self.namespace.clone(), name: self.pod.clone() }
+    }
+
+    /// About what it takes in memory.
+    fn size(&self) -> usize {
+        512 + self.event.message.len() + self.event.cause.as_ref().map_or(0, String::len)
     }
 
     pub fn log(&self) {
@@ -90,6 +97,7 @@ pub struct History {
     backlog: RefCell<Vec<PodEvent>>,
     is_write_due: Cell<bool>,
     being_written: RefCell<Arc<[PodEvent]>>,
+    backlog_bytes: Cell<usize>,
     writing: Mutex<()>,
     /// A pod has gone, so there may be something to prune.
     pub has_departed: Notify,
@@ -97,8 +105,8 @@ pub struct History {
 
 impl History {
     pub fn new(folder: PathBuf) -> Rc<Self> {
-        let (backlog, is_write_due, being_written, writing, has_departed) = Default::default();
-        Rc::new(Self { folder, backlog, is_write_due, being_written, writing, has_departed })
+        let (backlog, is_write_due, being_written, backlog_bytes, writing, has_departed) = Default::default();
+        Rc::new(Self { folder, backlog, is_write_due, being_written, backlog_bytes, writing, has_departed })
     }
 
     pub fn add(self: &Rc<Self>, event: PodEvent) {
@@ -109,7 +117,8 @@ impl History {
         if !self.is_write_due.replace(true) {
             drop(self.catch_up());
         }
-        if backlog.len() < MAX_BACKLOG {
+        if self.backlog_bytes.get() < MAX_BACKLOG_BYTES {
+            self.backlog_bytes.update(|bytes| bytes + event.size());
             backlog.push(event);
         }
     }
@@ -121,6 +130,7 @@ impl History {
             let _turn = history.writing.lock().await;
             let (folder, events) = (history.folder.clone(), Arc::<[_]>::from(history.backlog.take()));
             history.is_write_due.set(false);
+            history.backlog_bytes.set(0);
             history.being_written.replace(events.clone());
             // A failing disk is reported through the records.
             let refused = blocking(move || append_all(&folder, &events)).await;
@@ -129,13 +139,28 @@ impl History {
         })
     }
 
-    /// The events of one pod or of all, up to this instant at least, whether or not the disk has taken them.
-    pub fn read(self: &Rc<Self>, key: Option<&PodKey>) -> impl Future<Output = Vec<PodEvent>> + use<> {
-        let (history, key, written) = (self.clone(), key.cloned(), self.catch_up());
+    pub fn read(self: &Rc<Self>, key: &PodKey) -> impl Future<Output = Vec<PodEvent>> + use<> {
+        let (key, file) = (key.clone(), file_of(&self.folder, key));
+        self.read_with(move |event| event.key() == key, move |_| read(&file))
+    }
+
+    /// The latest of those that are wanted, in the order of their times.
+    pub async fn read_latest(self: &Rc<Self>, is_wanted: impl Fn(&PodEvent) -> bool + Send + 'static) -> Vec<PodEvent> {
+        let folder = self.folder.clone();
+        self.read_with(is_wanted, move |is_wanted| latest(&folder, is_wanted)).await
+    }
+
+    /// Events up to this instant at least, whether or not the disk has taken them.
+    fn read_with<W, L>(self: &Rc<Self>, is_wanted: W, load: L) -> impl Future<Output = Vec<PodEvent>> + use<W, L>
+    where
+        W: Fn(&PodEvent) -> bool + Send + 'static,
+        L: FnOnce(W) -> Vec<PodEvent> + Send + 'static,
+    {
+        let (history, written) = (self.clone(), self.catch_up());
         async move {
             let limit = if timeout(WRITE_TIMEOUT, written).await.is_ok() { Duration::MAX } else { READ_TIMEOUT };
-            let (folder, mut unwritten) = (history.folder.clone(), history.unwritten(key.as_ref()));
-            let stored = timeout(limit, blocking(move || Self::load(&folder, key.as_ref())));
+            let mut unwritten = history.unwritten(&is_wanted);
+            let stored = timeout(limit, blocking(move || load(is_wanted)));
             let mut events = stored.await.unwrap_or_default();
             // They may have been written during the read.
             let since = unwritten.iter().map(|it| it.event.timestamp).min();
@@ -147,10 +172,9 @@ impl History {
         }
     }
 
-    fn unwritten(&self, key: Option<&PodKey>) -> Vec<PodEvent> {
+    fn unwritten(&self, is_wanted: &impl Fn(&PodEvent) -> bool) -> Vec<PodEvent> {
         let (being_written, backlog) = (self.being_written.borrow(), self.backlog.borrow());
-        let all = being_written.iter().chain(backlog.iter());
-        all.filter(|event| key.is_none_or(|key| *key == event.key())).cloned().collect()
+        being_written.iter().chain(backlog.iter()).filter(|event| is_wanted(event)).cloned().collect()
     }
 
     pub fn load(folder: &Path, key: Option<&PodKey>) -> Vec<PodEvent> {
@@ -208,6 +232,20 @@ fn read(file: &Path) -> Vec<PodEvent> {
         .flat_map(|half| half.split(|&byte| byte == b'\n'))
         .filter_map(|line| serde_json::from_slice(line).ok())
         .collect()
+}
+
+fn latest(folder: &Path, is_wanted: impl Fn(&PodEvent) -> bool) -> Vec<PodEvent> {
+    let (mut kept, mut bytes) = (BTreeMap::new(), 0);
+    for (number, event) in files_in(folder).iter().flat_map(|file| read(file)).filter(is_wanted).enumerate() {
+        bytes += event.size();
+        kept.insert((event.event.timestamp, number), Box::new(event));
+        while bytes > MAX_LATEST_BYTES
+            && let Some((_, oldest)) = kept.pop_first()
+        {
+            bytes -= oldest.size();
+        }
+    }
+    kept.into_values().map(|event| *event).collect()
 }
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {
