@@ -13,6 +13,7 @@ mod disks;
 mod harness_checks;
 mod images;
 mod lifecycle;
+mod machines;
 mod probes;
 mod upgrade;
 mod vm;

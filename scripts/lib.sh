@@ -156,7 +156,7 @@ build_release() (
 # build_releases TEST_PROGRAM [FILTER...] builds those that the chosen tests upgrade from. integration/upgrade/mod.rs lists them.
 build_releases() {
   local commit
-  for commit in $("$@" --list --format terse | sed -n 's/^upgrade::from_\([0-9a-f]*\)::.*/\1/p' | sort -u); do
+  for commit in $("$@" --list --format terse | sed -n 's/.*::from_\([0-9a-f]*\)::.*/\1/p' | sort -u); do
     build_release "$commit"
   done
 }

@@ -18,6 +18,7 @@ mod manifest;
 mod metrics;
 mod pod;
 mod problem;
+mod process;
 mod runtime;
 mod server;
 mod simulation;

@@ -8,4 +8,5 @@ mod resources;
 mod secrecy;
 mod security_context;
 mod setup;
+mod sub_paths;
 mod volumes;

@@ -90,16 +90,40 @@ impl Image {
 
     /// An OCI layout, as `ctr images export` writes it.
     pub fn oci_tar(&self) -> Vec<u8> {
-        let mut archive = Archive::default();
-        let manifest = self.manifest();
-        let mut descriptor = manifest.descriptor(MANIFEST_TYPE);
-        descriptor["annotations"] = json!({"io.containerd.image.name": self.name});
-        for blob in self.blobs().iter().chain([&manifest]) {
-            archive.file(&format!("blobs/sha256/{}", blob.hex()), &blob.bytes);
+        self.oci_tar_beside(&[])
+    }
+
+    /// The index also lists a manifest for each pair of a configuration and of annotations, ahead of the image.
+    pub fn oci_tar_beside(&self, others: &[(Value, Value)]) -> Vec<u8> {
+        let (mut blobs, mut entries) = (self.blobs(), Vec::new());
+        let mut manifests = Vec::new();
+        for (config, annotations) in others {
+            blobs.push(Blob::json(config));
+            let config = Blob::json(config).descriptor("application/vnd.oci.image.config.v1+json");
+            let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": config, "layers": null});
+            manifests.push((Blob::json(&manifest), annotations.clone()));
         }
-        archive.file("index.json", json!({"schemaVersion": 2, "manifests": [descriptor]}).to_string().as_bytes());
+        manifests.push((self.manifest(), json!({"io.containerd.image.name": self.name})));
+        for (manifest, annotations) in manifests {
+            let mut entry = manifest.descriptor(MANIFEST_TYPE);
+            entry["annotations"] = annotations;
+            entries.push(entry);
+            blobs.push(manifest);
+        }
+        let mut archive = Archive::default();
+        blobs.iter().for_each(|blob| archive.file(&format!("blobs/sha256/{}", blob.hex()), &blob.bytes));
+        archive.file("index.json", json!({"schemaVersion": 2, "manifests": entries}).to_string().as_bytes());
         archive.file("oci-layout", br#"{"imageLayoutVersion": "1.0.0"}"#);
         archive.finish()
+    }
+
+    pub fn id(&self) -> String {
+        self.config().digest
+    }
+
+    /// That of its manifest, in a registry or an OCI layout.
+    pub fn digest(&self) -> String {
+        self.manifest().digest
     }
 
     /// Everything that the manifest refers to.

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use serde_json::json;
 
 use crate::harness::*;
 
@@ -81,5 +82,45 @@ fn an_import_goes_to_the_containerd_of_the_running_agent() {
         let tar = paths::write("image.tar", Image::docker_tar(&[Image::named("podward.test/new:1")]));
         output_of(&paths::podward().to_string_lossy(), &["--root-dir", paths::ROOT_DIR, "image", "import", &tar]);
         assert_contains(node.containerd().ctr(&["images", "list", "--quiet"]), &["podward.test/new:1"]);
+    });
+}
+
+#[test]
+fn attestations_and_other_machines_images_are_passed_over() {
+    on_node(|node| {
+        let image = marked("podward.test/attested:1", "attested");
+        let unknown = json!({"os": "unknown", "architecture": "unknown"});
+        let others = [
+            (unknown.clone(), json!({"io.containerd.manifest.subject": image.digest()})),
+            (json!({}), json!({"vnd.docker.reference.type": "attestation-manifest"})),
+            (unknown, json!(null)),
+            (json!({"os": "linux", "architecture": "s390x"}), json!({"io.containerd.image.name": "a.test/other:1"})),
+        ];
+        assert_eq!(import(node, &image.oci_tar_beside(&others)).assert_code(0).stdout, "podward.test/attested:1\n");
+        assert_runs_with_marker(node, "podward.test/attested:1", "attested");
+    });
+}
+
+#[test]
+fn an_image_runs_by_any_name_that_it_has() {
+    on_node(|node| {
+        let image = marked("podward.test/named:1", "named");
+        import(node, &image.oci_tar()).assert_code(0);
+        node.containerd().ctr(&["images", "tag", &image.name, "short:7"]);
+        let (id, pinned) = (image.id(), format!("podward.test/named:1@{}", image.digest()));
+        let by = |name, image: &str| checking(name, &[("cat /marker", "named")]).image(image);
+        let containers = [
+            by("id", &id),
+            by("id-always", &id).pull("Always"),
+            by("short-id", &id[..19]).pull("Never"),
+            by("digest", &pinned).pull("Never"),
+            by("as-tagged", "short:7").pull("Never"),
+        ];
+        let pod = containers.into_iter().fold(manifest("names").restart("Never"), Manifest::app);
+        node.assert_all_succeed(&[pod.object()]);
+
+        let absent = workload("app").image(&format!("sha256:{}", "0".repeat(64)));
+        let status = node.agent().add(manifest("absent").app(absent)).wait_for_state("app", "waiting ImagePullBackOff");
+        assert_contains(status.container("app").waiting_message(), &["by its id", "podward image import"]);
     });
 }

@@ -4,3 +4,4 @@ mod collection;
 mod import;
 mod pull_credentials;
 mod pulls;
+mod runtime_pulls;

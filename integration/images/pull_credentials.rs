@@ -91,3 +91,19 @@ fn pods_that_need_one_image_at_once_download_it_once() {
         assert_eq!(registry.pulls("guarded:1"), 1);
     });
 }
+
+#[test]
+fn a_pull_secret_may_have_any_form_that_the_kubelet_reads() {
+    on_node(|node| {
+        let registry = Registry::start_with_password();
+        let image = guarded_image(&registry);
+        let (user, password) = (Registry::USER, Registry::PASSWORD);
+        let forms = [
+            ("glob", json!({"*7.0.0.1:5000": {"username": user, "password": password}})),
+            ("null", auths(json!({"username": user, "password": password, "auth": null}))),
+            ("capitals", auths(json!({"Username": user, "Password": password}))),
+        ];
+        let objects = forms.map(|(name, auths)| [pull_secret(name, auths), puller(name, &image, &[name]).object()]);
+        node.assert_all_succeed(&objects.concat());
+    });
+}

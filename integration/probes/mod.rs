@@ -3,6 +3,7 @@
 mod events;
 mod exec;
 mod http;
+mod https;
 mod liveness;
 mod readiness;
 mod robustness;

@@ -72,6 +72,9 @@ fn assert_limited(vm: &Vm, driver: Driver) -> String {
         vm.sh(&format!("cat /proc/$(head -1 /sys/fs/cgroup/{pod}/{container}/cgroup.procs)/oom_score_adj")),
         "-997\n"
     );
+    let cores: u64 = vm.sh("getconf _NPROCESSORS_ONLN").trim().parse().expect("a number");
+    let all_pods = vm.sh(&format!("cat /sys/fs/cgroup/{pod}/../cpu.weight"));
+    assert_eq!(all_pods, format!("{}\n", 1 + (cores * 1024 - 2) * 9999 / 262_142));
     format!("/sys/fs/cgroup/{pod}/{container}")
 }
 
@@ -89,6 +92,8 @@ fn limits_and_poweroff(driver: Driver) {
     vm.wait_until_started(&limited());
     let cgroup = assert_limited(&vm, driver);
     assert_eq!(vm.sh(&format!("cat {cgroup}/memory.oom.group")), "1\n");
+    // No burstable pod asks for CPU, and the default is 100.
+    assert_eq!(vm.sh("cat /sys/fs/cgroup/kubepods*/*burstable*/cpu.weight"), "1\n");
     let greedy = vm.pod("greedy").wait_for_phase("Failed");
     assert_eq!(eaters.map(|name| greedy.container(name).state()), ["terminated OOMKilled 137"; 4]);
     let cgroups_of_greedy = format!("find /sys/fs/cgroup -name '*pod{}*'", &greedy.uid()[..8]);

@@ -6,6 +6,7 @@ mod idle_edits;
 mod jobs;
 mod kinds;
 mod long_jobs;
+mod persistent_volumes;
 mod pod_names;
 mod refused_replicas;
 mod stored_kinds;

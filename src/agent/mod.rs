@@ -7,6 +7,7 @@ mod edit;
 mod effects;
 #[cfg(test)]
 mod format_tests;
+mod host_ports;
 mod housekeeping;
 mod images;
 mod recovery;
@@ -118,6 +119,7 @@ impl Agent {
             never = self.end_forgotten_shims() => never,
             never = self.prune_histories() => never,
             never = self.connection().keep_up() => never,
+            never = self.watch_host_ports() => never,
             never = rotate_logs_regularly(self.runtime(), &self.host.config.logs, reachable_pods) => never,
         }
     }

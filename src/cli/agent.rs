@@ -9,7 +9,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
@@ -79,7 +78,7 @@ impl Args {
     fn apply(self, config: &mut Config) -> Result<()> {
         let absolute = |path: Option<PathBuf>| path.map(std::path::absolute).transpose();
         config.manifest_path = absolute(self.pod_manifest_path)?.or(config.manifest_path.take());
-        (config.node_name, config.node_ip) = (self.hostname_override, self.node_ip);
+        (config.node_name, config.node_ip) = (self.hostname_override, self.node_ip.filter(|ip| !ip.is_unspecified()));
         // A new Node has no pod network until its DaemonSet has run, and a private one would lead nowhere.
         if self.kubeconfig.is_some() {
             config.runtime_socket.get_or_insert_with(|| SYSTEM_SOCKET.into());
@@ -141,8 +140,8 @@ fn prepare(args: Args, globals: &Globals) -> Result<Prepared> {
     require_root()?;
     let layout = Layout::create(&globals.root_dir)?;
     let _lock = lock(&layout)?;
-    // Each probe in flight holds a descriptor.
-    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    // Every path is absolute by now, and a daemon must not keep its caller's file system busy.
+    std::env::set_current_dir("/")?;
     let host = Host::new(layout, config)?;
     let membership = Membership::prepare(&host)?;
     let ports = Ports::bind(&host, membership.as_ref().map(Membership::cert_dir))?;

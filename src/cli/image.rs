@@ -73,9 +73,16 @@ fn open(path: &Path, scratch: &Path) -> Result<File> {
         false if file.read_at(&mut [0], 0).is_ok() => return Ok(file),
         false => Box::new(input),
     };
-    let mut copy = File::options().read(true).write(true).custom_flags(nix::libc::O_TMPFILE).open(scratch)?;
+    let mut copy = nameless_file(scratch)?;
     io::copy(&mut plain, &mut copy).with_context(|| format!("cannot unpack it into {}", scratch.display()))?;
     Ok(copy)
+}
+
+/// Not with `O_TMPFILE`, which NFS and older overlays lack.
+fn nameless_file(folder: &Path) -> io::Result<File> {
+    let path = folder.join(format!("import-{:x}.tmp", fastrand::u64(..)));
+    let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
+    std::fs::remove_file(path).map(|()| file)
 }
 
 fn bar(label: String) -> ProgressBar {

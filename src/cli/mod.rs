@@ -115,6 +115,9 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let Cli { globals, command } = Cli::parse();
+    if matches!(command, Command::Run(_) | Command::Agent(_) | Command::Image(_) | Command::Doctor) {
+        crate::process::reset();
+    }
     let outcome = match command {
         Command::Run(args) => with_log(&globals, run::run(args, &globals)),
         Command::Agent(args) => with_log(&globals, agent::run(args, &globals)),

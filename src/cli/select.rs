@@ -58,7 +58,7 @@ pub fn wrong_usage(message: &str) -> ! {
 
 pub fn kind(word: &str) -> Option<Kind> {
     let word = word.split('.').next()?.to_ascii_lowercase();
-    let short_names = ["po", "deploy", "rs", "rc", "sts", "ds", "job", "cm", "secret", "pvc"];
+    let short_names = ["po", "deploy", "rs", "rc", "sts", "ds", "job", "cm", "secret", "pvc", "pv"];
     let is_named =
         |(kind, short): &(Kind, &str)| word == *short || word.strip_suffix('s').unwrap_or(&word) == kind.lower_case();
     Kind::ALL.into_iter().zip(short_names).find(is_named).map(|(kind, _)| kind)

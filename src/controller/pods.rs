@@ -81,7 +81,7 @@ impl Pods {
         for key in self.by_owner.get(object).into_iter().flatten() {
             self.by_name.entry(key.clone()).and_modify(|pod| pod.is_current = None);
         }
-        self.stale_data.extend(self.by_reference.get(object).into_iter().flatten().cloned());
+        self.stale_data.extend(self.by_reference.get(&data::dependency_on(object)).into_iter().flatten().cloned());
     }
 
     pub fn has_stale_data(&self) -> bool {

@@ -69,9 +69,13 @@ fn attempt(job: &Job, index: u32) -> Pod {
 
 /// Whether the claim is that of one of a StatefulSet's replicas.
 pub fn makes_claim(object: &Object, claim: &ObjectKey) -> bool {
-    let Some(Workload { metadata, spec }) = object.workload() else { return false };
-    let Some((stem, index)) = claim.name.rsplit_once('-') else { return false };
-    (claim.kind, &claim.namespace) == (Kind::PersistentVolumeClaim, &metadata.namespace)
-        && index.parse().is_ok_and(|index: u32| index < spec.replicas)
-        && spec.volume_claim_templates.iter().any(|it| format!("{}-{}", it.metadata.name, metadata.name) == stem)
+    claim_template(object, claim).is_some()
+}
+
+pub fn claim_template<'a>(object: &'a Object, claim: &ObjectKey) -> Option<&'a Claim> {
+    let (Workload { metadata, spec }, (stem, index)) = object.workload().zip(claim.name.rsplit_once('-'))?;
+    let is_replicas = (claim.kind, &claim.namespace) == (Kind::PersistentVolumeClaim, &metadata.namespace)
+        && index.parse().is_ok_and(|index: u32| index < spec.replicas);
+    let mut templates = spec.volume_claim_templates.iter().filter(|_| is_replicas);
+    templates.find(|it| format!("{}-{}", it.metadata.name, metadata.name) == stem)
 }

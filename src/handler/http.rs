@@ -7,13 +7,14 @@ use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::Attempt;
 use super::net::{Trouble, authority, connect};
+use super::{Attempt, tls};
 use crate::pod::{Answer, Verdict};
 use crate::spec::{HttpGet, Scheme};
 
 const MAX_BODY_BYTES: usize = 10 << 10;
 const MAX_HEAD_BYTES: usize = 256 << 10;
+const MAX_HEADERS: usize = 1000;
 const MAX_REQUESTS: usize = 10;
 // Servers and meshes recognise probes by these.
 const PROBE_AGENT: &str = "kube-probe/1.34";
@@ -53,6 +54,8 @@ pub async fn hook(get: &HttpGet, host: String, port: u16) -> Attempt {
                 ..answer
             })
         }
+        // A failed hook would get its container killed.
+        Err(Trouble::Unsupported(why)) => Ok(Answer::new(Verdict::Warning, format!("not delivered: {why}"))),
         answer => answer,
     };
     let lenient =
@@ -81,8 +84,10 @@ async fn follow(mut url: Url, headers: &HeaderMap, at_timeout: &mut Answer) -> R
             Scheme::Http => exchange(connection, &url, headers, at_timeout).await?,
             // Boxed, so that a plain probe's future does not carry the size of a TLS session.
             Scheme::Https => {
-                Box::pin(async { exchange(connection.into_tls(&url.host).await?, &url, headers, at_timeout).await })
-                    .await?
+                Box::pin(async {
+                    exchange(tls::handshake(connection, &url.host).await?, &url, headers, at_timeout).await
+                })
+                .await?
             }
         };
         let summary = format!("HTTP {}", reply.status.as_u16());
@@ -119,10 +124,18 @@ async fn exchange(
     request.headers_mut().entry(HOST).or_insert(host);
     let mut builder = hyper::client::conn::http1::Builder::new();
     // As lenient as Go's client, which is what servers have been tried against.
-    builder.max_buf_size(MAX_HEAD_BYTES).title_case_headers(true).ignore_invalid_headers_in_responses(true);
+    builder.max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS).title_case_headers(true);
+    builder.ignore_invalid_headers_in_responses(true).allow_obsolete_multiline_headers_in_responses(true);
     let (mut sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(Trouble::theirs)?;
     let reply = async {
-        let (head, mut incoming) = sender.send_request(request).await.map_err(Trouble::theirs)?.into_parts();
+        let blame = |error: hyper::Error| match error.is_parse_too_large() {
+            true => Trouble::Unsupported(format!(
+                "the answer has over {MAX_HEADERS} headers, or {} KiB of them",
+                MAX_HEAD_BYTES >> 10
+            )),
+            false => Trouble::theirs(error),
+        };
+        let (head, mut incoming) = sender.send_request(request).await.map_err(blame)?.into_parts();
         // The kubelet counts a body that never ends as an error, and kills nothing for it.
         let stalled =
             Answer::new(Verdict::Error, format!("HTTP {}, but the body did not end in time", head.status.as_u16()));

@@ -3,13 +3,14 @@
 mod grpc;
 mod http;
 mod net;
+mod tls;
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-pub use net::crypto_provider;
+pub use tls::crypto_provider;
 
 use crate::pod::{Answer, Failure, FailureKind, Id, Verdict, human};
 use crate::runtime::{Executed, Runtime};

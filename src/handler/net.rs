@@ -3,17 +3,11 @@
 use std::io;
 use std::net::IpAddr;
 use std::pin::Pin;
-use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 
 use nix::errno::Errno;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
 
 use super::Attempt;
 use crate::pod::{Answer, Failure, FailureKind, Verdict};
@@ -24,6 +18,8 @@ pub enum Trouble {
     Ours(io::Error),
     /// The server does not speak TLS.
     NotTls,
+    /// The kubelet might have got one. It says nothing of the server's health.
+    Unsupported(String),
     Theirs(String),
 }
 
@@ -41,6 +37,7 @@ impl Trouble {
                 Err(Failure::new(FailureKind::Interrupted, format!("podward cannot open a connection: {error}")))
             }
             Self::NotTls => Ok(Answer::new(Verdict::Failed, "the server does not speak TLS; set scheme: HTTP")),
+            Self::Unsupported(summary) => Ok(Answer::new(Verdict::Error, summary)),
             Self::Theirs(summary) => Ok(Answer::new(Verdict::Failed, summary)),
         }
     }
@@ -73,19 +70,6 @@ pub async fn connect(host: &str, port: u16) -> Result<Connection, Trouble> {
 /// A connection that ends with a reset and never with a FIN, so that it leaves no socket in TIME_WAIT.
 pub struct Connection(TcpStream);
 
-impl Connection {
-    pub async fn into_tls(self, host: &str) -> Result<TlsStream<Self>, Trouble> {
-        let name = ServerName::try_from(host.to_owned()).map_err(Trouble::theirs)?;
-        let connector = TLS.as_ref().map_err(Trouble::theirs)?;
-        connector.connect(name, self).await.map_err(|error| {
-            match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-                Some(rustls::Error::InvalidMessage(_)) => Trouble::NotTls,
-                _ => Trouble::Theirs(format!("TLS handshake failed: {error}")),
-            }
-        })
-    }
-}
-
 impl AsyncRead for Connection {
     fn poll_read(
         mut self: Pin<&mut Self>,
@@ -107,60 +91,5 @@ impl AsyncWrite for Connection {
 
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
-    }
-}
-
-pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
-    #[expect(deprecated, reason = "ring lacks post-quantum keys, but its successor needs a far larger C build")]
-    rustls::crypto::ring::default_provider().into()
-}
-
-static TLS: LazyLock<Result<TlsConnector, rustls::Error>> = LazyLock::new(|| {
-    let provider = crypto_provider();
-    let verifier = AnyCertificate(provider.signature_verification_algorithms.supported_schemes());
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let mut config = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
-    config.resumption = rustls::client::Resumption::disabled();
-    Ok(Arc::new(config).into())
-});
-
-/// Kubernetes' probes verify no certificate: a pod's address is in none.
-#[derive(Debug)]
-struct AnyCertificate(Vec<SignatureScheme>);
-
-type Verified<T> = Result<T, rustls::Error>;
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Verified<ServerCertVerified> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.clone()
     }
 }

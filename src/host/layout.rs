@@ -39,18 +39,25 @@ impl Layout {
     /// Creates the root dir if need be, and closes it to other users.
     pub fn create(root: &Path) -> Result<Self> {
         make_private_dir(root)?;
-        let root = root.canonicalize()?;
-        let mode = fs::metadata(&root)?.permissions().mode();
-        if mode & 0o077 != 0 {
-            ensure!(
-                mode & 0o1000 == 0 && root.components().count() > 2,
-                "{} is shared with other users, and a root dir is closed to them; give --root-dir a folder of its own",
-                root.display()
-            );
-            fs::set_permissions(&root, Permissions::from_mode(0o700))
-                .with_context(|| format!("cannot close {} to other users", root.display()))?;
+        let layout = Self::at(&root.canonicalize()?);
+        layout.check_root()?;
+        if fs::metadata(&layout.root)?.mode() & 0o077 != 0 {
+            fs::set_permissions(&layout.root, Permissions::from_mode(0o700))
+                .with_context(|| format!("cannot close {} to other users", layout.root.display()))?;
         }
-        Ok(Self::at(&root))
+        Ok(layout)
+    }
+
+    /// Whether the path can be a root dir.
+    pub fn check_root(&self) -> Result<()> {
+        let (root, mode) = (&self.root, fs::metadata(&self.root).map_or(0, |found| found.mode()));
+        ensure!(root.to_str().is_some(), "{root:?} is not UTF-8, which containerd needs; use another --root-dir");
+        ensure!(
+            mode & 0o077 == 0 || (mode & 0o1000 == 0 && root.components().count() > 2),
+            "{} is shared with other users, and a root dir is closed to them; give --root-dir a folder of its own",
+            root.display()
+        );
+        Ok(())
     }
 
     pub fn of_new_run(&self) -> Self {

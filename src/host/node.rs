@@ -8,7 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{SysconfVar, geteuid, gethostname, sysconf};
 
-use super::Layout;
+use super::cgroup::Parents;
+use super::{Layout, Links};
 use crate::config::Config;
 use crate::spec::Resource;
 
@@ -21,7 +22,8 @@ pub struct Host {
     pub boot_id: String,
     pub memory: u64,
     pub millicores: u64,
-    ip: Mutex<IpAddr>,
+    ip: Mutex<Address>,
+    pub(super) cgroup_parents: Parents,
 }
 
 pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -49,12 +51,14 @@ impl Host {
         let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")
             .context("cannot read the boot id; is /proc mounted?")?;
         let cores = sysconf(SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1);
+        let name = config.node_name.as_ref().unwrap_or(&hostname).trim().to_lowercase();
         Ok(Self {
-            name: config.node_name.as_ref().unwrap_or(&hostname).trim().to_lowercase(),
             boot_id: boot_id.trim().to_owned(),
             memory: nix::sys::sysinfo::sysinfo()?.ram_total(),
             millicores: cores.unsigned_abs() as u64 * 1000,
-            ip: Mutex::new(config.node_ip.unwrap_or_else(find_ip)),
+            ip: Mutex::new(config.node_ip.map_or_else(|| Address::find(&name, None), Address::Certain)),
+            name,
+            cgroup_parents: Parents::default(),
             layout,
             config,
         })
@@ -69,42 +73,44 @@ impl Host {
     }
 
     pub fn ip(&self) -> IpAddr {
-        *locked(&self.ip)
+        locked(&self.ip).ip()
     }
 
     /// The address may come after the agent has started, or change.
     pub fn refresh_ip(&self) {
-        // Pods may be bound to the present one, so it stays for as long as the machine has it.
-        let present = self.ip();
-        if self.config.node_ip.is_none()
-            && (present.is_loopback()
-                || UdpSocket::bind((present, 0)).is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable))
-        {
-            let found = find_ip();
+        if self.config.node_ip.is_none() {
+            let present = *locked(&self.ip);
+            let found = Address::find(&self.name, Some(present));
             *locked(&self.ip) = found;
         }
     }
 }
 
-/// The address of the interface with the default route, IPv4 first. Without such a route, loopback.
-fn find_ip() -> IpAddr {
-    let read = |file| fs::read_to_string(file).unwrap_or_default();
-    let (v4, v6) = (read("/proc/net/route"), read("/proc/net/ipv6_route"));
-    let default_routes =
-        v4.lines().chain(v6.lines()).filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [interface, "00000000", _, _, _, _, _, "00000000", ..] | [_, "00", _, _, _, _, _, _, _, interface] => {
-                Some(interface)
-            }
-            _ => None,
-        });
-    let interfaces: Vec<&str> = default_routes.collect();
-    let addresses = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|found| {
-        let (rank, address) = (interfaces.iter().position(|name| *name == found.interface_name)?, found.address?);
-        let v6 = || address.as_sockaddr_in6().map(|address| address.ip()).filter(|ip| !ip.is_unicast_link_local());
-        let ip = address.as_sockaddr_in().map(|address| IpAddr::V4(address.ip())).or_else(|| v6().map(IpAddr::V6))?;
-        (!ip.is_loopback()).then_some((rank, ip))
-    });
-    addresses.min_by_key(|(rank, ip)| (ip.is_ipv6(), *rank)).map_or(Ipv4Addr::LOCALHOST.into(), |(_, ip)| ip)
+#[derive(Clone, Copy)]
+enum Address {
+    /// Given, or that of the default route.
+    Certain(IpAddr),
+    /// Until there is a default route. With no address at all it is loopback.
+    Likely(IpAddr),
+}
+
+impl Address {
+    fn ip(self) -> IpAddr {
+        let (Self::Certain(ip) | Self::Likely(ip)) = self;
+        ip
+    }
+
+    /// Pods may be bound to the present one, so it stays for as long as the machine has it.
+    fn find(name: &str, present: Option<Self>) -> Self {
+        let is_gone = |ip| UdpSocket::bind((ip, 0)).is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable);
+        let present = present.filter(|present| !present.ip().is_loopback() && !is_gone(present.ip()));
+        if let Some(certain @ Self::Certain(_)) = present {
+            return certain;
+        }
+        let links = Links::of_machine();
+        let likely = || Self::Likely(links.likely_address(name).unwrap_or(Ipv4Addr::LOCALHOST.into()));
+        links.routed_address().map(Self::Certain).or(present).unwrap_or_else(likely)
+    }
 }
 
 /// This machine's, as images and Nodes name it.

@@ -17,7 +17,7 @@ use super::node::locked;
 use super::resolved::Delivery;
 use super::{CgroupLimits, DataSource, Host, Mount, SecretHistory, remove_tree};
 use crate::config::CgroupDriver;
-use crate::spec::{Pod, PodKey, QosClass};
+use crate::spec::{Kind, Object, ObjectKey, Pod, PodKey, QosClass, Resource};
 
 /// What a pod's containers can write to their files in [`Place::Memory`], in all.
 const MAX_BYTES_IN_MEMORY: u64 = 4 << 20;
@@ -113,7 +113,10 @@ impl PodHost {
         for volume in pod.spec.mounted_volumes() {
             self.prepare_volume(volume, is_running).with_context(|| format!("volume {}", volume.name))?;
         }
-        self.cgroup(driver).create(CgroupLimits::of_pod(&pod.spec))
+        let cgroup = self.cgroup(driver);
+        cgroup.create(CgroupLimits::of_pod(&pod.spec))?;
+        cgroup.balance(&self.host, Some(pod.spec.request(Resource::Cpu)));
+        Ok(())
     }
 
     /// Brings the files of ConfigMaps, Secrets and the downward API up to date.
@@ -177,7 +180,11 @@ impl PodHost {
     /// Removes the volumes and the cgroup. A claim's data stays.
     pub fn release(&self, driver: CgroupDriver) -> Result<()> {
         self.remove_files()?;
-        self.cgroup(driver).remove()
+        self.remove_cgroup(&self.cgroup(driver))
+    }
+
+    fn remove_cgroup(&self, cgroup: &PodCgroup) -> Result<()> {
+        cgroup.remove().map(|()| cgroup.balance(&self.host, None))
     }
 
     /// The same for a pod whose spec is lost, so that its cgroup may be under any class.
@@ -186,6 +193,6 @@ impl PodHost {
         let cgroup = |qos| PodCgroup::new(driver, &self.host.config.cgroup_root, qos, &self.uid);
         [QosClass::Guaranteed, QosClass::Burstable, QosClass::BestEffort]
             .into_iter()
-            .try_for_each(|qos| cgroup(qos).remove())
+            .try_for_each(|qos| self.remove_cgroup(&cgroup(qos)))
     }
 }

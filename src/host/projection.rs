@@ -149,6 +149,11 @@ pub fn write(volume: &Path, files: &Files, group: Option<u32>) -> Result<()> {
     Ok(())
 }
 
+/// It rises with each edit.
+pub fn version(volume: &Path) -> i64 {
+    number_of(&fs::read_link(volume.join(DATA)).unwrap_or_default())
+}
+
 fn number_of(folder: &Path) -> i64 {
     folder.to_str().and_then(|name| name.trim_start_matches('.').parse().ok()).unwrap_or(0)
 }

@@ -9,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use nix::mount::{MsFlags, mount};
+use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::files::make_private_dir;
 use super::ownership::Pinned;
@@ -31,10 +32,20 @@ pub fn bind(volume: &Path, inner: &Path, target: &Path) -> Result<()> {
         .context("cannot mount the subPath")
 }
 
+/// Whether the file system forbids running programs, as a hardened `/var` does.
+pub fn is_noexec(path: &Path) -> bool {
+    statvfs(path).is_ok_and(|found| found.flags().contains(FsFlags::ST_NOEXEC))
+}
+
+/// Lifts that for one binding alone.
+pub fn allow_programs(binding: &Path) -> Result<()> {
+    let flags = MsFlags::from_bits_truncate(statvfs(binding)?.flags().bits());
+    let kept = flags & (MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV);
+    mount(None::<&str>, binding, None::<&str>, MsFlags::MS_REMOUNT | MsFlags::MS_BIND | kept, None::<&str>)
+        .context("cannot allow programs in the volume")
+}
+
 fn pin(volume: &Path, inner: &Path) -> Result<Pinned> {
-    let stays_inside = inner.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-    ensure!(stays_inside, "subPath must be a relative path without \"..\"");
-    ensure!(inner.as_os_str().len() <= MAX_PATH_BYTES, "subPath is longer than the 4,096 bytes that Linux allows");
     let volume = volume.canonicalize()?;
     let mut pinned = Pinned::open(&volume)?;
     let permissions = pinned.metadata()?.permissions();
@@ -59,7 +70,10 @@ fn pin(volume: &Path, inner: &Path) -> Result<Pinned> {
 }
 
 /// The path within the volume once the links in its existing part are followed.
-fn resolve(volume: &Path, inner: &Path) -> Result<PathBuf> {
+pub(super) fn resolve(volume: &Path, inner: &Path) -> Result<PathBuf> {
+    let stays_inside = inner.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    ensure!(stays_inside, "subPath must be a relative path without \"..\"");
+    ensure!(inner.as_os_str().len() <= MAX_PATH_BYTES, "subPath is longer than the 4,096 bytes that Linux allows");
     let whole = volume.join(inner);
     let (existing, real) =
         whole.ancestors().find_map(|path| Some((path, path.canonicalize().ok()?))).context(ESCAPES)?;

@@ -10,8 +10,9 @@ use super::env::Environment;
 use super::files::make_private_dir;
 use super::mounts::{mount_tmpfs, remove_tree};
 use super::ownership::give_to_group;
-use super::{BoundVolume, DataSource, PodHost, projection, subpath};
+use super::{BoundVolume, DataSource, PodHost, projection, subpath, subpath_copy};
 use crate::spec::*;
+use crate::text::fingerprint;
 
 pub struct Mount {
     pub source: PathBuf,
@@ -29,10 +30,13 @@ impl Mount {
 }
 
 impl PodHost {
-    /// The PersistentVolume behind a claim of a cluster.
+    /// The PersistentVolume behind a claim.
     fn bound_volume(&self, volume: &Volume) -> Option<BoundVolume> {
         let VolumeSource::PersistentVolumeClaim(claim) = &volume.source else { return None };
-        self.resolved().ok()?.volumes.get(&claim.claim_name).cloned()
+        match self.data_source {
+            DataSource::Cluster => self.resolved().ok()?.volumes.get(&claim.claim_name).cloned(),
+            DataSource::Store => self.local_binding(&claim.claim_name),
+        }
     }
 
     fn volume_path(&self, volume: &Volume) -> PathBuf {
@@ -47,6 +51,11 @@ impl PodHost {
     }
 
     pub(super) fn prepare_volume(&self, volume: &Volume, is_running: bool) -> Result<()> {
+        if let (VolumeSource::PersistentVolumeClaim(claim), DataSource::Store) = (&volume.source, self.data_source)
+            && !is_running
+        {
+            self.bind_claim(&claim.claim_name)?;
+        }
         let (pod, path) = (self.pod(), self.volume_path(volume));
         let security = &pod.spec.security_context;
         let memory = pod.spec.limit(Resource::Memory).unwrap_or(u64::MAX).min(self.host.allocatable(Resource::Memory));
@@ -111,6 +120,7 @@ impl PodHost {
         // Each instance resolves its subpaths anew. A running one is not affected by the unmount.
         let bindings = folder.join("subpaths").join(&container.name);
         remove_tree(&bindings)?;
+        let copies = self.scratch("subpath-copies");
         let mount = |(position, wanted): (usize, &VolumeMount)| {
             let volume =
                 pod.spec.volumes.iter().find(|volume| volume.name == wanted.name).context("there is no such volume")?;
@@ -129,9 +139,20 @@ impl PodHost {
                 Some(SubPath::Expression(expression)) => expand_sub_path(expression, env)?,
             };
             let mut source = self.volume_path(volume);
-            if !inner.is_empty() {
+            // How the root dir is mounted is not a pod's business. The runtime lifts this from a read-only mount itself.
+            let is_noexec = matches!(volume.source, VolumeSource::EmptyDir(_) | VolumeSource::PersistentVolumeClaim(_))
+                && source.starts_with(self.host.layout.root())
+                && subpath::is_noexec(&source);
+            if !inner.is_empty() && volume.source.is_projection() {
+                open_to_all(&copies, Some(self.host.allocatable(Resource::Memory)))?;
+                let own = copies.join(fingerprint(format!("{} {} {inner}", container.name, volume.name), 32));
+                source = subpath_copy::provide(&source, Path::new(&inner), &own)?;
+            } else if !inner.is_empty() || is_noexec {
                 let binding = bindings.join(position.to_string());
                 subpath::bind(&source, Path::new(&inner), &binding)?;
+                if is_noexec {
+                    subpath::allow_programs(&binding)?;
+                }
                 source = binding;
             }
             let inside = if wanted.mount_path.starts_with('/') {
@@ -154,7 +175,7 @@ impl PodHost {
         // Only these are safe to write into by name: no container can have put a link there.
         let projections = pod.spec.volumes.iter().filter(|volume| volume.source.is_projection());
         let projections: Vec<PathBuf> = projections.map(|volume| self.volume_path(volume)).collect();
-        for outer in mounts.iter().filter(|mount| projections.contains(&mount.source)) {
+        for outer in mounts.iter().filter(|it| projections.contains(&it.source) || it.source.starts_with(&copies)) {
             mounts.iter().try_for_each(|inner| make_mount_point(outer, inner))?;
         }
         Ok(mounts)

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::diagnostic::{Finding, Position, quote};
-use crate::spec::{Kind, Object, ObjectKey};
+use crate::spec::{Claim, Kind, Object, ObjectKey};
 
 /// An object in the pod's namespace, or one key of it, that the pod does not mark as optional.
 pub struct Reference {
@@ -26,6 +26,10 @@ pub fn unresolved(namespace: &str, mut references: Vec<Reference>, given: &Given
     for Reference { kind, name, key, position, path } in &references {
         let target = ObjectKey::new(*kind, namespace, name);
         let (missing_key, cause, fix) = match (given.get(&target), key) {
+            _ if *kind == Kind::PersistentVolume => match unpaired(name, given) {
+                Some((cause, fix)) => (None, cause, fix),
+                None => continue,
+            },
             (None, _) => (None, format!("{target} is not in the given files"), "add it, unless it is already applied"),
             (Some(Some(object)), Some(key)) if !has_key(object, key) => {
                 (Some(key), format!("{target} has no key {}", quote(key)), "add the key, or set optional: true")
@@ -37,6 +41,24 @@ pub fn unresolved(namespace: &str, mut references: Vec<Reference>, given: &Given
         }
     }
     findings
+}
+
+/// A PersistentVolume, which has no namespace, and a claim that names it are of use only together.
+fn unpaired(volume: &str, given: &Given) -> Option<(String, &'static str)> {
+    let names_it = |claim: &Claim| claim.volume_name.as_deref() == Some(volume);
+    let has_claim = |object: &&Object| match object {
+        Object::PersistentVolumeClaim(claim) => names_it(claim),
+        other => other.workload().is_some_and(|set| set.spec.volume_claim_templates.iter().any(names_it)),
+    };
+    if !given.keys().any(|key| key.kind == Kind::PersistentVolume && key.name == volume) {
+        let cause = format!("PersistentVolume {} is not in the given files", quote(volume));
+        Some((cause, "add it, unless it is already applied"))
+    } else if !given.values().flatten().any(has_claim) {
+        let cause = "no claim in the given files names this volume, and podward matches none by class or size".into();
+        Some((cause, "set volumeName in the claim, which otherwise gets an empty folder"))
+    } else {
+        None
+    }
 }
 
 fn has_key(object: &Object, key: &str) -> bool {

@@ -215,6 +215,12 @@ impl Connection {
         first_answer(&self.runtime).await.map_err(|failure| anyhow!(self.runtime.explain(&failure)))
     }
 
+    pub async fn fit_network(&self) {
+        if let Some(private) = &self.private {
+            private.fit_network(&self.runtime).await;
+        }
+    }
+
     pub(super) async fn revive(&self) {
         if let Some(private) = &self.private {
             private.revive(&self.runtime).await;

@@ -1,10 +1,10 @@
 //! Registry credentials, from pull Secrets and Docker's config.json.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use serde::Deserialize;
+use base64::engine::general_purpose::NO_PAD;
+use base64::engine::{Engine, GeneralPurpose};
+use serde_json::Value;
 
 use super::cri::AuthConfig;
 use crate::spec::{ImageRef, Secret};
@@ -17,51 +17,43 @@ pub struct Credentials {
     troubles: Vec<String>,
 }
 
-#[derive(Deserialize, Default)]
-#[serde(default)]
-struct Entry {
-    username: String,
-    password: String,
-    auth: String,
-    identitytoken: String,
+/// These files are written for Go's JSON reader, to which a name's case means nothing, and null is absence.
+fn field<'a>(object: &'a Value, name: &str) -> &'a Value {
+    let mut fields = object.as_object().into_iter().flatten();
+    fields.rfind(|(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null()).map_or(&Value::Null, |it| it.1)
 }
 
-#[derive(Deserialize, Default)]
-#[serde(default, rename_all = "camelCase")]
-struct DockerConfig {
-    auths: BTreeMap<String, Entry>,
-    creds_store: Option<String>,
-    cred_helpers: BTreeMap<String, String>,
-}
-
-impl Entry {
-    /// `auth` is taken apart here, since containerd quotes a malformed one in its error. `None` for such a one.
-    fn into_auth(self) -> Option<AuthConfig> {
-        let Self { mut username, mut password, auth, identitytoken } = self;
-        // Docker stores a placeholder user beside a token, and containerd would prefer the user.
-        if !identitytoken.is_empty() {
-            return Some(AuthConfig { identity_token: identitytoken, ..AuthConfig::default() });
+/// What one registry's entry gives, in the order to try. `auth` is taken apart here, since containerd quotes a
+/// malformed one in its error. `None` for such a one.
+fn logins(entry: &Value) -> Option<Vec<AuthConfig>> {
+    let text = |name| field(entry, name).as_str().unwrap_or_default().to_owned();
+    let (username, password) = match text("auth").replace(['=', '\n', '\r'], "") {
+        auth if auth.is_empty() => (text("username"), text("password")),
+        auth => {
+            let base64 = GeneralPurpose::new(&base64::alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
+            let pair = String::from_utf8(base64.decode(auth).ok()?).ok()?;
+            pair.split_once(':').map(|(user, password)| (user.into(), password.into()))?
         }
-        if !auth.is_empty() {
-            let pair =
-                String::from_utf8(BASE64_STANDARD_NO_PAD.decode(auth.replace(['=', '\n', '\r'], "")).ok()?).ok()?;
-            (username, password) = pair.split_once(':').map(|(user, password)| (user.into(), password.into()))?;
-        }
-        Some(AuthConfig { username, password, ..AuthConfig::default() })
-    }
+    };
+    // Apart, since Docker stores a placeholder user beside a token, and containerd would prefer the user.
+    let both = [
+        AuthConfig { identity_token: text("identitytoken"), ..AuthConfig::default() },
+        AuthConfig { username, password, ..AuthConfig::default() },
+    ];
+    Some(both.into_iter().filter(|auth| !(auth.password.is_empty() && auth.identity_token.is_empty())).collect())
 }
 
 impl Credentials {
     pub fn add_secret(&mut self, name: &str, secret: Option<&Secret>) {
         let source = format!("Secret {name}");
         let Some(secret) = secret else { return self.troubles.push(format!("{source} does not exist")) };
-        match (secret.data.get(".dockerconfigjson"), secret.data.get(".dockercfg")) {
-            (Some(config), _) => self.add(&source, serde_json::from_slice(&config.0)),
-            (_, Some(auths)) => {
-                let auths = serde_json::from_slice(&auths.0);
-                self.add(&source, auths.map(|auths| DockerConfig { auths, ..DockerConfig::default() }));
-            }
-            _ => self.troubles.push(format!("{source} has no key .dockerconfigjson")),
+        let (config, auths) = (secret.data.get(".dockerconfigjson"), secret.data.get(".dockercfg"));
+        if config.or(auths).is_none() {
+            self.troubles.push(format!("{source} has no key .dockerconfigjson"));
+        }
+        config.into_iter().for_each(|config| self.add_config(&source, &config.0));
+        if let Some(auths) = auths.and_then(|auths| self.parse(&source, &auths.0)) {
+            self.add_auths(&source, &auths);
         }
     }
 
@@ -71,22 +63,36 @@ impl Credentials {
         let docker = std::env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(home);
         for path in std::iter::once(root_dir.to_owned()).chain(docker).map(|folder| folder.join("config.json")) {
             if let Ok(bytes) = std::fs::read(&path) {
-                self.add(&path.display().to_string(), serde_json::from_slice(&bytes));
+                self.add_config(&path.display().to_string(), &bytes);
             }
         }
     }
 
-    fn add(&mut self, source: &str, config: serde_json::Result<DockerConfig>) {
+    fn parse(&mut self, source: &str, bytes: &[u8]) -> Option<Value> {
         // The parser's own message may quote a password.
-        let Ok(config) = config else { return self.troubles.push(format!("{source} is not in Docker's JSON format")) };
-        if config.creds_store.is_some() || !config.cred_helpers.is_empty() {
+        let parsed = serde_json::from_slice(bytes).ok().filter(Value::is_object);
+        self.troubles.extend(parsed.is_none().then(|| format!("{source} is not in Docker's JSON format")));
+        parsed
+    }
+
+    fn add_config(&mut self, source: &str, bytes: &[u8]) {
+        let Some(config) = self.parse(source, bytes) else { return };
+        if field(&config, "credsStore").as_str().is_some_and(|store| !store.is_empty())
+            || field(&config, "credHelpers").as_object().is_some_and(|helpers| !helpers.is_empty())
+        {
             self.troubles.push(format!("{source} names a credential helper, which podward does not run"));
         }
+        self.add_auths(source, field(&config, "auths"));
+    }
+
+    fn add_auths(&mut self, source: &str, auths: &Value) {
+        let mut auths: Vec<_> =
+            auths.as_object().into_iter().flatten().map(|(key, entry)| (without_scheme(key), entry)).collect();
         // Backwards, a longer path comes before its prefix.
-        for (pattern, entry) in config.auths.into_iter().rev() {
-            match entry.into_auth() {
-                Some(auth) if auth.password.is_empty() && auth.identity_token.is_empty() => {}
-                Some(auth) => self.entries.push((pattern, auth)),
+        auths.sort_by(|a, b| b.0.cmp(a.0));
+        for (pattern, entry) in auths {
+            match logins(entry) {
+                Some(logins) => self.entries.extend(logins.into_iter().map(|auth| (pattern.to_owned(), auth))),
                 None => self.troubles.push(format!("{source} has an auth that is not user:password in base64")),
             }
         }
@@ -102,22 +108,35 @@ impl Credentials {
     }
 }
 
-/// Whether a key of `auths` is meant for a repository. A `*` stands for one label of the host's name.
+fn without_scheme(key: &str) -> &str {
+    key.split_once("://").map_or(key, |(_, rest)| rest)
+}
+
+/// Whether a key of `auths` is meant for a repository: the same port, a host whose every label fits, and a path that
+/// begins with the key's.
 fn covers(pattern: &str, repository: &str) -> bool {
-    let pattern = pattern.split_once("://").map_or(pattern, |(_, rest)| rest);
-    let (host, path) = pattern.split_once('/').unwrap_or((pattern, ""));
-    let host = if matches!(host, "index.docker.io" | "registry-1.docker.io") { "docker.io" } else { host };
-    let mut path = path.split('/').filter(|part| !part.is_empty()).peekable();
-    path.next_if(|part| matches!(*part, "v1" | "v2"));
-    let mut parts = repository.split('/');
-    let labels = |host: &str| host.replace(':', ".:").split('.').map(str::to_ascii_lowercase).collect::<Vec<_>>();
-    let (wanted, actual) = (labels(host), labels(parts.next().unwrap_or_default()));
-    wanted.len() == actual.len()
-        && wanted
-            .iter()
-            .zip(&actual)
-            .all(|(wanted, actual)| wanted == actual || (wanted == "*" && !actual.starts_with(':')))
-        && path.all(|part| parts.next() == Some(part))
+    fn split(text: &str) -> (Vec<String>, &str, &str) {
+        let (authority, path) = text.split_once('/').unwrap_or((text, ""));
+        let (host, port) = authority.rsplit_once(':').filter(|it| !it.1.ends_with(']')).unwrap_or((authority, ""));
+        let host = if matches!(host, "index.docker.io" | "registry-1.docker.io") { "docker.io" } else { host };
+        (host.split('.').map(str::to_ascii_lowercase).collect(), port, path)
+    }
+    let ((wanted, port, prefix), (labels, actual_port, path)) = (split(without_scheme(pattern)), split(repository));
+    let prefix = match prefix.split_once('/').unwrap_or((prefix, "")) {
+        ("v1" | "v2", rest) => rest,
+        _ => prefix,
+    };
+    (port, wanted.len()) == (actual_port, labels.len())
+        && wanted.iter().zip(&labels).all(|(wanted, label)| fits(wanted, label))
+        && format!("{path}/").starts_with(prefix)
+}
+
+/// Each `*` stands for any part of the label.
+fn fits(pattern: &str, label: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == label };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = label.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
+    inner.and_then(|inner| middle.split('*').try_fold(inner, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }
 
 #[cfg(test)]
@@ -126,15 +145,26 @@ mod tests {
 
     #[test]
     fn each_form_of_an_entry_gives_a_password_or_a_token() {
-        let auth = |json: &str| {
-            let auth = serde_json::from_str::<Entry>(json).unwrap().into_auth()?;
-            Some([auth.username, auth.password, auth.identity_token].join(" "))
-        };
-        assert_eq!(auth(r#"{"username": "a", "password": "b"}"#).unwrap(), "a b ");
-        assert_eq!(auth(r#"{"username": "a", "auth": "YTpiOmM="}"#).unwrap(), "a b:c ");
-        assert_eq!(auth(r#"{"auth": "YTpi\nOmM"}"#).unwrap(), "a b:c ");
-        assert_eq!(auth(r#"{"username": "a", "auth": "YTo=", "identitytoken": "t"}"#).unwrap(), "  t");
-        assert_eq!(auth(r#"{"auth": "YWJj"}"#), None);
+        let cases: [(&str, &[&str]); 10] = [
+            (r#"{"username": "a", "password": "b"}"#, &["a b "]),
+            (r#"{"Username": "a", "PASSWORD": "b", "auth": null, "email": null}"#, &["a b "]),
+            (r#"{"username": "a", "auth": "YTpiOmM="}"#, &["a b:c "]),
+            (r#"{"Auth": "YTpi\nOmM"}"#, &["a b:c "]),
+            (r#"{"auth": "YTpiOmN="}"#, &["a b:c "]),
+            (r#"{"username": "a", "auth": "YTo=", "identitytoken": "t"}"#, &["  t"]),
+            (r#"{"auth": "YTpi", "IdentityToken": "t"}"#, &["  t", "a b "]),
+            (r#"{"auth": "YWJj"}"#, &[]),
+            ("null", &[]),
+            ("7", &[]),
+        ];
+        for (entry, expected) in cases {
+            let mut credentials = Credentials::default();
+            let config = format!(r#"{{"Auths": {{"other.test": null, "r.test": {entry}}}, "credHelpers": null}}"#);
+            credentials.add_config("a file", config.as_bytes());
+            let found = credentials.for_image(&"r.test/app".parse().unwrap());
+            let found = found.into_iter().map(|auth| [auth.username, auth.password, auth.identity_token].join(" "));
+            assert_eq!(found.collect::<Vec<_>>(), expected, "{entry}");
+        }
     }
 
     #[test]
@@ -148,7 +178,15 @@ mod tests {
             ("example.com", "example.com.other.test/app", false),
             ("example.com", "example.com:5000/app", false),
             ("*.example.com", "example.com/app", false),
-            ("example.com/team", "example.com/teammate/app", false),
+            ("*host:5001", "localhost:5001/app", true),
+            ("e*-*t.example.*", "eu-west.example.com/app", true),
+            ("[::1]:5000", "[::1]:5000/app", true),
+            ("example.com/team", "example.com/teammate/app", true),
+            ("example.com/team/", "example.com/teammate/app", false),
+            ("*host:5001", "localhost:5002/app", false),
+            ("*host", "evil.localhost/app", false),
+            ("*", "localhost:5000/app", false),
+            ("ab*ba.test", "aba.test/app", false),
         ];
         for (pattern, repository, expected) in cases {
             assert_eq!(covers(pattern, repository), expected, "{pattern} {repository}");

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::client::{counted, failure, native};
-use super::{Credentials, Runtime, cri};
+use super::{Credentials, PodPlan, Runtime, cri};
 use crate::pod::{Failure, FailureKind, Image, ImageUser};
 use crate::spec::{ImageRef, PullPolicy};
 
@@ -52,12 +52,20 @@ impl StoredImage {
 
     /// By its id, a tag or a digest.
     pub fn is_called(&self, name: &str) -> bool {
-        self.id == name || self.tags.iter().chain(&self.digests).any(|own| own == name)
+        (name.starts_with("sha256:") && self.id.starts_with(name))
+            || self.tags.iter().chain(&self.digests).any(|own| own == name)
     }
 }
 
 pub(super) fn image_spec(image: String) -> Option<cri::ImageSpec> {
     Some(cri::ImageSpec { image, ..Default::default() })
+}
+
+/// containerd unpacks into the snapshotter of the pod's runtime, which it learns from the annotation.
+fn pull_request(image: &ImageRef, auth: Option<cri::AuthConfig>, pod: &PodPlan) -> cri::PullImageRequest {
+    let mut sandbox = pod.sandbox_config(0);
+    sandbox.annotations.extend(pod.runtime_handler.clone().map(|it| ("io.containerd.cri.runtime-handler".into(), it)));
+    cri::PullImageRequest { image: image_spec(image.qualified()), auth, sandbox_config: Some(sandbox) }
 }
 
 impl Runtime {
@@ -95,13 +103,17 @@ impl Runtime {
         image: &ImageRef,
         policy: PullPolicy,
         credentials: &Credentials,
+        pod: &PodPlan,
     ) -> Result<Option<Image>, Failure> {
         let lock = self.pulls.lock_for(image.qualified());
         let _turn = lock.lock().await;
         self.repair_images().await?;
-        let present = self.find_image(image.qualified()).await?;
-        if present.is_some() && policy != PullPolicy::Always {
+        let present = self.look_up(image).await?;
+        if present.is_some() && (policy != PullPolicy::Always || image.is_id()) {
             return Ok(present);
+        } else if image.is_id() {
+            let fix = "name the image, or load it with `podward image import`";
+            return Err(Failure::new(FailureKind::Other, format!("no registry can find an image by its id; {fix}")));
         }
         let mut write = self.begin_write().await?;
         let pulled = self.download(image, credentials, present.is_some()).await;
@@ -122,7 +134,7 @@ impl Runtime {
         let fitting = credentials.for_image(image);
         let anonymous = fitting.is_empty().then_some(None);
         for auth in fitting.into_iter().map(Some).chain(anonymous) {
-            let request = cri::PullImageRequest { image: image_spec(image.qualified()), auth };
+            let request = pull_request(image, auth, pod);
             match counted("PullImage", self.cri_images().pull_image(request)).await {
                 Ok(reply) => {
                     let _ = self.mark_pulled(&reply.image_ref, &foreign).await;

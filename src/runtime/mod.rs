@@ -2,6 +2,7 @@
 
 mod choice;
 mod client;
+mod cni;
 #[cfg(test)]
 mod connection_tests;
 mod containers;
@@ -12,6 +13,7 @@ mod exec_remains;
 mod exec_sync;
 #[cfg(test)]
 mod fuzz;
+mod image_names;
 mod images;
 mod import;
 mod kubelet;
@@ -26,6 +28,7 @@ mod starter;
 mod stats;
 mod streams;
 mod translate;
+mod trial;
 #[cfg(test)]
 mod wire_tests;
 
@@ -37,6 +40,7 @@ pub use exec_sync::Executed;
 pub use images::{Download, StoredImage};
 pub use kubelet::kubelet_using;
 pub use monitor::RuntimeEvent;
+pub use private::Private;
 pub use starter::{STARTER_COMMAND, Start, remove_notes, serve_starts};
 pub use stats::Usage;
 pub use streams::{Channels, Stream};

@@ -60,9 +60,26 @@ impl ImageRef {
         format!("{registry}/{library}{path}")
     }
 
+    /// Whether this is `sha256:` with an image's id, or with as much of it as tools show.
+    pub fn is_id(&self) -> bool {
+        self.0.strip_prefix("sha256:").is_some_and(|hash| (12..=64).contains(&hash.len()) && is_hex(hash, hash.len()))
+    }
+
+    pub fn digest(&self) -> Option<&str> {
+        Parts::of(&self.0).digest
+    }
+
+    /// With both a tag and a digest, it stands for two names.
+    pub fn qualified_names(&self) -> Vec<String> {
+        let Parts { tag, digest, .. } = Parts::of(&self.0);
+        let tagged = digest.and(tag).map(|tag| format!("{}:{tag}", self.repository()));
+        tagged.into_iter().chain([self.qualified()]).collect()
+    }
+
     /// The name that containerd stores the image under. A digest wins over a tag.
     pub fn qualified(&self) -> String {
         match Parts::of(&self.0) {
+            _ if self.is_id() => self.0.clone(),
             Parts { digest: Some(digest), .. } => format!("{}@{digest}", self.repository()),
             Parts { tag, .. } => format!("{}:{}", self.repository(), tag.unwrap_or("latest")),
         }
@@ -96,7 +113,7 @@ impl FromStr for ImageRef {
         } else if path.len() > MAX_PATH_LENGTH {
             "its repository is longer than 255 characters"
         } else if is_hex(text, 64) {
-            "it is an image ID, not a name"
+            "it is an image ID, which needs sha256: in front"
         } else if !tag.is_none_or(is_tag) {
             "its tag is not 1 to 128 letters, digits, '_', '.' and '-', with neither of the last two first"
         } else if !digest.is_none_or(is_digest) {
@@ -183,6 +200,8 @@ mod tests {
             ("localhost/app", "localhost/app:latest"),
             ("localhost:5000", "docker.io/library/localhost:5000"),
             ("[::1]:5000/a/b:c", "[::1]:5000/a/b:c"),
+            ("sha256:0123456789ab", "sha256:0123456789ab"),
+            ("sha256:1", "docker.io/library/sha256:1"),
         ];
         for (text, qualified) in cases {
             assert_eq!(image(text).qualified(), qualified);

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
-use super::{ObjectKey, Pod, PodSpec, is_default};
+use super::{HostPath, ObjectKey, Pod, PodSpec, is_default};
 
 /// Names and namespaces are valid DNS names, so they are safe in paths.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -34,6 +34,7 @@ pub enum Object {
     ConfigMap(ConfigMap),
     Secret(Secret),
     PersistentVolumeClaim(Claim),
+    PersistentVolume(PersistentVolume),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -48,10 +49,11 @@ pub enum Kind {
     ConfigMap,
     Secret,
     PersistentVolumeClaim,
+    PersistentVolume,
 }
 
 impl Kind {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Pod,
         Self::Deployment,
         Self::ReplicaSet,
@@ -62,6 +64,7 @@ impl Kind {
         Self::ConfigMap,
         Self::Secret,
         Self::PersistentVolumeClaim,
+        Self::PersistentVolume,
     ];
 
     pub fn lower_case(self) -> String {
@@ -90,6 +93,7 @@ impl Object {
             Self::ConfigMap(map) => (Kind::ConfigMap, &map.metadata),
             Self::Secret(secret) => (Kind::Secret, &secret.metadata),
             Self::PersistentVolumeClaim(claim) => (Kind::PersistentVolumeClaim, &claim.metadata),
+            Self::PersistentVolume(volume) => (Kind::PersistentVolume, &volume.metadata),
         };
         ObjectKey::new(kind, &meta.namespace, &meta.name)
     }
@@ -105,6 +109,10 @@ impl Object {
         }
     }
 
+    pub fn persistent_volume(&self) -> Option<&PersistentVolume> {
+        if let Self::PersistentVolume(volume) = self { Some(volume) } else { None }
+    }
+
     /// The spec of the pods that this object stands for, if any.
     pub fn pod_spec(&self) -> Option<&PodSpec> {
         match self {
@@ -115,7 +123,7 @@ impl Object {
             | Self::ReplicationController(workload)
             | Self::StatefulSet(workload)
             | Self::DaemonSet(workload) => Some(&workload.spec.template.spec),
-            Self::ConfigMap(_) | Self::Secret(_) | Self::PersistentVolumeClaim(_) => None,
+            Self::ConfigMap(_) | Self::Secret(_) | Self::PersistentVolumeClaim(_) | Self::PersistentVolume(_) => None,
         }
     }
 }
@@ -222,10 +230,39 @@ pub struct Secret {
 }
 
 /// A folder that outlives its pods.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Claim {
     pub metadata: Meta,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub volume_name: Option<String>,
+}
+
+impl Claim {
+    /// The volume that it cannot do without. One that a cluster once provisioned, as in an export, does not count.
+    pub fn written_volume(&self) -> Option<&str> {
+        self.volume_name.as_deref().filter(|name| !name.starts_with("pvc-"))
+    }
+}
+
+/// It serves claims of every namespace. Its name is any text, and its namespace only says where it is stored.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PersistentVolume {
+    pub metadata: Meta,
+    /// `None` for storage that is no folder of this machine.
+    pub folder: Option<HostPath>,
+    /// `fsGroup` applies to a local volume, and not to a hostPath.
+    pub is_local: bool,
+    /// The claim that it is reserved for.
+    pub claim: Option<ObjectKey>,
+}
+
+impl PersistentVolume {
+    pub fn is_meant_by(&self, Claim { metadata, volume_name }: &Claim) -> bool {
+        let is_owner = |owner: &ObjectKey| (&owner.namespace, &owner.name) == (&metadata.namespace, &metadata.name);
+        volume_name.as_ref().map_or(self.claim.as_ref().is_some_and(is_owner), |name| *name == self.metadata.name)
+    }
 }
 
 /// Bytes that are base64 in JSON, and that `Debug` never shows.

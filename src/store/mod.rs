@@ -26,7 +26,7 @@ pub use status::JobStatus;
 use crate::disk::Unreadable;
 use crate::manifest::Document;
 use crate::problem::Problem;
-use crate::spec::{AnyKey, ObjectKey, PodKey};
+use crate::spec::{AnyKey, Kind, ObjectKey, PodKey};
 use folder::FolderState;
 use writes::Writes;
 
@@ -76,6 +76,11 @@ impl Store {
     /// The objects in use.
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Stored>> {
         self.by_key.values().filter_map(|copies| copies.first())
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Arc<Stored>> {
+        let from = self.by_key.range(AnyKey::Known(ObjectKey::new(kind, "", ""))..);
+        from.take_while(move |(key, _)| key.known().is_some_and(|key| key.kind == kind)).filter_map(|it| it.1.first())
     }
 
     pub fn take_changes(&mut self) -> Vec<Change> {

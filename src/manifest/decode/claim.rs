@@ -6,7 +6,7 @@ use super::meta;
 use crate::manifest::diagnostic::quote;
 use crate::manifest::field::Field;
 use crate::manifest::names;
-use crate::spec::{Claim, Meta};
+use crate::spec::{Claim, Kind, Meta};
 
 const PLAIN_FOLDER: &str = "a claim is a local folder, whose size, class and access modes are not enforced";
 const ACCESS_MODES: [&str; 4] = ["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"];
@@ -14,17 +14,18 @@ const ACCESS_MODES: [&str; 4] = ["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany
 pub fn template(field: &Field, namespace: &str, taken: &mut HashSet<String>) -> Option<Claim> {
     let fields = field.fields()?;
     fields.ignore(&["apiVersion", "kind", "status"]);
-    fields.read("spec", check_spec);
+    let claim = fields.read("spec", spec).unwrap_or_default();
     // The name is also that of a volume.
     let metadata = fields.require("metadata", |field| meta::named_meta(field, &names::DNS_LABEL, namespace))?;
     if !taken.insert(metadata.name.clone()) {
         let cause = format!("{} is used twice", quote(&metadata.name));
         field.child("metadata").child("name").error(cause, "rename or remove one of the two");
     }
-    Some(Claim { metadata: Meta { namespace: namespace.to_owned(), ..metadata } })
+    Some(Claim { metadata: Meta { namespace: namespace.to_owned(), ..metadata }, ..claim })
 }
 
-pub fn check_spec(field: &Field) -> Option<()> {
+/// A claim without its metadata.
+pub fn spec(field: &Field) -> Option<Claim> {
     let fields = field.fields()?;
     fields.list("accessModes", |mode| mode.keyword(&ACCESS_MODES));
     if let Some(resources) = fields.read("resources", Field::fields) {
@@ -33,7 +34,13 @@ pub fn check_spec(field: &Field) -> Option<()> {
         }
     }
     fields.skip(&["resources", "storageClassName", "accessModes"], PLAIN_FOLDER);
-    fields.skip(&["volumeAttributesClassName", "volumeName", "selector"], PLAIN_FOLDER);
+    fields.skip(&["volumeAttributesClassName", "selector"], PLAIN_FOLDER);
+    let volume_name = fields.given("volumeName").and_then(|name| name.as_text()).map(str::to_owned);
+    let claim = Claim { volume_name, ..Claim::default() };
+    match claim.written_volume() {
+        Some(name) => field.child("volumeName").refers_to(Kind::PersistentVolume, name, None),
+        None => fields.skip(&["volumeName"], PLAIN_FOLDER),
+    }
     for name in ["dataSource", "dataSourceRef"] {
         let cause = "only a cluster can fill a claim from a source, so it starts empty";
         fields.drop_with_warning(name, cause, "copy the data in with an init container");
@@ -43,5 +50,5 @@ pub fn check_spec(field: &Field) -> Option<()> {
     {
         mode.error("podward has no block volumes", "use Filesystem, or mount the device with a hostPath volume");
     }
-    Some(())
+    Some(claim)
 }

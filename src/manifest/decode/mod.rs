@@ -12,6 +12,7 @@ mod handler;
 mod job;
 mod meta;
 mod mount;
+mod persistent_volume;
 mod pod;
 mod ports;
 mod resources;
@@ -24,9 +25,9 @@ use super::diagnostic::{nearest, quote};
 use super::field::Field;
 use super::references::Reference;
 use super::yaml::{self, Value};
-use crate::spec::{AnyKey, Claim, Kind, Object, ObjectKey, Pod};
+use crate::spec::{AnyKey, Claim, Kind, Meta, Object, ObjectKey, Pod};
 
-const KINDS: [(&str, Kind); 10] = [
+const KINDS: [(&str, Kind); 11] = [
     ("Pod", Kind::Pod),
     ("Deployment", Kind::Deployment),
     ("ReplicaSet", Kind::ReplicaSet),
@@ -37,6 +38,7 @@ const KINDS: [(&str, Kind); 10] = [
     ("ConfigMap", Kind::ConfigMap),
     ("Secret", Kind::Secret),
     ("PersistentVolumeClaim", Kind::PersistentVolumeClaim),
+    ("PersistentVolume", Kind::PersistentVolume),
 ];
 const RETIRED_VERSIONS: [&str; 4] = ["extensions/v1beta1", "apps/v1beta1", "apps/v1beta2", "batch/v2alpha1"];
 
@@ -116,7 +118,7 @@ fn identify(field: &Field, implied: Option<Kind>) -> Option<Content> {
     let group = version.split_once('/').map(|(group, _)| group).filter(|group| group.contains('.'));
     if group.is_none() {
         if let Some(kind) = kind_named(name) {
-            if !(version.is_empty() && implied == Some(kind)) {
+            if !(version.is_empty() && implied == Some(kind)) && kind != Kind::PersistentVolume {
                 check_version(&version_field, version, kind);
             }
             return Some(Content::Object(kind));
@@ -126,7 +128,7 @@ fn identify(field: &Field, implied: Option<Kind>) -> Option<Content> {
             return Some(Content::List(item_kind));
         }
         let known = KINDS.iter().map(|(known, _)| *known).chain(["List"]);
-        if let Some(meant) = nearest(name, known).filter(|_| name != "PersistentVolume") {
+        if let Some(meant) = nearest(name, known) {
             return kind_field.fail(format!("{} is not a kind", quote(name)), format!("did you mean {meant:?}?"));
         }
     }
@@ -154,6 +156,18 @@ fn check_version(field: &Field, version: &str, kind: Kind) {
 }
 
 fn object<'a>(field: &Field<'a>, kind: Kind, default_namespace: &str) -> Option<Decoded<'a>> {
+    if kind == Kind::PersistentVolume {
+        let key = skipped(field, String::new(), default_namespace)?.key;
+        let metadata = Meta { name: key.name().into(), namespace: key.namespace().into(), ..Meta::default() };
+        let (volume, references) = field.report.for_object(|| persistent_volume::volume(field, metadata));
+        let object = Object::PersistentVolume(volume);
+        return Some(Decoded {
+            key: AnyKey::Known(object.key()),
+            whole: field.clone(),
+            object: Some(object),
+            references,
+        });
+    }
     let field = if kind == Kind::Secret { field.private() } else { field.clone() };
     let (decoded, references) = field.report.for_object(|| {
         let fields = field.fields()?;
@@ -174,9 +188,10 @@ fn object<'a>(field: &Field<'a>, kind: Kind, default_namespace: &str) -> Option<
             Kind::ConfigMap => Some(Object::ConfigMap(data::config_map(&field, &fields, metadata))),
             Kind::Secret => Some(Object::Secret(data::secret(&field, &fields, metadata))),
             Kind::PersistentVolumeClaim => {
-                fields.read("spec", claim::check_spec);
-                Some(Object::PersistentVolumeClaim(Claim { metadata }))
+                let claim = fields.read("spec", claim::spec).unwrap_or_default();
+                Some(Object::PersistentVolumeClaim(Claim { metadata, ..claim }))
             }
+            Kind::PersistentVolume => unreachable!("it is not validated"),
         };
         Some((key?, object))
     });

@@ -75,15 +75,12 @@ fn items_of_a_typed_list_need_no_kind() {
 
 #[test]
 fn other_kinds_share_one_notice_and_a_fault_costs_only_its_object() {
-    let others = ["Service", "PersistentVolume", "Node"].map(|kind| core(kind, "spec: {any: thing}")).join("\n---\n");
+    let others = ["Service", "Endpoints", "Node"].map(|kind| core(kind, "spec: {any: thing}")).join("\n---\n");
     let foreign = workload("batch.volcano.sh/v1alpha1", "Job", "", "");
     let loaded = loaded([others, pod("", ""), core("ConfigMap", "date: {}"), foreign].join("\n---\n"));
     assert_eq!((loaded.objects.len(), loaded.documents), (1, 6));
     let [notice, error] = &messages(&loaded)[..] else { panic!("{:#?}", messages(&loaded)) };
-    assert!(
-        notice.contains(r#"notice: kind: skipped Service "o", PersistentVolume "o", Node "o", Job "w""#),
-        "{notice}"
-    );
+    assert!(notice.contains(r#"notice: kind: skipped Service "o", Endpoints "o", Node "o", Job "w""#), "{notice}");
     assert!(error.ends_with("did you mean \"data\"?"), "{error}");
 }
 
@@ -172,4 +169,18 @@ fn faults_of_data_and_claims() {
         dataSource: {name: a} => warning: spec.dataSource
     ";
     assert_cases(|spec| core("PersistentVolumeClaim", &format!("spec: {{{spec}}}")), claims);
+}
+
+#[test]
+fn a_persistent_volume_is_never_an_error() {
+    let folder = |spec: &str| {
+        let loaded = loaded(core("PersistentVolume", spec));
+        assert!(!loaded.has_errors(), "{:?}", messages(&loaded));
+        loaded.objects[0].persistent_volume().unwrap().folder.clone().map(|folder| folder.path)
+    };
+    assert_eq!(folder("spec: {hostPath: {path: /a, type: Directory}, misspelt: 1}").unwrap(), "/a");
+    assert_eq!(folder("spec: {local: {path: /b}}").unwrap(), "/b");
+    for spec in ["7", "{nfs: {}}", "{hostPath: {path: /a/..}}", "{hostPath: {path: /a, type: Folder}}"] {
+        assert_eq!(folder(&format!("spec: {spec}")), None, "{spec}");
+    }
 }

@@ -15,15 +15,16 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::oci::Platform;
 use crate::host::architecture;
 use crate::spec::ImageRef;
 use crate::text::hex;
 
-const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+pub(super) const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const OCI_CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 const OCI_LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 const MAX_JSON_BYTES: u64 = 16 << 20;
-/// How far links, and indexes within indexes, are followed.
+/// How far links are followed.
 const DEEPEST: usize = 8;
 const SAVE_AGAIN: &str = "make it with `docker save`, `podman save` or `ctr images export`";
 
@@ -94,7 +95,7 @@ impl NamedImage {
 }
 
 /// For a manifest: its configuration, then its layers.
-fn references(blobs: &[Blob]) -> HashMap<String, String> {
+pub(super) fn references(blobs: &[Blob]) -> HashMap<String, String> {
     let key = |index: usize| index.checked_sub(1).map_or("config".to_owned(), |layer| format!("l.{layer}"));
     blobs
         .iter()
@@ -109,41 +110,6 @@ struct DockerImage {
     config: String,
     repo_tags: Option<Vec<String>>,
     layers: Vec<String>,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default, rename_all = "camelCase")]
-struct OciDescriptor {
-    media_type: String,
-    digest: String,
-    annotations: HashMap<String, String>,
-    platform: Option<Platform>,
-}
-
-/// An index has `manifests`, and a manifest the other two.
-#[derive(Deserialize, Default)]
-#[serde(default)]
-struct OciDocument {
-    manifests: Vec<OciDescriptor>,
-    config: Option<OciDescriptor>,
-    layers: Vec<OciDescriptor>,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default)]
-struct Platform {
-    os: String,
-    architecture: String,
-}
-
-impl OciDescriptor {
-    fn path(&self) -> String {
-        format!("blobs/{}", self.digest.replacen(':', "/", 1))
-    }
-
-    fn runs_here(&self) -> bool {
-        self.platform.as_ref().is_none_or(|platform| platform.os == "linux" && platform.architecture == architecture())
-    }
 }
 
 enum Entry {
@@ -231,7 +197,7 @@ impl Archive {
         bail!("the archive lacks {path:?}; {SAVE_AGAIN}")
     }
 
-    fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+    pub(super) fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         let (start, size) = self.locate(path)?;
         ensure!(size <= MAX_JSON_BYTES, "{path:?} is too large to be an image's description");
         let mut bytes = vec![0; size as usize];
@@ -245,7 +211,7 @@ impl Archive {
     }
 
     /// Without a digest, the file is read to find it.
-    fn blob(&self, path: &str, digest: Option<&str>) -> Result<Blob> {
+    pub(super) fn blob(&self, path: &str, digest: Option<&str>) -> Result<Blob> {
         let (start, size) = self.locate(path)?;
         let mut hasher = Sha256::new();
         let known = &self.digests[&start];
@@ -256,16 +222,6 @@ impl Archive {
         let digest =
             digest.unwrap_or_else(|| known.get_or_init(|| format!("sha256:{}", hex(&hasher.finalize())))).to_owned();
         Ok(Blob { digest, size, content: Content::InArchive { start }, references: HashMap::new() })
-    }
-
-    fn check_platform(&self, config: &str) -> Result<()> {
-        let Platform { os, architecture: built_for } = self.json(config)?;
-        let here = architecture();
-        ensure!(
-            (os.is_empty() || os == "linux") && (built_for.is_empty() || built_for == here),
-            "the image is for {os}/{built_for}, but this machine is linux/{here}; save it with --platform linux/{here}"
-        );
-        Ok(())
     }
 
     pub fn images(&self, name: Option<&ImageRef>) -> Result<Vec<NamedImage>> {
@@ -280,20 +236,24 @@ impl Archive {
             "it holds no image for this machine: it has no usable manifest.json or index.json; {SAVE_AGAIN}"
         );
         if let Some(name) = name {
+            ensure!(!name.is_id(), "--name is an image's id; give a name");
             ensure!(
                 images.iter().all(|image| image.id == images[0].id),
                 "it holds several images, so --name is ambiguous; leave it out"
             );
             images.truncate(1);
-            images[0].names = vec![name.qualified()];
+            images[0].names = name.qualified_names();
         }
+        // `ctr` lists an image once more under its id.
+        let named: Vec<String> = images.iter().filter(|it| !it.names.is_empty()).map(|it| it.id.clone()).collect();
+        images.retain(|image| !(image.names.is_empty() && named.contains(&image.id)));
         ensure!(images.iter().all(|image| !image.names.is_empty()), "an image in it has no name; give one with --name");
         Ok(images)
     }
 
     fn docker_images(&self) -> Result<Vec<NamedImage>> {
         let read = |image: DockerImage| {
-            self.check_platform(&image.config)?;
+            self.json::<Platform>(&image.config)?.require_ours()?;
             let layers = image.layers.iter().map(|path| {
                 let mut magic = [0; 4];
                 self.file.read_at(&mut magic, self.locate(path)?.0)?;
@@ -304,46 +264,14 @@ impl Archive {
                 };
                 Ok((self.blob(path, None)?, compression))
             });
-            let names = image.repo_tags.iter().flatten().map(|tag| qualified(tag)).collect::<Result<_>>()?;
+            let names =
+                image.repo_tags.iter().flatten().map(|tag| qualified(tag)).collect::<Result<Vec<_>>>()?.concat();
             Ok(NamedImage::assemble(names, self.blob(&image.config, None)?, layers.collect::<Result<_>>()?))
         };
         self.json::<Vec<DockerImage>>("manifest.json")?.into_iter().map(read).collect()
     }
-
-    fn oci_images(&self) -> Result<Vec<NamedImage>> {
-        let read = |root: &OciDescriptor| {
-            // The standard annotation may hold a bare tag, which names nothing.
-            let standard =
-                root.annotations.get("org.opencontainers.image.ref.name").filter(|name| name.contains(['/', ':']));
-            let name = root.annotations.get("io.containerd.image.name").or(standard);
-            let blobs = self.oci_blobs(root, DEEPEST)?;
-            let (names, id) =
-                (name.map(|name| qualified(name)).into_iter().collect::<Result<_>>()?, blobs[0].digest.clone());
-            Ok(NamedImage { names, id, blobs, media_type: root.media_type.clone() })
-        };
-        self.json::<OciDocument>("index.json")?.manifests.iter().filter(|root| root.runs_here()).map(read).collect()
-    }
-
-    /// The configuration first, and the document itself last.
-    fn oci_blobs(&self, descriptor: &OciDescriptor, depth: usize) -> Result<Vec<Blob>> {
-        let blob = |descriptor: &OciDescriptor| self.blob(&descriptor.path(), Some(&descriptor.digest));
-        let document: OciDocument = self.json(&descriptor.path())?;
-        let (mut blobs, references) = if let Some(config) = &document.config {
-            self.check_platform(&config.path())?;
-            let blobs = [config].into_iter().chain(&document.layers).map(blob).collect::<Result<Vec<_>>>()?;
-            let references = references(&blobs);
-            (blobs, references)
-        } else {
-            let ours = document.manifests.iter().find(|child| depth > 0 && child.runs_here());
-            let ours = ours.with_context(|| format!("the image has no variant for linux/{}", architecture()))?;
-            let reference = ("containerd.io/gc.ref.content.m.0".to_owned(), ours.digest.clone());
-            (self.oci_blobs(ours, depth - 1)?, HashMap::from([reference]))
-        };
-        blobs.push(Blob { references, ..blob(descriptor)? });
-        Ok(blobs)
-    }
 }
 
-fn qualified(name: &str) -> Result<String> {
-    name.parse::<ImageRef>().map(|name| name.qualified()).map_err(anyhow::Error::msg)
+pub(super) fn qualified(name: &str) -> Result<Vec<String>> {
+    name.parse::<ImageRef>().map(|name| name.qualified_names()).map_err(anyhow::Error::msg)
 }

@@ -3,6 +3,7 @@
 mod archive;
 #[cfg(test)]
 mod fuzz;
+mod oci;
 
 use std::collections::HashMap;
 use std::fs::File;

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
@@ -46,11 +46,11 @@ impl Daemon {
         let _ = fs::rename(&path, path.with_extension("log.1"));
         let log = File::options().create(true).append(true).open(&path);
         let log = log.with_context(|| format!("cannot write {}", path.display()))?;
-        let mut command = Command::new(&setup.containerd);
+        let mut command = crate::process::daemon(&setup.containerd);
         command.arg("--config").arg(self.dir.join("config.toml")).args(["--log-level", "warn"]);
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).current_dir("/");
-        // Its own process group keeps a Ctrl-C away, and it must not report to our service manager.
-        command.process_group(0).env("PATH", &setup.path).env_remove("NOTIFY_SOCKET");
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        // Its own process group keeps a Ctrl-C away.
+        command.process_group(0);
         let mut child = command.spawn().with_context(|| format!("cannot run {}", setup.containerd.display()))?;
         if let Err(error) = fs::write(self.dir.join("containerd.pid"), child.id().to_string()) {
             let _ = child.kill().and_then(|()| child.wait());

@@ -6,6 +6,8 @@ mod bolt;
 mod boot;
 mod daemon;
 mod exits;
+mod network;
+mod place;
 mod reserve;
 mod salvage;
 mod setup;
@@ -37,6 +39,7 @@ pub struct Private {
     daemon: Arc<Daemon>,
     membership: Arc<File>,
     revival_failed: Cell<bool>,
+    network_turn: tokio::sync::Mutex<()>,
     /// [`Runtime::image_writes`] when the images' names were last noted.
     noted_at: Cell<Option<u64>>,
 }
@@ -51,7 +54,7 @@ pub enum IfDown {
 
 impl Private {
     pub fn socket(layout: &Layout) -> PathBuf {
-        layout.private_containerd().join("containerd.sock")
+        place::socket(&layout.private_containerd())
     }
 
     pub fn check(layout: &Layout) -> Result<()> {
@@ -65,7 +68,8 @@ impl Private {
         let memory = blocking(move || layout.run_dir().join("containerd")).await;
         let daemon = Arc::new(Daemon { dir: dir.clone(), memory, driver });
         let membership = Arc::new(open_folder(dir).await?);
-        Ok(Self { daemon, membership, revival_failed: Cell::new(false), noted_at: Cell::new(None) })
+        let (revival_failed, network_turn, noted_at) = Default::default();
+        Ok(Self { daemon, membership, revival_failed, network_turn, noted_at })
     }
 
     /// For a [`Self::join`] that was dropped. The daemon may not answer yet, so the root dir has to tell of pods.
@@ -171,6 +175,28 @@ impl Private {
         Ok(())
     }
 
+    /// Before a sandbox is made. The machine's network may have changed since the last.
+    pub async fn fit_network(&self, runtime: &Runtime) {
+        let _turn = self.network_turn.lock().await;
+        // If this fails, the pod gets the network as it was.
+        if let Ok(Some(written)) = self.on_daemon(|daemon| network::prepare_for_pod(&daemon.dir)).await {
+            let began = Instant::now();
+            while began.elapsed() < STOP_TIMEOUT && runtime.cni().await.is_ok_and(|cni| !cni.has(&written)) {
+                sleep(POLL * 5).await;
+            }
+        }
+    }
+
+    /// What is wrong with the pod network that podward cannot mend, with the fix.
+    pub fn network_fault(layout: &Layout) -> Option<String> {
+        network::clash(&layout.private_containerd())
+    }
+
+    /// The pod network as a start would leave it, if there is a file.
+    pub fn network(layout: &Layout) -> Option<Result<serde_json::Value>> {
+        network::fitted(&layout.private_containerd())
+    }
+
     /// The exits that were found at its latest starts, of any owner's containers.
     pub async fn saved_exits(&self) -> Vec<Exit> {
         exits::saved(&self.daemon.dir).await
@@ -222,7 +248,7 @@ impl Private {
             }
             sleep(POLL).await;
         }
-        self.on_daemon(|daemon| setup::remove_bridge(&daemon.dir)).await;
+        self.on_daemon(|daemon| network::remove_bridge(&daemon.dir)).await;
         Ok(())
     }
 }

@@ -148,12 +148,13 @@ impl Performer {
             Call::RemoveSandbox { id, stopped_cleanly: true } => runtime.remove_sandbox(&id).await.map(done),
             Call::RemoveSandbox { id, stopped_cleanly: false } => self.remove_broken_sandbox(id).await.map(done),
             Call::FindImage { container } => {
-                runtime.find_image(spec.spec.container(container).image.qualified()).await.map(Reply::Image)
+                runtime.look_up(&spec.spec.container(container).image).await.map(Reply::Image)
             }
             Call::PullImage { container } => {
                 let (container, credentials) =
                     (spec.spec.container(container), on_host(pod, |host| Ok(credentials(host))).await?);
-                let pulled = runtime.pull(&container.image, container.image_pull_policy, &credentials).await;
+                let plan = self.plan(pod).await?;
+                let pulled = runtime.pull(&container.image, container.image_pull_policy, &credentials, &plan).await;
                 // One that failed may have done so for want of space.
                 self.image_pulled.notify_one();
                 pulled.map(Reply::Image)
@@ -204,6 +205,9 @@ impl Performer {
             // The machine cannot tell a call that queues from one that has begun, and cancels neither at once.
             if pod.is_deleted() {
                 return Err(Failure::new(FailureKind::Interrupted, "the pod was deleted while it waited"));
+            }
+            if !pod.host.pod().spec.host_network {
+                self.connection.fit_network().await;
             }
             self.connection.run_sandbox(&self.plan(pod).await?, attempt).await
         };

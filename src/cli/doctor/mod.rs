@@ -1,4 +1,8 @@
-//! `podward doctor`: whether this machine can run pods, and the fix for whatever is in the way. It changes nothing.
+//! `podward doctor`: whether this machine can run pods, and the fix for whatever is in the way. It changes nothing
+//! that lasts.
+
+mod machine;
+mod trial;
 
 use std::io::{Write, stdout};
 use std::os::unix::net::UnixStream;
@@ -7,10 +11,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::Globals;
+use super::{Globals, StopSignals};
 use crate::config::{CgroupDriver, Config};
 use crate::host::{Layout, require_root};
-use crate::runtime::{Choice, Connection, Facts, Runtime, first_answer, kubelet_using};
+use crate::runtime::{Choice, Connection, Facts, Private, Runtime, first_answer, kubelet_using};
 use crate::server::protocol::{Get, Scope};
 use crate::text::{Colour, Palette, printable, width_of, wrap};
 
@@ -27,12 +31,14 @@ use Finding::{Fault, Fine, Warning};
 
 pub async fn run(globals: &Globals) -> Result<ExitCode> {
     let config = globals.config()?;
-    let layout = Layout::at(&globals.root_dir.canonicalize().unwrap_or(globals.root_dir.clone()));
+    let layout = Layout::at(&globals.root_dir.canonicalize().or_else(|_| std::path::absolute(&globals.root_dir))?);
     let mut findings =
         vec![("privileges", require_root().map_or_else(|error| Fault(error.to_string()), |()| Fine("root".into())))];
     if nix::unistd::geteuid().is_root() {
         findings.push(("agent", agent(globals)));
-        runtime(&config, &layout, &mut findings).await;
+        findings.push(("folders", machine::folders(&config, &layout)));
+        findings.push(("address", machine::address(&config, &layout)));
+        runtime(&config, &layout, &mut findings).await?;
     }
     let (palette, width) = (Palette::of(&stdout()), width_of(&stdout()));
     for (subject, finding) in &findings {
@@ -60,42 +66,50 @@ fn agent(globals: &Globals) -> Finding {
     }
 }
 
-async fn runtime(config: &Config, layout: &Layout, findings: &mut Vec<(&str, Finding)>) {
+type Findings = Vec<(&'static str, Finding)>;
+
+async fn runtime(config: &Config, layout: &Layout, findings: &mut Findings) -> Result<()> {
+    let mut fail = |why| {
+        findings.push(("socket", Fault(why)));
+        Ok(())
+    };
     let (choice, because) = match Choice::make(config, layout).await {
         Ok(made) => made,
-        Err(error) => return findings.push(("socket", Fault(error.to_string()))),
+        Err(error) => return fail(error.to_string()),
     };
     let runtime = Runtime::new(&choice.socket(layout), config.request_timeout);
-    let socket = runtime.socket().display();
-    let facts = match (first_answer(&runtime).await, &choice) {
-        (Ok(facts), _) => facts,
-        // A private one that is not running will be started. One that listens must answer.
-        (Err(failure), _) if choice != Choice::Private || UnixStream::connect(runtime.socket()).is_ok() => {
-            return findings.push(("socket", Fault(runtime.explain(&failure))));
+    let (socket, is_private) = (runtime.socket().display(), choice == Choice::Private);
+    match first_answer(&runtime).await {
+        Ok(facts) => {
+            findings.extend([
+                ("socket", Fine(format!("{socket}{}", if is_private { " (private)" } else { "" }))),
+                ("version", version(&facts)),
+                ("CRI", Fine("answers".into())),
+                ("cgroups", cgroups(config, facts.cgroup_driver)),
+                ("pause image", pause_image(&runtime, &facts).await),
+                ("kubelet", kubelet(&runtime).await),
+            ]);
+            findings.extend(trial::on(&runtime, &facts, None, &mut StopSignals::listen()?).await);
         }
-        (Err(_), _) => {
-            findings
-                .push(("socket", Fine(format!("a private containerd will be started at {socket}, since {because}"))));
+        // A private one that is not running will be started. One that listens must answer.
+        Err(failure) if !is_private || UnixStream::connect(runtime.socket()).is_ok() => {
+            return fail(runtime.explain(&failure));
+        }
+        Err(_) => {
             let programs = Connection::private_lacks(layout)
                 .map_or_else(|| Fine("containerd, runc, iptables and the CNI plugins are installed".into()), Fault);
-            return findings.extend([
+            findings.extend([
+                ("socket", Fine(format!("a private containerd will be started at {socket}, since {because}"))),
                 ("programs", programs),
                 ("cgroups", cgroups(config, config.cgroup_driver.unwrap_or(CgroupDriver::Cgroupfs))),
             ]);
+            if !findings.iter().any(|(_, finding)| matches!(finding, Fault(_))) {
+                findings.extend(trial::on_private(config, layout, &mut StopSignals::listen()?).await);
+            }
         }
-    };
-    let network = facts.network_trouble.as_ref().map_or(Fine("the pod network is ready".into()), |trouble| {
-        Fault(format!("{trouble}; only hostNetwork pods can run. Put a CNI configuration in /etc/cni/net.d, or outside a cluster configure no endpoint so that podward runs a private containerd"))
-    });
-    findings.extend([
-        ("socket", Fine(format!("{socket}{}", if choice == Choice::Private { " (private)" } else { "" }))),
-        ("version", version(&facts)),
-        ("CRI", Fine("answers".into())),
-        ("CNI", network),
-        ("cgroups", cgroups(config, facts.cgroup_driver)),
-        ("pause image", pause_image(&runtime, &facts).await),
-        ("kubelet", kubelet(&runtime).await),
-    ]);
+    }
+    findings.extend(Private::network_fault(layout).filter(|_| is_private).map(|clash| ("subnet", Warning(clash))));
+    Ok(())
 }
 
 fn version(facts: &Facts) -> Finding {
