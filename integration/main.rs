@@ -9,6 +9,7 @@ mod cli;
 mod cluster;
 mod containers;
 mod crash;
+mod differential;
 mod disks;
 mod harness_checks;
 mod images;

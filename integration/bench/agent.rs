@@ -9,16 +9,6 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::options::Contender;
 
-/// The kubelet writes these unless they read so already, and they are not namespaced.
-const TUNABLES: [(&str, &str); 6] = [
-    ("vm/overcommit_memory", "1"),
-    ("vm/panic_on_oom", "0"),
-    ("kernel/panic", "10"),
-    ("kernel/panic_on_oops", "1"),
-    ("kernel/keys/root_maxkeys", "1000000"),
-    ("kernel/keys/root_maxbytes", "25000000"),
-];
-
 pub fn kubelet_program() -> String {
     paths::program("kubelet").display().to_string()
 }
@@ -30,10 +20,14 @@ fn config(endpoint: &str, mut settings: Value) -> String {
     settings["staticPodPath"] = json!(paths::MANIFESTS);
     settings["podLogsDir"] = json!(paths::POD_LOGS);
     settings["readOnlyPort"] = json!(API_PORT);
+    paths::write("kubelet.json", with_room(settings).to_string())
+}
+
+fn with_room(mut settings: Value) -> Value {
     if settings["maxPods"].is_null() {
         settings["maxPods"] = json!(10_000);
     }
-    paths::write("kubelet.json", settings.to_string())
+    settings
 }
 
 pub fn podward(endpoint: &str) -> Process {
@@ -60,32 +54,8 @@ pub fn podward_with(endpoint: &str, settings: Value, flags: &[String]) -> Proces
     Process::spawn("podward", command)
 }
 
-fn kubelet_with(mut settings: Value, flags: &[String]) -> Process {
-    let own = json!({
-        "cgroupDriver": "cgroupfs",
-        "oomScoreAdj": 0,
-        "failSwapOn": false,
-        "makeIPTablesUtilChains": false,
-        "volumePluginDir": format!("{}/volume-plugins", paths::SCRATCH),
-        // Should it want a tunable that is not covered, it fails instead of writing.
-        "protectKernelDefaults": true,
-    });
-    merge(&mut settings, own);
-    let covers = TUNABLES.map(|(name, value)| {
-        format!("mount --bind {} /proc/sys/{name}; ", paths::write(format!("tunables/{name}"), value))
-    });
-    // Only the volumes that it mounts are shared with the node.
-    // It keeps its certificate and the device plugins' socket in /var/lib/kubelet, whatever its root dir.
-    let script = format!(
-        r#"set -e; mount --make-private /proc; mount --make-private "$(stat -c %m /var/lib)"; {} mount -t tmpfs tmpfs /var/lib; exec "$@""#,
-        covers.concat()
-    );
-    let mut command = Command::new(paths::program("unshare"));
-    command.args(["--mount", "--propagation", "unchanged", "sh", "-c", &script, "sh", &kubelet_program()]);
-    command
-        .args(["--config", &config(paths::CONTAINERD_ENDPOINT, settings), "--root-dir", paths::ROOT_DIR])
-        .args(flags);
-    Process::spawn("kubelet", command)
+fn kubelet_with(settings: Value, flags: &[String]) -> Process {
+    spawn_kubelet(with_room(settings), &flags.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
 /// The scheduler's own count in nanoseconds, over all threads, including those that have ended.

@@ -39,6 +39,24 @@ impl ControlPlane {
 
     /// With more flags for the controller manager.
     pub fn start_with(controller_flags: &str) -> Self {
+        let plane = Self::start_api_server("");
+        let (kube, ca, admin) = (&plane.kube, &plane.authority.files, plane.kube.kubeconfig().display());
+        let common = format!("--kubeconfig={admin} --leader-elect=false --secure-port=0");
+        start("kube-scheduler", &common);
+        // A claim that the binder sees before its volume waits for the next round, by default 15 s.
+        let own = format!(
+            "--root-ca-file={0} --cluster-signing-cert-file={0} --cluster-signing-key-file={1}
+             --flex-volume-plugin-dir={SCRATCH}/flex --pvclaimbinder-sync-period=1s",
+            ca.certificate, ca.key
+        );
+        start("kube-controller-manager", &format!("{common} {own} {controller_flags}"));
+        kube.grant("system:kubelet-api-admin", "--user=kube-apiserver-kubelet-client");
+        kube.wait_until_namespace_is_usable();
+        plane
+    }
+
+    /// With no scheduler and no controllers, so pods name their Node, and nothing makes service accounts.
+    pub fn start_api_server(more_flags: &str) -> Self {
         let authority = Authority::new("ca");
         let (ca, serving) = (&authority.files, authority.issue("api-server", "test", &[NODE_ADDRESS]));
         let caller = authority.issue("kube-apiserver-kubelet-client", "test", &[]);
@@ -51,7 +69,7 @@ impl ControlPlane {
              --tls-cert-file={} --tls-private-key-file={} --kubelet-preferred-address-types=InternalIP
              --kubelet-client-certificate={} --kubelet-client-key={} --kubelet-certificate-authority={ca}
              --service-account-key-file={} --service-account-signing-key-file={}
-             --service-account-issuer=https://{API_SERVER}",
+             --service-account-issuer=https://{API_SERVER} {more_flags}",
             serving.certificate,
             serving.key,
             caller.certificate,
@@ -65,17 +83,6 @@ impl ControlPlane {
         let kube = Kube::new(PathBuf::from(&admin), "default", NODE_NAME);
         wait_until("the API server", || kube.attempt("get --raw /readyz").is_ok());
 
-        let common = format!("--kubeconfig={admin} --leader-elect=false --secure-port=0");
-        start("kube-scheduler", &common);
-        // A claim that the binder sees before its volume waits for the next round, by default 15 s.
-        let own = format!(
-            "--root-ca-file={0} --cluster-signing-cert-file={0} --cluster-signing-key-file={1}
-             --flex-volume-plugin-dir={SCRATCH}/flex --pvclaimbinder-sync-period=1s",
-            ca.certificate, ca.key
-        );
-        start("kube-controller-manager", &format!("{common} {own} {controller_flags}"));
-        kube.grant("system:kubelet-api-admin", "--user=kube-apiserver-kubelet-client");
-        kube.wait_until_namespace_is_usable();
         Self { authority, api_server, etcd, kube }
     }
 

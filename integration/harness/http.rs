@@ -23,7 +23,7 @@ pub fn http_get(address: &str, path: &str) -> Option<Response> {
 }
 
 /// `headers` are whole lines, with their line ends.
-pub(super) fn request(address: &str, method_and_path: &str, headers: &str, body: &[u8]) -> Option<Response> {
+pub fn request(address: &str, method_and_path: &str, headers: &str, body: &[u8]) -> Option<Response> {
     let patience = Duration::from_secs(15);
     let mut stream = TcpStream::connect_timeout(&address.parse().expect("an IP address and port"), patience).ok()?;
     stream.set_read_timeout(Some(patience)).ok()?;

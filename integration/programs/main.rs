@@ -10,6 +10,7 @@ mod answer;
 mod exec;
 mod http;
 mod journal;
+mod observe;
 mod options;
 mod run;
 

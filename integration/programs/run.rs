@@ -10,6 +10,7 @@
 //! | `--chatter LINES` | prints that many numbered lines every 10 ms |
 //! | `--allocate MIB` | holds that much memory |
 //! | `--quiet true` | uses no processor while idle: reads no switch, and passes HTTP requests without a record |
+//! | `--note TEXT` | nothing, but it is among the arguments that the switch `observe` reports |
 
 use std::io::Write;
 use std::thread::{self, sleep};
@@ -18,7 +19,7 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, Signal};
 
 use crate::options::Options;
-use crate::{http, journal};
+use crate::{http, journal, observe};
 
 const OPTIONS: &[&str] = &[
     "--exits",
@@ -30,6 +31,7 @@ const OPTIONS: &[&str] = &[
     "--chatter",
     "--allocate",
     "--quiet",
+    "--note",
 ];
 
 pub fn run(args: &[&str]) -> ! {
@@ -53,7 +55,7 @@ pub fn run(args: &[&str]) -> ! {
         thread::spawn(move || chatter(lines));
     }
     if !is_quiet {
-        thread::spawn(obey_exit_switch);
+        thread::spawn(obey_switches);
     }
     let _held = std::hint::black_box(vec![1_u8; options.get("--allocate").unwrap_or(0_usize) << 20]);
 
@@ -89,8 +91,9 @@ fn exit(code: i32) -> ! {
     std::process::exit(code)
 }
 
-fn obey_exit_switch() {
+fn obey_switches() {
     loop {
+        observe::obey_switch();
         if let Some(code) = journal::read_switch("exit") {
             // The order is for this run only.
             std::fs::remove_file(journal::switch_path("exit")).expect("the switch can be removed");

@@ -19,15 +19,20 @@ pub fn of_local(ours: PodStatus, is_over: bool, generation: i64, theirs: &object
         None => (Edit::Remove, Edit::Remove),
     };
     let (disruption, is_scheduled) = (disruption(&ours), theirs.conditions.is_true(&ConditionType::PodScheduled));
-    let conditions =
-        ours.conditions.into_iter().filter(|it| !(is_scheduled && it.r#type == ConditionKind::PodScheduled));
+    let conditions = ours.conditions.into_iter().map(|it| match condition(it, generation) {
+        // The scheduler knows better when that was.
+        it if is_scheduled && it.r#type == ConditionType::PodScheduled => {
+            Condition { last_transition_time: None, ..it }
+        }
+        it => it,
+    });
     let if_any = |containers: Vec<ContainerStatus>| (!containers.is_empty()).then_some(containers);
     PodStatusPatch {
         phase: (!keeps_phase).then_some(ours.phase),
         reason: Edit::set_or_remove(ours.reason),
         message: Edit::set_or_remove(ours.message),
         observed_generation: Some(generation),
-        conditions: conditions.map(|it| condition(it, generation)).chain(disruption).collect(),
+        conditions: conditions.chain(disruption).collect(),
         host_ips: Edit::Set(Replace(host_ip.iter().map(|ip| Ip { ip: ip.clone() }).collect())),
         host_ip,
         pod_ip,
@@ -184,6 +189,8 @@ mod tests {
             "conditions": [{
                 "type": "Ready", "status": "True", "reason": null, "message": null,
                 "lastTransitionTime": time, "observedGeneration": 2,
+            }, {
+                "type": "PodScheduled", "status": "True", "reason": null, "message": null, "observedGeneration": 2,
             }],
             "hostIP": "192.0.2.1", "hostIPs": [{"ip": "192.0.2.1"}, {"$patch": "replace"}],
             "podIP": null, "podIPs": null, "containerStatuses": [],
@@ -197,7 +204,7 @@ mod tests {
         let ours = status("Running", Some("10.0.0.2"));
         let mut theirs = json!(ours);
         (theirs["observedGeneration"], theirs["hostIPs"]) = (json!(1), json!([{"ip": "192.0.2.1"}]));
-        theirs["conditions"][0]["observedGeneration"] = json!(1);
+        (0..2).for_each(|index| theirs["conditions"][index]["observedGeneration"] = json!(1));
         theirs["conditions"].as_array_mut().unwrap().insert(0, json!({"type": "example.com/gate", "status": "False"}));
         let patch = of_local(ours, false, 1, &parsed(&theirs));
         assert!(is_applied(&patch, &parsed(&theirs)));

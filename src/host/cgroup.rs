@@ -38,7 +38,9 @@ impl CgroupLimits {
     }
 
     pub fn of_pod(spec: &PodSpec) -> Self {
-        Self::new(spec.request(Resource::Cpu), spec.limit(Resource::Cpu), spec.limit(Resource::Memory))
+        // Not even its overhead gives a pod without requests a share.
+        let request = if spec.qos_class() == QosClass::BestEffort { 0 } else { spec.request(Resource::Cpu) };
+        Self::new(request, spec.limit(Resource::Cpu), spec.limit(Resource::Memory))
     }
 
     pub fn of_container(Container { resources, .. }: &Container) -> Self {

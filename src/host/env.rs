@@ -156,16 +156,27 @@ fn as_variable(value: &[u8], object: &ObjectKey, key: &str) -> Result<String> {
     str::from_utf8(value).ok().map(str::to_owned).with_context(cause)
 }
 
+/// As Go quotes it, since that is how programs read the files of labels and annotations.
+fn quoted(text: &str) -> String {
+    let escaped = |letter: char| match (letter, "\x07\x08\t\n\x0b\x0c\r".find(letter)) {
+        (_, Some(position)) => format!("\\{}", &"abtnvfr"[position..=position]),
+        ('"' | '\\', _) => format!("\\{letter}"),
+        // Past its first letter, Rust escapes in a string what Go calls unprintable.
+        _ if letter == '\'' || format!(" {letter}").escape_debug().count() == 2 => letter.to_string(),
+        (..'\u{80}', _) => format!("\\x{:02x}", letter as u32),
+        (..'\u{10000}', _) => format!("\\u{:04x}", letter as u32),
+        _ => format!("\\U{:08x}", letter as u32),
+    };
+    format!("\"{}\"", text.chars().map(escaped).collect::<String>())
+}
+
 impl PodHost {
     pub(super) fn field(&self, field: &PodField, ips: &[IpAddr]) -> String {
         let (pod, host_ip) = (self.pod(), [self.host.ip()]);
         let Pod { metadata: meta, spec } = &*pod;
         let ips = if spec.host_network { &host_ip } else { ips };
         let lines = |map: &BTreeMap<String, String>| {
-            map.iter()
-                .map(|(key, value)| format!("{key}={}", serde_json::Value::from(value.as_str())))
-                .collect::<Vec<_>>()
-                .join("\n")
+            map.iter().map(|(key, value)| format!("{key}={}", quoted(value))).collect::<Vec<_>>().join("\n")
         };
         match field {
             PodField::Name => meta.name.clone(),

@@ -33,7 +33,10 @@ impl Dns {
             let mut words = line.split(['#', ';']).next().unwrap_or_default().split_whitespace().map(str::to_owned);
             match words.next().as_deref() {
                 Some("nameserver") => dns.servers.extend(words.next()),
-                Some("search" | "domain") => dns.searches = words.filter(|domain| domain != ".").collect(),
+                Some("search" | "domain") => {
+                    let domains = words.map(|domain| domain.strip_suffix('.').unwrap_or(&domain).to_owned());
+                    dns.searches = domains.filter(|domain| !domain.is_empty()).collect();
+                }
                 Some("options") => dns.options.extend(words),
                 _ => {}
             }

@@ -17,6 +17,8 @@ use super::untrusted::has_content;
 use crate::spec::*;
 
 const DATA: &str = "..data";
+/// With `fsGroup` every folder has this bit, so that links and mount points get the group too.
+const SET_GROUP: u32 = 0o2000;
 
 /// By relative path.
 pub type Files = BTreeMap<PathBuf, File>;
@@ -125,6 +127,13 @@ pub fn write(volume: &Path, files: &Files, group: Option<u32>) -> Result<()> {
     if !holds(&volume.join(DATA), files) {
         current = format!("..{}", crate::clock::now().wall.0.max(number_of(&current) + 1)).into();
         if_there(fs::remove_dir_all(volume.join(&current)))?;
+        if group.is_some() {
+            chown(volume, None, group)?;
+            fs::set_permissions(
+                volume,
+                Permissions::from_mode(fs::metadata(volume)?.permissions().mode() | SET_GROUP),
+            )?;
+        }
         fill(&volume.join(&current), files, group)
             // Each try has a new name, so the halves would pile up.
             .inspect_err(|_| drop(fs::remove_dir_all(volume.join(&current))))
@@ -178,7 +187,7 @@ fn fill(folder: &Path, files: &Files, group: Option<u32>) -> std::io::Result<()>
     let parents = files.keys().flat_map(|path| path.ancestors().skip(1)).chain([Path::new("")]);
     for parent in parents.collect::<BTreeSet<_>>() {
         fs::create_dir(folder.join(parent))?;
-        grant(&folder.join(parent), None, 0o755)?;
+        grant(&folder.join(parent), None, if group.is_some() { 0o755 | SET_GROUP } else { 0o755 })?;
     }
     for (path, File { bytes, mode, owner }) in files {
         let path = folder.join(path);

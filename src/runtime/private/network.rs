@@ -37,6 +37,9 @@ pub fn remove_bridge(dir: &Path) {
 
 /// Before containerd starts.
 pub fn write(dir: &Path, plugin_dir: &Path) -> Result<()> {
+    if fs::read(file(dir)).is_ok_and(|bytes| is_torn(&bytes)) {
+        fs::rename(file(dir), file(dir).with_extension("torn"))?;
+    }
     if file(dir).exists() {
         // The file as it is will do on a disk that takes no write, and one that cannot be read is its editor's to mend.
         let _ = update(dir, &Links::of_machine());
@@ -61,6 +64,11 @@ pub fn write(dir: &Path, plugin_dir: &Path) -> Result<()> {
     fit(&mut list, &name, &Links::of_machine());
     make_private_dir(&dir.join("cni"))?;
     replace_durably(&file(dir), &serde_json::to_vec_pretty(&list)?)
+}
+
+/// Cut short or zeroed, as a power cut leaves a file. Any other fault is a user's, for containerd to report.
+fn is_torn(json: &[u8]) -> bool {
+    json.contains(&0) || serde_json::from_slice::<serde::de::IgnoredAny>(json).is_err_and(|error| error.is_eof())
 }
 
 fn read(dir: &Path) -> Result<Value> {
