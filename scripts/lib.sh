@@ -171,6 +171,17 @@ run_soak() {
   as_root env "PATH=$PATH" "XDG_CACHE_HOME=$XDG_CACHE_HOME" ${version:+"PODWARD_TEST_CONTAINERD=$version"} "$program" "$@"
 }
 
+# run_long FILTER [VARIABLE=VALUE...] runs the long form of some integration tests, and shows what they print.
+run_long() {
+  local filter=$1 version=${PODWARD_TEST_CONTAINERD:-}
+  shift
+  # This sets the machine up, builds the tests, and shows that the harness works here.
+  scripts/test ${version:+--containerd "$version"} harness_checks:: >&2
+  say "Running $filter, as root. The report comes at the end."
+  as_root env "PATH=$PATH" "XDG_CACHE_HOME=$XDG_CACHE_HOME" ${version:+"PODWARD_TEST_CONTAINERD=$version"} \
+    ${PODWARD_TEST_BINARY:+"PODWARD_TEST_BINARY=$PODWARD_TEST_BINARY"} "$@" "$(build_program test integration)" --nocapture "$filter"
+}
+
 # Prints 1.6, 1.7 or 2 for a full version on stdin.
 series() { sed -E 's/^([0-9]+:|v)//; s/^(1\.[0-9]+|[0-9]+).*/\1/'; }
 

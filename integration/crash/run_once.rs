@@ -1,6 +1,6 @@
 //! Jobs with `backoffLimit: 0`, while the agent and containerd are killed or restarted about once a second.
 //!
-//! `PODWARD_TEST_JOBS` sets their number, and `PODWARD_TEST_SEED` the faults.
+//! `PODWARD_TEST_JOBS` sets their number, and `PODWARD_SEED` the faults.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -73,7 +73,7 @@ fn runs_of(number: usize) -> usize {
 
 /// `fault` is given the seconds of the outage.
 fn each_runs_once(set_up: fn(&mut Node) -> Agent, fault: fn(&mut Node, &mut Agent, &mut Rng, f64)) {
-    let (total, seed) = (setting("PODWARD_TEST_JOBS", 24), setting("PODWARD_TEST_SEED", 1));
+    let (total, seed) = (setting("PODWARD_TEST_JOBS", 24), setting("PODWARD_SEED", 1));
     on_bare_node_for(Duration::from_secs(240 + 4 * total as u64), |node| {
         let (mut agent, mut random, began) = (set_up(node), Rng::with_seed(seed as u64), now());
         let mut jobs = Jobs { random: random.fork(), total, submitted: 0, open: BTreeSet::new() };

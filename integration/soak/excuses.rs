@@ -7,8 +7,9 @@ use crate::records::{Call, Progress, Records};
 /// On a busy machine a call, its effect and its record lie this far apart. A record that lags further is a fault.
 const MAX_LAG: f64 = 3.0;
 
-/// Of the agent or of containerd.
 pub struct Kill {
+    /// Or else of the agent.
+    pub is_of_containerd: bool,
     /// From just before the signal until the victim was gone.
     pub during: Range<f64>,
     /// As they were then.
@@ -35,8 +36,10 @@ pub struct Effect {
 impl Outages {
     /// The indexes of the kills that can have cut the call off.
     pub fn cutting_off(&self, pod: &str, container: &str, effect: &Effect) -> Vec<usize> {
-        let cuts_off = |Kill { during, records }: &Kill| {
+        let cuts_off = |Kill { is_of_containerd, during, records }: &Kill| {
             let was_open = match records.progress(pod, container, effect.call) {
+                // The starter outlives the agent.
+                _ if effect.call == Call::Start && !is_of_containerd => false,
                 Progress::Done => false,
                 // A call that was on its way may take effect after the kill.
                 Progress::Open => effect.began < during.end + MAX_LAG,

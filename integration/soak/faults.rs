@@ -34,7 +34,8 @@ impl Faults {
         self.struck.push((outage, began));
         node.suffer(outage, agent, || {
             if outage != ContainerdFrozen {
-                self.outages.kills.push(Kill { during: began..now(), records: Records::read() });
+                let is_of_containerd = outage == ContainerdKilled;
+                self.outages.kills.push(Kill { is_of_containerd, during: began..now(), records: Records::read() });
             }
             let_pass(length);
         });

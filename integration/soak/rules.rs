@@ -71,7 +71,10 @@ impl Judge<'_> {
 
     fn require_cut_off(&mut self, member: &Member, effect: Effect, otherwise: String) {
         let mut kills = self.outages.cutting_off(self.pod, &member.name, &effect).into_iter();
-        let is_excused = kills.any(|kill| self.used_kills.insert((kill, member.name.clone(), effect.call)));
+        // An init's process is held until containerd has noted its start.
+        let can_be_cut_off = effect.call != Call::Start || member.role != Role::Init;
+        let is_excused =
+            can_be_cut_off && kills.any(|kill| self.used_kills.insert((kill, member.name.clone(), effect.call)));
         self.verdict.excused += usize::from(is_excused);
         self.require(is_excused, otherwise);
     }

@@ -44,11 +44,14 @@ fn assert_verdict(entries: &str, outages: Outages, expected: &[&str]) {
     assert_eq!(verdict.violations, expected.iter().map(|text| format!("p: {text}")).collect::<Vec<_>>());
 }
 
-/// A kill that left the app on record with this `running` state.
+/// A kill of containerd that left the app on record with this `running` state.
 fn kill(at: f64, running: &Value) -> Outages {
     let pod = json!({"metadata": {"name": "p"}, "spec": {"containers": [{"name": "app"}]}});
     let record = json!({"pod": pod, "state": {"containers": [{"live": {"running": running}, "ended": null}]}});
-    Outages { kills: vec![Kill { during: at..at + 0.01, records: Records::of([record]) }], freezes: Vec::new() }
+    Outages {
+        kills: vec![Kill { is_of_containerd: true, during: at..at + 0.01, records: Records::of([record]) }],
+        freezes: Vec::new(),
+    }
 }
 
 fn order_is_judged() {
@@ -93,6 +96,9 @@ fn only_a_start_or_signal_that_was_cut_off_may_repeat() {
 
     let twice = format!("{GOOD}, 8 app start");
     assert_verdict(&twice, kill(8.1, &Value::Null), &[]);
+    let mut of_the_agent = kill(8.1, &Value::Null);
+    of_the_agent.kills[0].is_of_containerd = false;
+    assert_verdict(&twice, of_the_agent, &["app was run again"]);
     assert_verdict(&twice, kill(8.1, &json!({"postStart": "due", "stopping": null})), &["app was run again"]);
 }
 

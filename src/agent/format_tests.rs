@@ -42,7 +42,7 @@ fn carry_on(layout: &Layout, saved: Saved) -> (Vec<String>, Vec<PodSummary>) {
     assert_eq!(core.problems.list(), []);
     let pods = core.workers.all().map(|worker| {
         let worker = worker.borrow();
-        assert_eq!(History::load(&layout.history(), Some(&worker.key))[0].event.event, EventKind::PodAdded);
+        assert_eq!(History::load(&layout.history(), &worker.key)[0].event.event, EventKind::PodAdded);
         let machine = worker.machine();
         let restarts = machine.status(None, now.boot).container_statuses[0].restart_count;
         (worker.key.name.clone(), machine.deletion().is_some(), machine.running().count(), restarts)

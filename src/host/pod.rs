@@ -17,7 +17,7 @@ use super::node::locked;
 use super::resolved::Delivery;
 use super::{CgroupLimits, DataSource, Host, Mount, SecretHistory, remove_tree};
 use crate::config::CgroupDriver;
-use crate::spec::{Kind, Object, ObjectKey, Pod, PodKey, QosClass, Resource};
+use crate::spec::{Pod, PodKey, QosClass, Resource};
 
 /// What a pod's containers can write to their files in [`Place::Memory`], in all.
 const MAX_BYTES_IN_MEMORY: u64 = 4 << 20;

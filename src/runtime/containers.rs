@@ -5,7 +5,7 @@ use std::time::Duration;
 use containerd_client::services::v1::KillRequest;
 use containerd_client::services::v1::tasks_client::TasksClient;
 
-use super::client::{Cause, counted, failure, native, or_gone, within};
+use super::client::{Cause, native, or_gone, within};
 use super::{ContainerPlan, PodPlan, Runtime, blocking, cri};
 use crate::pod::{Failure, FailureKind, Id, SeenSandbox};
 use crate::spec::Signal;

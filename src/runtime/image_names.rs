@@ -17,10 +17,10 @@ impl Runtime {
         }
         let digest = match image.digest() {
             Some(digest) => Some(digest.to_owned()),
-            None => self.image_records("name", image.as_str()).await?.pop().and_then(|it| Some(it.target?.digest)),
+            None => self.image_records_with("name", image.as_str()).await?.pop().and_then(|it| Some(it.target?.digest)),
         };
         let Some(digest) = digest else { return Ok(None) };
-        for record in self.image_records("target.digest", &digest).await? {
+        for record in self.image_records_with("target.digest", &digest).await? {
             if let found @ Some(_) = self.find_image(record.name).await? {
                 return Ok(found);
             }
@@ -28,7 +28,7 @@ impl Runtime {
         Ok(None)
     }
 
-    async fn image_records(&self, field: &str, value: &str) -> Result<Vec<api::Image>, Failure> {
+    async fn image_records_with(&self, field: &str, value: &str) -> Result<Vec<api::Image>, Failure> {
         let request = native(api::ListImagesRequest { filters: vec![format!("{field}=={value:?}")] });
         Ok(self.call("ListImageRecords", ImagesClient::new(self.channel.clone()).list(request)).await?.images)
     }

@@ -116,7 +116,7 @@ impl Runtime {
             return Err(Failure::new(FailureKind::Other, format!("no registry can find an image by its id; {fix}")));
         }
         let mut write = self.begin_write().await?;
-        let pulled = self.download(image, credentials, present.is_some()).await;
+        let pulled = self.download(image, credentials, pod, present.is_some()).await;
         write.has_changed_nothing = present.is_some() && pulled.as_ref().is_ok_and(|pulled| *pulled == present);
         drop(write);
         // If this fails, it is tried again before the image's first container starts.
@@ -128,6 +128,7 @@ impl Runtime {
         &self,
         image: &ImageRef,
         credentials: &Credentials,
+        pod: &PodPlan,
         is_present: bool,
     ) -> Result<Option<Image>, Failure> {
         let (foreign, mut errors) = (self.foreign_names().await?, Vec::new());

@@ -140,8 +140,8 @@ impl History {
     }
 
     pub fn read(self: &Rc<Self>, key: &PodKey) -> impl Future<Output = Vec<PodEvent>> + use<> {
-        let (key, file) = (key.clone(), file_of(&self.folder, key));
-        self.read_with(move |event| event.key() == key, move |_| read(&file))
+        let (folder, wanted, key) = (self.folder.clone(), key.clone(), key.clone());
+        self.read_with(move |event| event.key() == wanted, move |_| Self::load(&folder, &key))
     }
 
     /// The latest of those that are wanted, in the order of their times.
@@ -177,9 +177,8 @@ impl History {
         being_written.iter().chain(backlog.iter()).filter(|event| is_wanted(event)).cloned().collect()
     }
 
-    pub fn load(folder: &Path, key: Option<&PodKey>) -> Vec<PodEvent> {
-        let files = key.map_or_else(|| files_in(folder), |key| vec![file_of(folder, key)]);
-        files.iter().flat_map(|file| read(file)).collect()
+    pub fn load(folder: &Path, key: &PodKey) -> Vec<PodEvent> {
+        read(&file_of(folder, key))
     }
 
     /// Drops the oldest histories of pods that are not among these.
