@@ -25,7 +25,7 @@ const DAEMON_LIMITS: [(Resource, rlim_t); 6] = [
     (Resource::RLIMIT_DATA, RLIM_INFINITY),
     (Resource::RLIMIT_AS, RLIM_INFINITY),
 ];
-const DAEMON_STACK_BYTES: rlim_t = 8 << 20;
+const STACK_BYTES: rlim_t = 8 << 20;
 
 /// For the commands that work on the machine, before they have a second thread. A hard limit is someone's intent, and
 /// stays.
@@ -46,6 +46,8 @@ pub fn reset() {
     for (resource, _) in DAEMON_LIMITS {
         let _ = getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard));
     }
+    let _ = getrlimit(Resource::RLIMIT_STACK)
+        .and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_STACK, soft.max(STACK_BYTES).min(hard), hard));
     // They stay open, since a manifest may be /dev/fd/63. In a daemon one would hold its caller's pipe or lock for ever.
     let descriptors = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     for descriptor in descriptors.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|&it| it > 2) {
@@ -78,10 +80,13 @@ pub fn daemon(program: impl AsRef<std::ffi::OsStr>) -> Command {
             let _ = setrlimit(resource, wanted, wanted);
         }
         let (_, hard) = getrlimit(Resource::RLIMIT_STACK)?;
-        let _ = setrlimit(Resource::RLIMIT_STACK, DAEMON_STACK_BYTES.min(hard), hard);
-        // SAFETY: neither takes a pointer or a handler.
+        let _ = setrlimit(Resource::RLIMIT_STACK, STACK_BYTES.min(hard), hard);
+        // SAFETY: zeros are the default action, and are as long as the kernel's structure.
         unsafe {
-            libc::signal(libc::SIGHUP, libc::SIG_DFL);
+            // glibc's `posix_spawn` ignores 32 and 33, and its `signal` refuses to touch them.
+            for signal in [libc::SIGHUP, 32, 33] {
+                libc::syscall(libc::SYS_rt_sigaction, signal, &[0u64; 4], std::ptr::null::<u64>(), 8usize);
+            }
             libc::setpriority(libc::PRIO_PROCESS, 0, 0);
         }
         Ok(())

@@ -52,6 +52,9 @@ fn a_containerd_socket_that_never_answers() {
 #[test]
 fn no_containerd_installed() {
     on_bare_node(|node| {
+        // podward looks there whatever `PATH` says.
+        let usual = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"].map(|it| format!("{it}/containerd"));
+        usual.iter().filter(|file| std::path::Path::new(file).exists()).for_each(|file| bind("/dev/null", file));
         for args in commands_that_need_containerd() {
             let mut command = node.podward_command(&[]);
             command.args(args).env("PATH", "/run/empty");

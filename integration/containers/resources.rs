@@ -80,7 +80,11 @@ fn an_oom_kill_that_containerd_missed_is_found_in_the_kernels_log() {
         let names = ["starved", "shot", "unwatched"];
         let pod = agent.start(names.map(workload).into_iter().fold(manifest("trio").restart("Never"), Manifest::app));
         let [starved, shot, unwatched] = names.map(|name| pod.container(name).id().to_owned());
-        let record = |victim| format!("6,1,1,-;oom-kill:cpuset={shot},task_memcg=/kubepods/{victim},task=workload\n");
+        let record = |victim| {
+            format!(
+                "6,1,1,-;oom-kill:constraint=CONSTRAINT_MEMCG,cpuset={shot},task_memcg=/kubepods/{victim},task=workload\n"
+            )
+        };
         bind(paths::write("kmsg", record(&starved) + &record(&unwatched)), "/dev/kmsg");
         node.containerd().kill_task(&starved);
         node.containerd().kill_task(&shot);

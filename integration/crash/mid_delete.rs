@@ -12,7 +12,7 @@ fn the_rest_of_a_half_deleted_claim_goes_after_the_restart() {
         let kept = paths::write(format!("{claims}/kept/file"), "data");
         (0..100).for_each(|number| drop(paths::write(format!("{claims}/doomed/{number}"), "data")));
 
-        let _trace = Trace::kill_at(&agent, "unlinkat", 50);
+        let _trace = Trace::kill_at(&agent, "?unlink,unlinkat", 50);
         node.refused("delete pvc doomed");
         assert_eq!(agent.finish().code, None);
         assert!(matches!(&names()[..], [half, _] if half.starts_with(".deleted-")), "{:?}", names());

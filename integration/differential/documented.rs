@@ -35,7 +35,7 @@ const ROWS: &[Row] = &[
     ("A refused pod's status", |it| {
         it.case.trouble == Some(Trouble::UnsafeSysctl)
             && it.kubelet.is_none()
-            && !["phase", "reason"].contains(&&*it.topic)
+            && (it.place.starts_with("route") || !["phase", "reason"].contains(&&*it.topic))
     }),
     ("Host port of a sidecar", |it| {
         let is_its = |sidecar: &Value| {

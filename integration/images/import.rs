@@ -106,7 +106,7 @@ fn an_image_runs_by_any_name_that_it_has() {
     on_node(|node| {
         let image = marked("podward.test/named:1", "named");
         import(node, &image.oci_tar()).assert_code(0);
-        node.containerd().ctr(&["images", "tag", &image.name, "short:7"]);
+        node.containerd().ctr(&["images", "tag", &image.name, "docker.io/library/short:7"]);
         let (id, pinned) = (image.id(), format!("podward.test/named:1@{}", image.digest()));
         let by = |name, image: &str| checking(name, &[("cat /marker", "named")]).image(image);
         let containers = [

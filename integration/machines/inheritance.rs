@@ -21,7 +21,7 @@ fn oddly(node: &Node, args: &[&str]) -> Process {
     command.args(["-c", ODD_CALLER, "bash"]).arg(podward.get_program()).args(podward.get_args());
     // Only a version that is not the machine's own has to be in `PATH`.
     let containerd = paths::program("containerd").with_file_name("");
-    command.env("CONTAINERD_DIR", if containerd.starts_with("/usr") { "/absent".into() } else { containerd });
+    command.env("CONTAINERD_DIR", if containerd.starts_with("/usr") { "/nowhere".into() } else { containerd });
     command.args(["--root-dir", paths::ROOT_DIR]).current_dir(paths::SCRATCH);
     Process::spawn("podward", command)
 }

@@ -78,7 +78,8 @@ pub(super) fn resolve(volume: &Path, inner: &Path) -> Result<PathBuf> {
     let (existing, real) =
         whole.ancestors().find_map(|path| Some((path, path.canonicalize().ok()?))).context(ESCAPES)?;
     let within = real.strip_prefix(volume).ok().context(ESCAPES)?;
-    Ok(within.join(whole.strip_prefix(existing)?))
+    // `join` would leave a slash after a file's name.
+    Ok(within.components().chain(whole.strip_prefix(existing)?.components()).collect())
 }
 
 #[cfg(test)]

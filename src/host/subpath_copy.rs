@@ -12,6 +12,9 @@ use anyhow::{Context, Result};
 use super::files::{if_there, make_private_dir, names_in};
 use super::{projection, subpath};
 
+/// Of all of a pod's copies, which are in the agent's memory.
+pub const MAX_BYTES: u64 = 64 << 20;
+
 /// Returns a copy of `inner` as the volume has it now. If an edit has taken it away, that is the last copy, and if it
 /// was never there, an empty folder. `copies` is a folder in memory for this subPath of this container alone.
 pub fn provide(volume: &Path, inner: &Path, copies: &Path) -> Result<PathBuf> {
@@ -34,7 +37,7 @@ pub fn provide(volume: &Path, inner: &Path, copies: &Path) -> Result<PathBuf> {
         true => duplicate(&original, &draft),
         false => fs::create_dir(&draft).and_then(|()| fs::set_permissions(&draft, Permissions::from_mode(0o755))),
     };
-    made.and_then(|()| fs::rename(&draft, &copy)).context("cannot copy the subPath")?;
+    made.and_then(|()| fs::rename(&draft, &copy)).context("cannot copy the subPath; a pod has 64 MiB for those")?;
     Ok(copy)
 }
 
@@ -81,5 +84,8 @@ mod tests {
         write("other", "");
         assert_eq!(provide(), second);
         assert_eq!(names_in(copies.path()).len(), 2);
+
+        let file = super::provide(volume.path(), Path::new("other"), &copies.path().join("file")).unwrap();
+        assert!(file.is_file());
     }
 }

@@ -144,7 +144,7 @@ impl PodHost {
                 && source.starts_with(self.host.layout.root())
                 && subpath::is_noexec(&source);
             if !inner.is_empty() && volume.source.is_projection() {
-                open_to_all(&copies, Some(self.host.allocatable(Resource::Memory)))?;
+                open_to_all(&copies, Some(subpath_copy::MAX_BYTES))?;
                 let own = copies.join(fingerprint(format!("{} {} {inner}", container.name, volume.name), 32));
                 source = subpath_copy::provide(&source, Path::new(&inner), &own)?;
             } else if !inner.is_empty() || is_noexec {
@@ -186,7 +186,7 @@ impl PodHost {
 fn make_mount_point(outer: &Mount, inner: &Mount) -> Result<()> {
     let Ok(below) = Path::new(&inner.inside).strip_prefix(&outer.inside) else { return Ok(()) };
     let point = outer.source.join(below);
-    if below.components().any(|part| part == Component::ParentDir) || point.exists() {
+    if below.as_os_str().is_empty() || below.components().any(|part| part == Component::ParentDir) || point.exists() {
         return Ok(());
     }
     ensure!(

@@ -16,7 +16,7 @@ impl Scratch {
         let near = wanted.ancestors().find(|folder| folder.symlink_metadata().is_ok()).unwrap_or(wanted);
         let scratch = Self(near.join(format!(".podward-doctor-{:x}", fastrand::u32(..))));
         // Not `create_dir_all`, which takes a dangling link for a folder that is there.
-        (std::fs::create_dir(&scratch.0).and_then(|()| std::fs::write(scratch.0.join("test"), "test")))
+        (std::fs::create_dir(&scratch.0).and_then(|()| std::fs::write(scratch.0.join(".test"), "test")))
             .with_context(|| format!("cannot write in {}", near.display()))?;
         Ok(scratch)
     }

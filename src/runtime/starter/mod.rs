@@ -136,8 +136,8 @@ fn spawn(socket: PathBuf) -> io::Result<(Child, UnixStream)> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     // This is still the running build when an upgrade has replaced its file.
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("podward").arg(STARTER_COMMAND).arg(std::path::absolute(socket)?).current_dir("/");
+    let mut command = Command::from(crate::process::command("/proc/self/exe"));
+    command.arg0("podward").arg(STARTER_COMMAND).arg(std::path::absolute(socket)?);
     // Its own process group keeps a Ctrl-C away, and no reader of our output waits for it.
     command.process_group(0).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
     Ok((command.spawn()?, UnixStream::from_std(ours)?))
