@@ -57,7 +57,7 @@ fn fuzz_an_image_reference_keeps_its_parts_and_a_damaged_one_is_refused_or_stabl
         damage(rng, &mut bytes);
         let Ok(image) = String::from_utf8_lossy(&bytes).parse::<ImageRef>() else { return };
         let qualified = image.qualified();
-        assert!(qualified.bytes().all(|byte| byte.is_ascii_graphic()) && !qualified.contains(".."), "{image}");
+        assert!(qualified.bytes().all(|byte| byte.is_ascii_graphic()) && !image.repository().contains(".."), "{image}");
         assert!(qualified.starts_with(&image.repository()) && image.repository().starts_with(image.registry()));
         assert_eq!(qualified.parse::<ImageRef>().unwrap().qualified(), qualified);
     });

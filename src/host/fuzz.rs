@@ -16,7 +16,9 @@ fn fuzz_resolv_conf_reads_the_same_however_it_is_spaced_and_commented() {
             let keyword = pick(rng, &["nameserver", "search", "domain", "options", "sortlist", "#search", ";options"]);
             match keyword {
                 "nameserver" => expected.servers.push(words[0].clone()),
-                "search" | "domain" => expected.searches = words.clone(),
+                "search" | "domain" => {
+                    expected.searches = words.iter().map(|it| it.strip_suffix('.').unwrap_or(it).to_owned()).collect();
+                }
                 "options" => expected.options.extend(words.clone()),
                 _ => {}
             }

@@ -157,7 +157,10 @@ fn check_version(field: &Field, version: &str, kind: Kind) {
 
 fn object<'a>(field: &Field<'a>, kind: Kind, default_namespace: &str) -> Option<Decoded<'a>> {
     if kind == Kind::PersistentVolume {
-        let key = skipped(field, String::new(), default_namespace)?.key;
+        let Some(Decoded { key, .. }) = skipped(field, String::new(), default_namespace) else {
+            field.warn("a PersistentVolume without a name is skipped", "set metadata.name");
+            return None;
+        };
         let metadata = Meta { name: key.name().into(), namespace: key.namespace().into(), ..Meta::default() };
         let (volume, references) = field.report.for_object(|| persistent_volume::volume(field, metadata));
         let object = Object::PersistentVolume(volume);
