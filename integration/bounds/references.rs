@@ -64,6 +64,26 @@ fn every_other_place_that_expands_is_bounded_too() {
 }
 
 #[test]
+fn secrets_that_would_fill_the_agents_memory_make_their_pod_wait_for_room() {
+    trial(|trial| {
+        let items: Vec<_> = (0..20).map(|it| json!({"key": "key", "path": it.to_string()})).collect();
+        let pod = |number| {
+            let source = json!({"secret": {"secretName": "large", "items": items}});
+            manifest(&format!("large{number}")).volume("files", source).app(workload("app").mounting(&["files"]))
+        };
+        trial.agent.put("secret", &[secret("large", json!({"key": "x".repeat(1_000_000)}))]);
+        let first = trial.agent.start(pod(0));
+        let others: Vec<_> = (1..10).map(|number| trial.agent.add(pod(number))).collect();
+        for pod in &others {
+            pod.wait_until("its refusal", |it| it.container("app").waiting_message().contains("more than 32 MiB"));
+        }
+        trial.assert_unharmed();
+        first.delete_and_wait();
+        wait_until("another has the room", || others.iter().any(|pod| pod.count("app start") == 1));
+    });
+}
+
+#[test]
 fn replicas_and_containers_that_each_take_a_megabyte_all_run() {
     trial(|trial| {
         let script = "[ ${#KEY9} = 100000 ] && [ `cat /files/* | wc -c` = 1000000 ]";

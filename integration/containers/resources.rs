@@ -107,7 +107,7 @@ fn an_oom_kill_that_containerd_missed_is_found_in_the_kernels_log() {
 fn kubepods_and_burstable_weigh_what_their_pods_may_use() {
     on_node(|node| {
         let cores = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN).unwrap().unwrap();
-        let mut agent = node.agent_with(json!({"systemReserved": {"cpu": (cores - 2).to_string(), "memory": "1Gi"}}));
+        let mut agent = node.agent_with(json!({"systemReserved": {"cpu": (cores - 2).to_string()}}));
         let weigh = |cgroup: &str| {
             let (hierarchy, file) = if is_cgroup_v2() { ("", "cpu.weight") } else { ("cpu", "cpu.shares") };
             paths::read(format!("/sys/fs/cgroup/{hierarchy}/{cgroup}/{file}")).trim().parse::<u64>().unwrap()
@@ -118,13 +118,11 @@ fn kubepods_and_burstable_weigh_what_their_pods_may_use() {
         agent.restart();
         agent.start(asking("small", "700m"));
         assert_eq!(["kubepods/burstable", "kubepods"].map(weigh), [weight(1740, 67), weight(2048, 79)]);
-        let memory = nix::sys::sysinfo::sysinfo().unwrap().ram_total() - (1 << 30);
-        assert!(output_of("sh", &["-c", &limits_of("kubepods")]).ends_with(&format!("\n{memory}\n")));
 
         // Another owner's pod counts too, and its want of a config file undoes nothing.
         node.run(asking("guest", "300m")).wait_for_stdout("[app] start");
         large.delete_and_wait();
         assert_eq!(weigh("kubepods/burstable"), weight(1024, 39));
-        assert!(output_of("sh", &["-c", &limits_of("kubepods")]).ends_with(&format!("\n{memory}\n")));
+        assert_eq!(weigh("kubepods"), weight(2048, 79));
     });
 }

@@ -11,7 +11,7 @@ use crate::harness::*;
 fn traces() -> Vec<String> {
     let commands = "ip -brief link; iptables-save | grep -v '^#'; cat /proc/sys/net/ipv4/ip_forward; \
                     find /sys/fs/cgroup /var/lib/cni /var/log -type d; ls -A /run/node/podward; \
-                    find /run -name '*doctor*'; grep -lx containerd /proc/[0-9]*/comm; true";
+                    find /run -name '*doctor*'; ls /run/podward 2>/dev/null; grep -lx containerd /proc/[0-9]*/comm; true";
     output_of("sh", &["-c", commands]).lines().map(String::from).chain(leftovers()).collect()
 }
 

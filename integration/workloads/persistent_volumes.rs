@@ -54,6 +54,12 @@ fn a_claim_gets_the_folder_of_its_volume_and_a_pod_keeps_it() {
         assert_eq!(origin(&late), "late");
         late.delete_and_wait();
         assert_eq!(paths::read(format!("{}/origin", folder("late"))), "late");
+
+        // While its volume is missing, a claim does not fall back on an empty folder.
+        agent.put("claims", &[claim("owner")]);
+        Pod::named("owner").wait_until_gone();
+        let waits = |pod: &Status| pod.container("app").waiting_message().contains("has had does not exist");
+        agent.add(user("owner")).wait_until("the cause", waits);
     });
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Globals, StopSignals};
 use crate::agent::Agent;
-use crate::host::{Layout, require_root};
+use crate::host::{Layout, nameless_file, require_root};
 use crate::log::progress_bars;
 use crate::runtime::Download;
 use crate::spec::ImageRef;
@@ -76,13 +76,6 @@ fn open(path: &Path, scratch: &Path) -> Result<File> {
     let mut copy = nameless_file(scratch)?;
     io::copy(&mut plain, &mut copy).with_context(|| format!("cannot unpack it into {}", scratch.display()))?;
     Ok(copy)
-}
-
-/// Not with `O_TMPFILE`, which NFS and older overlays lack.
-fn nameless_file(folder: &Path) -> io::Result<File> {
-    let path = folder.join(format!("import-{:x}.tmp", fastrand::u64(..)));
-    let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
-    std::fs::remove_file(path).map(|()| file)
 }
 
 fn bar(label: String) -> ProgressBar {

@@ -68,3 +68,10 @@ pub fn names_in(folder: &Path) -> Vec<String> {
     names.sort();
     names
 }
+
+/// Not with `O_TMPFILE`, which NFS and older overlays lack.
+pub fn nameless_file(folder: &Path) -> io::Result<File> {
+    let path = folder.join(format!("import-{:x}.tmp", fastrand::u64(..)));
+    let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
+    fs::remove_file(path).map(|()| file)
+}

@@ -1,5 +1,6 @@
 //! What a pod needs of the machine besides the runtime. Everything here may block.
 
+mod binding;
 mod budget;
 mod cgroup;
 mod claims;
@@ -14,6 +15,7 @@ mod links;
 mod listeners;
 mod log_reader;
 mod logs;
+mod memory_files;
 mod mounts;
 mod network;
 mod node;
@@ -28,7 +30,7 @@ mod untrusted;
 mod volumes;
 
 pub use cgroup::{CgroupLimits, PodCgroup};
-pub use files::{DISK, make_private_dir, replace_durably};
+pub use files::{DISK, make_private_dir, nameless_file, replace_durably};
 pub use gauges::{Space, cpu_nanoseconds};
 pub use kernel_log::has_oom_kill_in;
 pub use layout::Layout;

@@ -12,6 +12,7 @@ use super::budget::Turn;
 use super::cgroup::PodCgroup;
 use super::env::Environment;
 use super::files::{if_there, make_private_dir};
+use super::memory_files::MemoryFiles;
 use super::mounts::mount_tmpfs;
 use super::node::locked;
 use super::resolved::Delivery;
@@ -47,6 +48,7 @@ pub struct PodHost {
     pub log_dir: PathBuf,
     pod: Mutex<Arc<Pod>>,
     pub(super) secret_history: Mutex<SecretHistory>,
+    pub(super) memory_files: MemoryFiles,
     pub data_source: DataSource,
     pub(super) resolved: Mutex<Delivery>,
 }
@@ -63,7 +65,8 @@ impl PodHost {
         let (dir, log_dir) =
             (host.layout.pods().join(&folder), log_dir.unwrap_or_else(|| host.config.logs.dir.join(folder)));
         let (pod, resolved) = (Mutex::new(pod), Mutex::new(data_source.at_first()));
-        Self { host, uid, dir, log_dir, pod, secret_history: Mutex::default(), data_source, resolved }
+        let (secret_history, memory_files) = Default::default();
+        Self { host, uid, dir, log_dir, pod, secret_history, memory_files, data_source, resolved }
     }
 
     pub fn pod(&self) -> Arc<Pod> {
@@ -146,6 +149,7 @@ impl PodHost {
         let message = folder.join(message_name(&container.name, attempt));
         (fs::write(&message, "").and_then(|()| fs::set_permissions(&message, Permissions::from_mode(0o666))))
             .with_context(|| format!("cannot create {}", message.display()))?;
+        self.check_host_paths(container)?;
         let mut env = Environment::of(self, container, ips)?;
         let (command, args) =
             (env.expand_all("command", &container.command)?, env.expand_all("args", &container.args)?);
@@ -174,7 +178,7 @@ impl PodHost {
 
     fn remove_files(&self) -> Result<()> {
         remove_tree(&self.in_memory())?;
-        remove_tree(&self.scratch(""))
+        remove_tree(&self.scratch("")).map(|()| self.memory_files.release())
     }
 
     /// Removes the volumes and the cgroup. A claim's data stays.

@@ -33,6 +33,10 @@ impl File {
     pub fn new(bytes: impl Into<Vec<u8>>, mode: u32) -> Self {
         Self { bytes: bytes.into(), mode, owner: None }
     }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
 }
 
 fn plain(path: &str) -> PathBuf {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::node::locked;
-use super::{DISK, PodHost, Resolved};
+use super::{DISK, DataSource, PodHost, Resolved};
 use crate::disk::FORMAT;
 use crate::spec::Object;
 
@@ -25,6 +25,8 @@ pub const SECRET_MARGIN: usize = 4096;
 /// Beyond this many, the first half stay, which a container may have in its variables, and the latest half.
 const MAX_FINGERPRINTS: usize = 4096;
 const FILE: &str = "fingerprints.json";
+/// Nothing of a cluster's Secrets may reach the disk.
+const FILE_IN_MEMORY: &str = "files/supplies/fingerprints.json";
 
 /// A piece's length, and a digest that is salted with the pod's UID.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,7 +58,8 @@ pub struct SecretHistory {
 impl SecretHistory {
     /// What an earlier agent noted.
     pub fn recall(pod_dir: &Path) -> Option<Self> {
-        let Stored { fingerprints, .. } = DISK.load(&pod_dir.join(FILE)).ok()?;
+        let Stored { fingerprints, .. } =
+            [FILE, FILE_IN_MEMORY].iter().find_map(|file| DISK.load(&pod_dir.join(file)).ok())?;
         Some(Self { all: fingerprints, ..Self::default() })
     }
 
@@ -155,7 +158,8 @@ impl PodHost {
         if std::mem::take(&mut history.is_unsaved) {
             let bytes = serde_json::to_vec(&Stored { format: FORMAT, fingerprints: history.all.clone() });
             drop(history);
-            if DISK.replace(&self.dir.join(FILE), &bytes.unwrap_or_default()).is_err() {
+            let file = if self.data_source == DataSource::Cluster { FILE_IN_MEMORY } else { FILE };
+            if DISK.replace(&self.dir.join(file), &bytes.unwrap_or_default()).is_err() {
                 locked(&self.secret_history).is_unsaved = true;
             }
         }

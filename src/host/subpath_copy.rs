@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::files::{if_there, make_private_dir, names_in};
+use super::memory_files::MemoryFiles;
 use super::{projection, subpath};
 
 /// Of all of a pod's copies, which are in the agent's memory.
@@ -17,7 +18,7 @@ pub const MAX_BYTES: u64 = 64 << 20;
 
 /// Returns a copy of `inner` as the volume has it now. If an edit has taken it away, that is the last copy, and if it
 /// was never there, an empty folder. `copies` is a folder in memory for this subPath of this container alone.
-pub fn provide(volume: &Path, inner: &Path, copies: &Path) -> Result<PathBuf> {
+pub fn provide(volume: &Path, inner: &Path, copies: &Path, budget: &MemoryFiles) -> Result<PathBuf> {
     let volume = volume.canonicalize()?;
     let within = subpath::resolve(&volume, inner)?;
     if within.as_os_str().is_empty() {
@@ -32,6 +33,7 @@ pub fn provide(volume: &Path, inner: &Path, copies: &Path) -> Result<PathBuf> {
         Some(latest) if latest == copy || !original.exists() => return Ok(latest),
         _ => earlier.iter().map(String::as_str).chain(["draft"]).try_for_each(|name| remove(&copies.join(name)))?,
     }
+    budget.reserve(copies, sizes_in(&original))?;
     let draft = copies.join("draft");
     let made = match original.exists() {
         true => duplicate(&original, &draft),
@@ -39,6 +41,13 @@ pub fn provide(volume: &Path, inner: &Path, copies: &Path) -> Result<PathBuf> {
     };
     made.and_then(|()| fs::rename(&draft, &copy)).context("cannot copy the subPath; a pod has 64 MiB for those")?;
     Ok(copy)
+}
+
+fn sizes_in(path: &Path) -> Vec<usize> {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => names_in(path).iter().flat_map(|name| sizes_in(&path.join(name))).collect(),
+        found => Vec::from_iter(found.map(|found| found.len() as usize)),
+    }
 }
 
 fn remove(path: &Path) -> io::Result<()> {
@@ -66,10 +75,11 @@ mod tests {
     #[test]
     fn a_copy_outlasts_edits_and_leaves_the_volume_as_it_is() {
         let [volume, copies] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let budget = MemoryFiles::default();
         let write = |path: &str, text: &str| {
             projection::write(volume.path(), &[(path.into(), projection::File::new(text, 0o640))].into(), None).unwrap()
         };
-        let provide = || provide(volume.path(), Path::new("tls"), copies.path()).unwrap();
+        let provide = || provide(volume.path(), Path::new("tls"), copies.path(), &budget).unwrap();
         let cert = |copy: &Path| fs::read_to_string(copy.join("cert")).unwrap();
         write("other", "");
         assert_eq!(names_in(&provide()), [""; 0]);
@@ -85,7 +95,7 @@ mod tests {
         assert_eq!(provide(), second);
         assert_eq!(names_in(copies.path()).len(), 2);
 
-        let file = super::provide(volume.path(), Path::new("other"), &copies.path().join("file")).unwrap();
+        let file = super::provide(volume.path(), Path::new("other"), &copies.path().join("file"), &budget).unwrap();
         assert!(file.is_file());
     }
 }

@@ -14,6 +14,8 @@ use super::{BoundVolume, DataSource, PodHost, projection, subpath, subpath_copy}
 use crate::spec::*;
 use crate::text::fingerprint;
 
+const COPIES: &str = "subpath-copies";
+
 pub struct Mount {
     pub source: PathBuf,
     pub inside: String,
@@ -51,10 +53,8 @@ impl PodHost {
     }
 
     pub(super) fn prepare_volume(&self, volume: &Volume, is_running: bool) -> Result<()> {
-        if let (VolumeSource::PersistentVolumeClaim(claim), DataSource::Store) = (&volume.source, self.data_source)
-            && !is_running
-        {
-            self.bind_claim(&claim.claim_name)?;
+        if let (VolumeSource::PersistentVolumeClaim(claim), DataSource::Store) = (&volume.source, self.data_source) {
+            self.bind_claim(&claim.claim_name, is_running)?;
         }
         let (pod, path) = (self.pod(), self.volume_path(volume));
         let security = &pod.spec.security_context;
@@ -96,21 +96,39 @@ impl PodHost {
             _ if projection::is_written(&path) => self.refresh_volume(volume).or(Ok(())),
             source => {
                 let (_turn, files) = (self.turn_for(source)?, self.projected_files(source)?);
-                open_to_all(&path, (!matches!(source, VolumeSource::ConfigMap(_))).then_some(memory))?;
-                projection::write(&path, &files, security.fs_group)
+                open_to_all(&path, is_in_memory(source).then_some(memory))?;
+                self.write_projection(volume, &files)
             }
         }
+    }
+
+    fn write_projection(&self, volume: &Volume, files: &projection::Files) -> Result<()> {
+        let path = self.volume_path(volume);
+        if is_in_memory(&volume.source) {
+            self.memory_files.reserve(&path, files.values().map(projection::File::size))?;
+        }
+        projection::write(&path, files, self.pod().spec.security_context.fs_group)
+    }
+
+    /// Touches every path of the host that the container mounts.
+    pub(super) fn check_host_paths(&self, container: &Container) -> Result<()> {
+        let pod = self.pod();
+        let is_mounted = |volume: &&Volume| container.volume_mounts.iter().any(|mount| mount.name == volume.name);
+        pod.spec.volumes.iter().filter(is_mounted).try_for_each(|volume| {
+            // containerd would make a folder in place of whatever has gone missing.
+            let checked = match &volume.source {
+                VolumeSource::HostPath(host_path) => check_host_path(host_path),
+                _ => self.bound_volume(volume).map_or(Ok(()), |bound| check_host_path(&bound.source)),
+            };
+            checked.with_context(|| format!("volume {}", volume.name))
+        })
     }
 
     pub(super) fn refresh_volume(&self, volume: &Volume) -> Result<()> {
         let path = self.volume_path(volume);
         if volume.source.is_projection() && projection::is_written(&path) {
             let _turn = self.turn_for(&volume.source)?;
-            projection::write(
-                &path,
-                &self.projected_files(&volume.source)?,
-                self.pod().spec.security_context.fs_group,
-            )?;
+            self.write_projection(volume, &self.projected_files(&volume.source)?)?;
         }
         Ok(())
     }
@@ -120,17 +138,13 @@ impl PodHost {
         // Each instance resolves its subpaths anew. A running one is not affected by the unmount.
         let bindings = folder.join("subpaths").join(&container.name);
         remove_tree(&bindings)?;
-        let copies = self.scratch("subpath-copies");
+        let copies = Some(self.scratch(COPIES)).filter(|made| made.exists()).unwrap_or_else(|| folder.join(COPIES));
         let mount = |(position, wanted): (usize, &VolumeMount)| {
             let volume =
                 pod.spec.volumes.iter().find(|volume| volume.name == wanted.name).context("there is no such volume")?;
             let (read_only, is_ours) = match &volume.source {
-                // containerd would make a folder in place of whatever has gone missing.
-                VolumeSource::HostPath(host_path) => check_host_path(host_path).map(|()| (false, false))?,
-                VolumeSource::PersistentVolumeClaim(claim) => {
-                    self.bound_volume(volume).map_or(Ok(()), |bound| check_host_path(&bound.source))?;
-                    (claim.read_only, false)
-                }
+                VolumeSource::HostPath(_) => (false, false),
+                VolumeSource::PersistentVolumeClaim(claim) => (claim.read_only, false),
                 source => (source.is_projection(), true),
             };
             let inner = match &wanted.sub_path {
@@ -146,7 +160,7 @@ impl PodHost {
             if !inner.is_empty() && volume.source.is_projection() {
                 open_to_all(&copies, Some(subpath_copy::MAX_BYTES))?;
                 let own = copies.join(fingerprint(format!("{} {} {inner}", container.name, volume.name), 32));
-                source = subpath_copy::provide(&source, Path::new(&inner), &own)?;
+                source = subpath_copy::provide(&source, Path::new(&inner), &own, &self.memory_files)?;
             } else if !inner.is_empty() || is_noexec {
                 let binding = bindings.join(position.to_string());
                 subpath::bind(&source, Path::new(&inner), &binding)?;
@@ -180,6 +194,11 @@ impl PodHost {
         }
         Ok(mounts)
     }
+}
+
+/// Of the volumes whose files podward writes.
+fn is_in_memory(source: &VolumeSource) -> bool {
+    !matches!(source, VolumeSource::ConfigMap(_))
 }
 
 /// The runtime cannot do this for a mount that lies inside a read-only one.

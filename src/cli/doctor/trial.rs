@@ -10,7 +10,7 @@ use super::Findings;
 use super::machine::Scratch;
 use crate::cli::StopSignals;
 use crate::config::Config;
-use crate::host::Layout;
+use crate::host::{Layout, remove_tree};
 use crate::runtime::{Choice, Connection, Facts, Private, Runtime, StoredImage};
 
 /// For a private containerd that is not running. Its twin is started, on the same file system, and removed.
@@ -25,6 +25,7 @@ pub async fn on_private(config: &Config, layout: &Layout, signals: &mut StopSign
         let findings =
             async { Ok(on(&connection.runtime, &connection.require().await?, network, signals).await) }.await;
         connection.close().await;
+        let _ = remove_tree(&twin.run_dir());
         findings
     };
     tried.await.unwrap_or_else(|error: anyhow::Error| vec![("sandbox", Fault(format!("{error:#}")))])

@@ -46,7 +46,15 @@ impl Runtime {
         })
         .await;
         if let Some(since) = cut_off.iter().map(|lease| in_order(lease.created_at)).min() {
-            self.discard_since(since).await?;
+            match self.discard_since(since).await {
+                Err(failure) if failure.is_transient() => return Err(failure),
+                Err(failure) => {
+                    let message =
+                        "cannot check the images that were new when the power failed; import again one that fails";
+                    tracing::warn!(event = "image_repaired", cause = failure.message, message);
+                }
+                Ok(()) => {}
+            }
             self.collect_garbage(&boot_id).await?;
         }
         if !cut_off.is_empty() || !abandoned.is_empty() {

@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::{bolt, salvage};
+use super::{bolt, place, salvage};
 use crate::host::{DISK, make_private_dir, remove_tree};
 use crate::runtime::client::NAMESPACE;
 use crate::runtime::shim;
 
 const META: &str = "root/io.containerd.metadata.v1.bolt/meta.db";
-const SNAPSHOTS: &str = "root/io.containerd.snapshotter.v1.overlayfs/metadata.db";
 const DOWNLOADS: &str = "root/io.containerd.content.v1.content/ingest";
 
 fn has_live_shims(dir: &Path) -> bool {
@@ -25,7 +24,8 @@ fn damaged_database(dir: &Path) -> Option<PathBuf> {
     let is_lost =
         fs::metadata(dir.join(META)).map_or_else(|it| it.kind() == std::io::ErrorKind::NotFound, |it| it.len() == 0);
     let lost = (is_lost && salvage::has_images(dir)).then(|| dir.join(META));
-    lost.or_else(|| [META, SNAPSHOTS].into_iter().map(|name| dir.join(name)).find(|file| bolt::is_damaged(file)))
+    let snapshots = format!("root/io.containerd.snapshotter.v1.{}/metadata.db", place::snapshotter(dir));
+    lost.or_else(|| [META, &snapshots].into_iter().map(|name| dir.join(name)).find(|file| bolt::is_damaged(file)))
 }
 
 /// Names a damaged database, and the fix.
@@ -35,7 +35,8 @@ pub fn check(dir: &Path) -> Result<()> {
         true => "its pods still run, but cannot be managed. Restart the machine",
         false => "start the agent",
     };
-    bail!("{} is damaged; {fix}, and podward makes it anew with the same images", file.display())
+    let images = if salvage::has_images(dir) { "with the same images" } else { "without images" };
+    bail!("{} is damaged; {fix}, and podward makes it anew {images}", file.display())
 }
 
 /// Returns the folder for what lasts only as long as the processes do. In `memory`, signals and exits need no disk.
@@ -48,7 +49,7 @@ pub fn prepare(dir: &Path, memory: &Path) -> Result<PathBuf> {
     }
     if let Some(file) = damaged_database(dir) {
         salvage::set_aside(dir)?;
-        let message = "the private containerd starts afresh, and gets its images back";
+        let message = "the private containerd starts afresh";
         tracing::warn!(event = "runtime_rebuilt", cause = format!("{} is damaged", file.display()), message);
     }
     remove_tree(&dir.join(DOWNLOADS))?;

@@ -24,7 +24,7 @@ fn room(dir: &Path) -> Option<u64> {
 
 pub fn keep(dir: &Path) -> Result<()> {
     let (folder, space) = (dir.join("reserve"), dir.join("reserve/space"));
-    if !space.exists() && room(dir) >= Some(4) {
+    if space.metadata().map_or(0, |found| found.len()) < BYTES.into() && room(dir) >= Some(4) {
         make_private_dir(&folder)?;
         (0..INODES).try_for_each(|number| File::create(folder.join(number.to_string())).map(drop))?;
         nix::fcntl::posix_fallocate(File::create(space)?, 0, BYTES.into())?;

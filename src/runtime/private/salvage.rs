@@ -4,7 +4,6 @@
 
 use std::fs::{self, File};
 use std::io::{Seek, SeekFrom};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -12,7 +11,7 @@ use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
 use crate::disk::is_disk_failure;
-use crate::host::{DISK, remove_tree};
+use crate::host::{DISK, nameless_file, remove_tree};
 use crate::pod::Failure;
 use crate::runtime::{Runtime, blocking};
 
@@ -47,6 +46,15 @@ pub fn has_images(dir: &Path) -> bool {
 
 pub fn set_aside(dir: &Path) -> Result<()> {
     let (root, old) = (dir.join("root"), dir.join(OLD_ROOT));
+    if noted(dir).is_empty() {
+        // As in the root dir of a podward that noted none.
+        let kept = dir.join(format!("root.unnamed-{}", crate::clock::now().wall.0));
+        fs::rename(&root, &kept).with_context(|| format!("cannot move {} aside", root.display()))?;
+        let message =
+            format!("the images must be pulled or imported again; their blobs are kept in {}", kept.display());
+        tracing::warn!(event = "image_removed", cause = "their names were only in the damaged database", message);
+        return Ok(());
+    }
     // The older one has all that this one had got back.
     if old.exists() {
         return remove_tree(&root);
@@ -81,7 +89,7 @@ fn pack_blobs(dir: &Path) -> Result<(File, u64)> {
     let old = dir.join(OLD_ROOT);
     // The unpacked layers make room for it.
     DISK.list(&old).iter().filter(|name| *name != CONTENT).try_for_each(|name| remove_tree(&old.join(name)))?;
-    let file = File::options().read(true).write(true).custom_flags(nix::libc::O_TMPFILE).open(dir)?;
+    let file = nameless_file(dir)?;
     let (mut archive, blobs) = (tar::Builder::new(file), old.join(CONTENT).join("blobs/sha256"));
     for name in DISK.list(&blobs) {
         let blob = File::open(blobs.join(&name))?;

@@ -18,7 +18,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// A process that was let go has left runc's code well within this.
 const EXEC_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub async fn ask_after_cut_off_start(id: Id, socket: &Path) -> io::Result<Task> {
+/// With `may_have_run`, a task that is gone proves nothing, since containerd's rollback deletes one that has begun too.
+pub async fn ask_after_cut_off_start(id: Id, socket: &Path, may_have_run: bool) -> io::Result<Task> {
     let (began, mut was_waiting) = (Instant::now(), false);
     while let Some((task, state)) = state_of(id.clone(), socket).await? {
         match state.status() {
@@ -30,5 +31,5 @@ pub async fn ask_after_cut_off_start(id: Id, socket: &Path) -> io::Result<Task> 
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }
-    Ok(Task::NotStarted)
+    if may_have_run && !was_waiting { Err(io::ErrorKind::NotFound.into()) } else { Ok(Task::NotStarted) }
 }

@@ -46,9 +46,10 @@ pub async fn start(runtime: &Runtime, start: Start, answer: impl AsyncFnOnce(Res
             return None;
         }
     };
-    let mut gate = None;
+    let (mut gate, mut is_unheld) = (None, false);
     let hold = async {
         gate = if runs_count { close_gate(&sandbox, &id).await } else { None };
+        is_unheld = runs_count && gate.as_ref().is_none_or(|gate| !gate.has_held());
         if let Some(gate) = &mut gate {
             gate.tend().await;
         }
@@ -83,7 +84,7 @@ pub async fn start(runtime: &Runtime, start: Start, answer: impl AsyncFnOnce(Res
         }
     }
     let at = clock::now().wall;
-    let task = shim::ask_after_cut_off_start(id.clone(), &shim::socket_of(sandbox, id)?).await.ok()?;
+    let task = shim::ask_after_cut_off_start(id.clone(), &shim::socket_of(sandbox, id)?, is_unheld).await.ok()?;
     note.add(if let Task::NotStarted = task { Fate::NotStarted } else { Fate::Running { started: at } });
     Some(Started { note, task, at })
 }

@@ -270,10 +270,16 @@ impl Performer {
         let inputs = pod.change_files_or(inputs_in(Place::RootDir), inputs_in(Place::Memory));
         let inputs = async { inputs.await.map_err(of_host) };
         let (plan, mut inputs) = tokio::try_join!(self.plan(pod), inputs)?;
-        let _turn = inputs.turn.take();
+        let turn = inputs.turn.take();
         let image_id = image.id.clone();
         let create = self.runtime().create(&plan, ContainerPlan { index, attempt, sandbox, image, target, inputs });
-        let id = self.runtime().using_image(Some(&image_id), attempt > 0, Box::pin(create)).await?;
+        // Other pods wait for the turn, so it ends before any flush.
+        let create = Box::pin(async move { (create.await, drop(turn)).0 });
+        let id = match attempt > 0 && plan.runtime_handler.is_some() {
+            // Its layers may be in another snapshotter, where they would always seem to need a flush.
+            true => create.await?,
+            false => self.runtime().using_image(Some(&image_id), attempt > 0, create).await?,
+        };
         let (host, linked) = (pod.host.clone(), id.clone());
         tokio::spawn(blocking(move || host.link_log(&host.pod().spec.container(index).name, attempt, &linked)));
         Ok(id)
