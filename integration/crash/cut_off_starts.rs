@@ -153,6 +153,29 @@ fn a_start_that_runc_did_not_finish_is_made_anew() {
 }
 
 #[test]
+fn so_is_one_that_a_rollback_left_frozen() {
+    on_node(|node| {
+        let mut agent = node.agent();
+        let pod = start_held(&agent, Hold::AfterRunc, "Never");
+        let (held, _) = processes().into_iter().find(|(_, line)| line.contains("workload")).expect("it is held");
+        let (cgroups, freeze) =
+            (paths::read(format!("/proc/{held}/cgroup")), |file, word| fs::write(file, word).unwrap());
+        match cgroups.lines().find_map(|line| line.split_once(":freezer:")) {
+            Some((_, cgroup)) => freeze(format!("/sys/fs/cgroup/freezer{cgroup}/freezer.state"), "FROZEN"),
+            None => freeze(format!("/sys/fs/cgroup{}/cgroup.freeze", cgroups.trim().trim_start_matches("0::")), "1"),
+        }
+        node.containerd().freeze();
+        let_go();
+        let_pass(1.0);
+        node.suffer(Outage::ContainerdKilled, &mut agent, || {
+            // The rollback had removed its pipes, so containerd cannot take the task over.
+            fs::remove_dir_all("/run/containerd/io.containerd.grpc.v1.cri/containers").unwrap();
+        });
+        assert_runs_once_to_its_end(node, &pod);
+    });
+}
+
+#[test]
 fn the_starter_keeps_a_code_that_neither_daemon_was_there_for() {
     on_node(|node| {
         let mut agent = node.agent();

@@ -106,8 +106,19 @@ impl Gate {
     /// Kills the process, unless it may have run. Returns [`Self::has_held`].
     pub async fn abort(mut self) -> bool {
         // Its id is not reused before we have reaped it.
-        let _ = (self.state == State::Closed).then(|| kill(self.process, Signal::SIGKILL));
+        if self.state == State::Closed {
+            let _ = kill(self.process, Signal::SIGKILL);
+            thaw(self.process);
+        }
         self.tend().await;
         self.has_held()
+    }
+}
+
+/// runc freezes a container to kill it, and leaves it so if it is cut off. On cgroup v1 not even SIGKILL gets through.
+fn thaw(process: Pid) {
+    let cgroups = fs::read_to_string(format!("/proc/{process}/cgroup")).unwrap_or_default();
+    if let Some((_, cgroup)) = cgroups.lines().find_map(|line| line.split_once(":freezer:")) {
+        let _ = fs::write(format!("/sys/fs/cgroup/freezer{cgroup}/freezer.state"), "THAWED");
     }
 }
