@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::harness::*;
 
-const AT_ONCE: usize = 12;
+const AT_ONCE: usize = 36;
 /// Seconds of a long outage. A run has one of each for every 500 Jobs.
 const LONG_OUTAGES: [f64; 2] = [20.0, 60.0];
 /// A Job that makes no progress is a fault too.
