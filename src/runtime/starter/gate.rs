@@ -106,11 +106,10 @@ impl Gate {
     /// Kills the process, unless it may have run. Returns [`Self::has_held`].
     pub async fn abort(mut self) -> bool {
         // Its id is not reused before we have reaped it.
-        if self.state == State::Closed {
-            let _ = kill(self.process, Signal::SIGKILL);
+        let _ = (self.state == State::Closed).then(|| kill(self.process, Signal::SIGKILL));
+        while tokio::time::timeout(SLOW_POLL_INTERVAL, self.tend()).await.is_err() {
             thaw(self.process);
         }
-        self.tend().await;
         self.has_held()
     }
 }
