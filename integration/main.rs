@@ -16,6 +16,7 @@ mod images;
 mod lifecycle;
 mod machines;
 mod probes;
+mod services;
 mod upgrade;
 mod vm;
 mod workloads;

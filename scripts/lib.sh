@@ -81,7 +81,7 @@ install_build_packages() {
 
 install_build_and_runtime_packages() {
   install_build_packages
-  install_missing containerd:containerd runc:runc iptables:iptables \
+  install_missing containerd:containerd runc:runc iptables:iptables nftables:nft conntrack:conntrack iproute2:ip \
     containernetworking-plugins:/usr/lib/cni/bridge:/opt/cni/bin/bridge
 }
 

@@ -16,6 +16,7 @@ mod host;
 mod log;
 mod manifest;
 mod metrics;
+mod network;
 mod pod;
 mod problem;
 mod process;

@@ -49,12 +49,14 @@ fn a_pod_reaches_a_neighbour_under_the_nodes_address() {
 }
 
 #[test]
-fn a_loopback_resolver_is_replaced_by_its_upstream() {
+fn without_local_services_a_loopback_resolver_is_replaced_by_its_upstream() {
     on_bare_node(|node| {
         std::fs::write("/etc/resolv.conf", "nameserver 127.0.0.53\n").unwrap();
         paths::write("/run/systemd/resolve/resolv.conf", "nameserver 192.0.2.53\n");
         import_workload(node);
-        let output = node.run(job("grep nameserver /etc/resolv.conf")).finish().assert_code(0);
+        let config = paths::write("config.yaml", "enableLocalServices: false");
+        let mut run = node.podward(&["run", "--config", &config, &job("grep nameserver /etc/resolv.conf").save()]);
+        let output = run.finish().assert_code(0);
         assert_eq!(output.stdout, "[app] nameserver 192.0.2.53\n");
     });
 }

@@ -12,7 +12,7 @@ fn pod(name: &str, spec: Value, checks: &[(&str, &str)]) -> Manifest {
 }
 
 #[test]
-fn without_a_cluster_a_pod_has_its_own_names_and_the_nodes_resolver() {
+fn without_a_cluster_a_pod_has_its_own_names_and_the_local_name_server() {
     on_node(|node| {
         let nodes = format!("nameserver {NEIGHBOUR_ADDRESS} options timeout:1 attempts:1");
         let aliases = json!([{"ip": "192.0.2.7", "hostnames": ["one", "two"]}]);
@@ -26,7 +26,10 @@ fn without_a_cluster_a_pod_has_its_own_names_and_the_nodes_resolver() {
             &[
                 ("hostname", full),
                 ("cat /etc/hosts", &format!("{fixed} 10.244.0.* {full} box {added}")),
-                (RESOLVER, &nodes),
+                (
+                    RESOLVER,
+                    "nameserver 10.*.10 options ndots:5 search default.svc.cluster.local svc.cluster.local cluster.local",
+                ),
             ],
         );
         let hosts =

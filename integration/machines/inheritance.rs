@@ -28,7 +28,8 @@ fn oddly(node: &Node, args: &[&str]) -> Process {
 
 /// Returns the `run`, once a container that is not root has passed the checks.
 fn run_checks(node: &Node, checks: &[(&str, &str)]) -> Process {
-    let files = [("stat -c %a /made /file /config/made", "755 644 755"), ("cat /config/a /etc/resolv.conf", "1 name*")];
+    let files =
+        [("stat -c %a /made /file /config/made", "755 644 755"), ("cat /config/a /etc/resolv.conf", "1 search*")];
     let made = |path, kind| json!({"hostPath": {"path": format!("{}/{path}", paths::SCRATCH), "type": kind}});
     let checker = checking("checks", &[checks, &files].concat()).mounting(&["made", "file", "config"]);
     let pod = manifest("odd")

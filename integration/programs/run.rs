@@ -7,6 +7,7 @@
 //! | `--linger SECONDS` | the time from the first signal to the exit |
 //! | `--signal-code N` | the code of that exit, 0 by default |
 //! | `--listen PORT`, `--listen-after SECONDS` | serves HTTP |
+//! | `--echo PORT` | tells TCP and UDP clients its pod's name and their address |
 //! | `--chatter LINES` | prints that many numbered lines every 10 ms |
 //! | `--allocate MIB` | holds that much memory |
 //! | `--quiet true` | uses no processor while idle: reads no switch, and passes HTTP requests without a record |
@@ -19,7 +20,7 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, Signal};
 
 use crate::options::Options;
-use crate::{http, journal, observe};
+use crate::{echo, http, journal, observe};
 
 const OPTIONS: &[&str] = &[
     "--exits",
@@ -28,6 +29,7 @@ const OPTIONS: &[&str] = &[
     "--signal-code",
     "--listen",
     "--listen-after",
+    "--echo",
     "--chatter",
     "--allocate",
     "--quiet",
@@ -48,6 +50,7 @@ pub fn run(args: &[&str]) -> ! {
     if let Some(code) = planned_exit(&options, earlier_runs) {
         exit_after(options.duration("--exit-after"), code);
     }
+    options.get("--echo").into_iter().for_each(echo::serve);
     if let Some(port) = options.get("--listen") {
         after(options.duration("--listen-after"), move || http::serve(port, is_quiet));
     }

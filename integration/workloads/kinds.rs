@@ -28,7 +28,7 @@ fn each_kind_runs_its_template_and_an_agent_restart_replaces_nothing() {
         let of = |kind, name, spec| manifest(name).app(app()).template_of(kind, spec);
         let items = [of("ReplicaSet", "set", json!({})), of("ReplicationController", "old", json!({}))];
         let objects = [
-            object("Service", "web", json!({"spec": {"ports": [{"port": 80}]}})),
+            object("LimitRange", "web", json!({})),
             of("Deployment", "web", json!({"replicas": 2})),
             of("Deployment", "idle", json!({"replicas": 0})),
             json!({"apiVersion": "v1", "kind": "List", "items": items}),
@@ -43,7 +43,7 @@ fn each_kind_runs_its_template_and_an_agent_restart_replaces_nothing() {
         assert_eq!(pods[4].inside("app", "hostname"), "web-1");
         assert_eq!(pods[4].status().0["metadata"]["labels"], json!({"app": "web"}));
         let [notice] = &agent.events("manifest_notice")[..] else { panic!("not one notice") };
-        assert_contains(notice, &["Service", "ServiceAccount"]);
+        assert_contains(notice, &["LimitRange", "ServiceAccount"]);
 
         agent.restart();
         holds_for(1.0, "no pod is replaced", || agent.pods().iter().all(|pod| !pod.is_being_deleted()));

@@ -13,7 +13,9 @@ use anyhow::Result;
 
 use super::recovery::Saved;
 use super::runtime_state::RuntimeState;
-use crate::controller::{self, Action, Controller, Entry, Inventory, JobVerdict, NewPod, Orphan, PodInfo, Request};
+use crate::controller::{
+    self, Action, Controller, EndpointChange, Entry, Inventory, JobVerdict, NewPod, Orphan, PodInfo, Request,
+};
 use crate::pod::{self, Grace, Machine, Moment, Now};
 use crate::problem::Problems;
 use crate::spec::{AnyKey, Kind, PodKey};
@@ -24,6 +26,8 @@ pub struct Settings {
     pub controller: controller::Settings,
     pub boot_id: Arc<str>,
     pub logs_dir: PathBuf,
+    /// `None` where Services are off.
+    pub addresses: Option<controller::SavedAddresses>,
 }
 
 pub enum Effect {
@@ -33,6 +37,8 @@ pub enum Effect {
     Request(Request),
     /// List the runtime. Answered by [`Core::listed`].
     List,
+    /// The controller's Services have changes to be taken.
+    Routes,
     /// Something other than one pod has changed.
     Changed,
 }
@@ -49,8 +55,11 @@ pub struct Core {
 
 impl Core {
     /// Takes over the pods on record.
-    pub fn open(Saved { store, records, orphans }: Saved, settings: Settings, now: Now) -> Self {
-        let controller = Controller::new(settings.controller.clone());
+    pub fn open(Saved { store, records, orphans }: Saved, mut settings: Settings, now: Now) -> Self {
+        let mut controller = Controller::new(settings.controller.clone());
+        if let Some(saved) = settings.addresses.take() {
+            controller.services = controller::Services::new(&settings.controller.owner_id, saved);
+        }
         let (workers, problems, runtime_state, effects) = Default::default();
         let mut core = Self { store, controller, workers, problems, runtime_state, settings, effects };
         orphans.into_iter().for_each(|orphan| core.controller.add_orphan(orphan));
@@ -67,7 +76,8 @@ impl Core {
     pub fn deadline(&self) -> Option<Moment> {
         let controller = if self.is_settled() { self.controller.deadline() } else { Some(Moment::default()) };
         let controller = controller.filter(|_| self.store.held_until().is_none());
-        [controller, self.store.deadline(), self.workers.deadline(), self.runtime_state.deadline()]
+        let services = self.controller.services.is_due().then(Moment::default);
+        [controller, services, self.store.deadline(), self.workers.deadline(), self.runtime_state.deadline()]
             .into_iter()
             .flatten()
             .min()
@@ -87,10 +97,23 @@ impl Core {
         }
         self.report_pods(now);
         let is_due = !self.is_settled() || self.controller.deadline().is_some_and(|at| at <= now.boot);
-        if is_due && self.store.held_until().is_none() {
+        let is_due = is_due && self.store.held_until().is_none();
+        if is_due {
             self.store.take_changes().into_iter().for_each(|change| self.controller.store_changed(change));
+        }
+        // First, so that a pod knows its Services before it is told to stop.
+        self.update_services(now);
+        if is_due {
             self.controller.reconcile(&self.store, now).into_iter().for_each(|action| self.act(action, now));
             self.effects.push(Effect::Changed);
+        }
+    }
+
+    pub fn update_services(&mut self, now: Now) {
+        let was_due = self.controller.services.is_due();
+        self.controller.update_services(&self.store, now).into_iter().for_each(|action| self.act(action, now));
+        if was_due || self.controller.services.has_changes() {
+            self.effects.push(Effect::Routes);
         }
     }
 
@@ -201,6 +224,11 @@ impl Core {
             }
             Action::JobFinished(job, JobVerdict::Failed { message, .. }) => {
                 tracing::warn!(event = "job_finished", namespace = job.namespace, cause = message, "{job} has failed");
+            }
+            Action::EndpointsChanged(service, EndpointChange { pod, address, is_added, cause }) => {
+                let (namespace, name) = (&service.namespace, &service.name);
+                let message = format!("{address} {} endpoint of {service}", if is_added { "is an" } else { "is no" });
+                tracing::info!(event = "endpoints_changed", namespace, service = name, pod, cause, message);
             }
             Action::Problems(subject, problems) => drop(self.problems.set(subject, problems)),
             Action::Request(request) => self.effects.push(Effect::Request(request)),

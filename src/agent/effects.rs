@@ -20,6 +20,7 @@ impl Agent {
         match effect {
             Effect::Pod(worker, effect) => self.carry_out_for(worker, effect),
             Effect::Changed => self.changes.send_replace(()),
+            Effect::Routes => self.performer.network.wake.notify_one(),
             Effect::List => drop(spawn_local(agent.list_runtime())),
             Effect::Store(job) => drop(spawn_local(async move {
                 let result = agent.write_to_disk(move || job.run(DISK)).await;

@@ -32,7 +32,7 @@ fn carry_on(layout: &Layout, saved: Saved) -> (Vec<String>, Vec<PodSummary>) {
     let (owner_id, max_restart_delay) = (layout.owner_id(DISK), Duration::from_secs(300));
     let controller =
         controller::Settings { owner_id, node_name: None, capacity, max_restart_delay, max_finished_pods: 100 };
-    let mut core = Core::open(saved, Settings { controller, boot_id, logs_dir: "/logs".into() }, now);
+    let mut core = Core::open(saved, Settings { controller, boot_id, logs_dir: "/logs".into(), addresses: None }, now);
     core.store.update_folder("/".as_ref(), FolderUpdate { files: Vec::new(), error: None });
     core.runtime_lost(Duration::ZERO, now);
     while !core.is_settled() {

@@ -38,6 +38,7 @@ impl Agent {
         self.check_for_kubelet(&kubelet_pods).await;
         let host = self.host.clone();
         blocking(move || (host.refresh_ip(), crate::heap::trim())).await;
+        self.note_host_address();
     }
 
     pub(super) async fn end_forgotten_shims(&self) -> ! {

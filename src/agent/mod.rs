@@ -10,6 +10,7 @@ mod format_tests;
 mod host_ports;
 mod housekeeping;
 mod images;
+mod network;
 mod recovery;
 mod runs;
 mod runtime_state;
@@ -61,6 +62,7 @@ pub struct Agent {
     wake: Notify,
     /// One `apply` or `delete` at a time.
     editing: Mutex<()>,
+    network: network::Network,
     hung_writes: Cell<usize>,
     unrecorded_choice: Arc<UnrecordedChoice>,
 }
@@ -70,7 +72,8 @@ impl Agent {
     pub async fn open(host: Host, connection: Rc<Connection>) -> Rc<Self> {
         let (layout, host) = (host.layout.clone(), Arc::new(host));
         let (choice, do_writes_hang) = (connection.choice.clone(), bad_disk::do_writes_hang(&layout).await);
-        let (owner_id, saved, recalled, secrets, cores, choice) = blocking(move || {
+        let own = host.clone();
+        let (owner_id, saved, addresses, recalled, secrets, cores, choice) = blocking(move || {
             let disk: &dyn Disk = if do_writes_hang { &ReadOnly(DISK) } else { DISK };
             let saved =
                 recovery::Saved::load(disk, layout.home(), &layout.pods(), &layout.damaged(), clock::now().wall);
@@ -86,11 +89,12 @@ impl Agent {
             });
             let secrets: Vec<_> = secrets.collect();
             let cores = std::thread::available_parallelism().map_or(2, usize::from);
-            (layout.owner_id(disk), saved, recalled, secrets, cores, UnrecordedChoice::new(choice, layout))
+            let addresses = network::saved_addresses(&own, disk);
+            (layout.owner_id(disk), saved, addresses, recalled, secrets, cores, UnrecordedChoice::new(choice, layout))
         })
         .await;
         let agent = Rc::new(Self {
-            core: RefCell::new(Core::open(saved, settings(&host, &owner_id), clock::now())),
+            core: RefCell::new(Core::open(saved, settings(&host, &owner_id, addresses), clock::now())),
             history: History::new(host.layout.history()),
             performer: Performer::new(connection, owner_id, cores),
             host,
@@ -99,6 +103,7 @@ impl Agent {
             changes: watch::Sender::new(()),
             wake: Notify::new(),
             editing: Mutex::new(()),
+            network: Default::default(),
             hung_writes: Cell::new(0),
             unrecorded_choice: Arc::new(choice),
         });
@@ -120,6 +125,7 @@ impl Agent {
             never = self.prune_histories() => never,
             never = self.connection().keep_up() => never,
             never = self.watch_host_ports() => never,
+            never = Box::pin(self.follow_services()) => never,
             never = rotate_logs_regularly(self.runtime(), &self.host.config.logs, reachable_pods) => never,
         }
     }
@@ -235,7 +241,7 @@ impl Agent {
     }
 }
 
-fn settings(host: &Host, owner_id: &str) -> core::Settings {
+fn settings(host: &Host, owner_id: &str, addresses: Option<controller::SavedAddresses>) -> core::Settings {
     let config = &host.config;
     let capacity = Capacity {
         pods: config.max_pods,
@@ -250,5 +256,5 @@ fn settings(host: &Host, owner_id: &str) -> core::Settings {
         max_restart_delay: config.pods.max_restart_delay,
         max_finished_pods: MAX_FINISHED_PODS,
     };
-    core::Settings { controller, boot_id: host.boot_id.as_str().into(), logs_dir: config.logs.dir.clone() }
+    core::Settings { controller, boot_id: host.boot_id.as_str().into(), logs_dir: config.logs.dir.clone(), addresses }
 }

@@ -57,11 +57,17 @@ impl Agent {
 
     /// Deletes every pod of a `run`, and waits until nothing of them is left.
     pub async fn clear(self: &Rc<Self>, grace: Grace) {
-        self.set_run(Vec::new());
+        self.update(|core, _| {
+            core.store.set_no_folder();
+            core.store.wind_down_run();
+        });
         self.pods().iter().for_each(|pod| self.send(pod, Input::Delete(grace)));
         self.until(|| self.pods.borrow().is_empty().then_some(())).await;
+        self.set_run(Vec::new());
         self.update(|core, _| core.runtime_state.list_now());
         self.until(|| (!self.core().is_removing_orphans()).then_some(())).await;
+        self.until_settled().await;
+        self.performer.network.settle().await;
     }
 }
 
@@ -70,7 +76,10 @@ pub async fn collect_dead_runs(root: &Layout, config: &Config, connection: &Rc<C
     let (root, choice) = (root.clone(), connection.choice.clone());
     for run in blocking(move || claim_dead_runs(&root, &choice)).await? {
         let (layout, config) = (run.layout.clone(), config.clone());
-        if let Some(host) = blocking(move || layout.has_pods().then(|| Host::new(layout, config))).await {
+        if let Some(host) =
+            blocking(move || (layout.has_pods() || layout.addresses().exists()).then(|| Host::new(layout, config)))
+                .await
+        {
             let home = run.layout.home().display();
             tracing::warn!(event = "run_collected", "stopping the pods that a killed `podward run` left in {home}");
             let agent = Agent::open(host?, connection.clone()).await;
@@ -78,6 +87,7 @@ pub async fn collect_dead_runs(root: &Layout, config: &Config, connection: &Rc<C
                 () = agent.clear(Grace::FromSpec) => {}
                 never = agent.run() => never,
             }
+            agent.leave_network().await;
             agent.until_written().await;
         }
         blocking(move || run.end()).await?;

@@ -128,7 +128,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         () = signals.next() => {}
     }
     tracing::info!(event = "agent_stopped", "exiting; pods are left running");
-    let _ = timeout(EXIT_TIMEOUT, agent.until_written()).await;
+    let _ = timeout(EXIT_TIMEOUT, async { tokio::join!(agent.leave_network(), agent.until_written()) }).await;
     if agent.pods().is_empty() {
         agent.connection().close().await;
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::get::age;
 use super::select::{self, OnePod};
-use super::{Globals, events};
+use super::{Globals, events, services};
 use crate::host::{LogReader, log_file_name};
 use crate::pod::{ContainerPhase, EventKind, ProbeReport, Truth, Verdict};
 use crate::server::protocol::{Get, PodReport, Scope};
@@ -20,27 +20,31 @@ const MAX_LINE_BYTES: usize = 300;
 const LAST_EVENTS: usize = 12;
 const LABEL_WIDTH: usize = 14;
 
-/// Say why a pod is not Ready, or not gone, and what happens next
+/// Say why a pod is not Ready, or not gone, and what happens next, or why a Service has no endpoint
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  podward describe web")]
+#[command(after_help = "Examples:\n  podward describe web\n  podward describe service web")]
 pub struct Args {
     #[command(flatten)]
     pod: OnePod,
 }
 
-struct Page {
+pub(super) struct Page {
     lines: Vec<String>,
     width: usize,
     palette: Palette,
 }
 
 impl Page {
-    fn heading(&mut self, text: &str) {
+    pub fn gap(&mut self) {
+        self.lines.push(String::new());
+    }
+
+    pub fn heading(&mut self, text: &str) {
         self.lines.extend(self.lines.first().map(|_| String::new()));
         self.lines.extend(wrap(&printable(text), self.width).iter().map(|line| self.palette.paint(Colour::Bold, line)));
     }
 
-    fn field(&mut self, label: &str, value: &str) {
+    pub fn field(&mut self, label: &str, value: &str) {
         let labels = [label].into_iter().chain(std::iter::repeat(""));
         let lines = wrap(&printable(value), self.width.saturating_sub(LABEL_WIDTH));
         self.lines.extend(labels.zip(lines).map(|(label, line)| format!("{label:LABEL_WIDTH$}{line}")));
@@ -48,10 +52,15 @@ impl Page {
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
+    let mut page = Page { lines: Vec::new(), width: width_of(&stdout()), palette: Palette::of(&stdout()) };
+    if let Some(scope) = args.pod.service() {
+        services::describe(&mut page, &services::ask(globals, &scope)?);
+        writeln!(stdout(), "{}", page.lines.join("\n"))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let key = args.pod.key();
     let history = events::history(globals, Scope::of(&key))?;
     let history = PodEvent::latest_life(&history);
-    let mut page = Page { lines: Vec::new(), width: width_of(&stdout()), palette: Palette::of(&stdout()) };
     let is_listed = !globals.ask(&Get { scope: Scope::of(&key), watch: false })?.one()?.pods.is_empty();
     let is_gone = history.last().filter(|last| !is_listed && last.event.event == EventKind::PodRemoved);
     match is_gone {
@@ -77,7 +86,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
 fn describe(page: &mut Page, report: &PodReport, history: &[PodEvent]) {
     let (view, status) = (&report.view, &report.view.status);
     page.heading(&report.why);
-    page.lines.push(String::new());
+    page.gap();
     page.field(
         "Phase:",
         &format!("{}{}", status.phase, status.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default()),

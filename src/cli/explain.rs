@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::{Globals, note};
 use crate::manifest;
 use crate::simulation::pod::explain;
+use crate::spec::{Object, Service};
 use crate::text::{Colour, Palette, printable, width_of, wrap};
 
 /// Show a manifest's start order, stop order, and the arithmetic of its probes and grace period
@@ -23,10 +24,16 @@ pub struct Args {
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let (settings, loaded) = (globals.config()?.pods, manifest::read_all(&args.files, None));
     let (palette, width) = (Palette::of(&stdout()), width_of(&stdout()));
+    let services: Vec<&Service> = loaded.objects.iter().filter_map(Object::service).collect();
     let mut blocks = Vec::new();
     for (object, spec) in loaded.objects.iter().filter_map(|object| Some((object, object.pod_spec()?))) {
         blocks.push(palette.paint(Colour::Bold, object.key()));
-        for section in explain(spec, settings) {
+        let selects = |service: &&Service| {
+            service.metadata.namespace == object.metadata().namespace
+                && object.pod_labels().is_some_and(|labels| service.spec.selects(labels))
+        };
+        let services: Vec<_> = services.iter().copied().filter(selects).map(|it| it.metadata.name.clone()).collect();
+        for section in explain(spec, &services, settings) {
             let labels = section.rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0).min(28);
             let rows = section.rows.iter().map(|(label, text)| {
                 let label = printable(label);

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::select::{self, Namespaces};
-use super::{Globals, note};
+use super::{Globals, note, services};
 use crate::clock;
 use crate::pod::{ContainerPhase, Phase, Wall};
 use crate::problem::Problem;
@@ -25,7 +25,7 @@ use crate::text::{Colour, Palette, printable, printable_json, printable_yaml};
   podward get web -o json
   podward get all")]
 pub struct Args {
-    /// A pod's name, or a kind such as pods, deploy or pvc, or all
+    /// A pod's name, or a kind such as pods, services, endpoints, deploy or pvc, or all
     #[arg(num_args = 0..=2, value_name = "POD")]
     words: Vec<String>,
     #[command(flatten)]
@@ -61,13 +61,34 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         },
     };
     let scope = args.namespaces.scope(name);
-    if kind == Some(Kind::Pod) { pods(&args, scope, globals) } else { objects(&args, kind, &scope, globals) }?;
+    match kind {
+        Some(Kind::Pod) => pods(&args, scope, globals),
+        Some(kind @ (Kind::Service | Kind::Endpoints)) if !args.watch => services(&args, kind, &scope, globals),
+        _ => objects(&args, kind, &scope, globals),
+    }?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn services(args: &Args, kind: Kind, scope: &Scope, globals: &Globals) -> Result<()> {
+    let list = services::ask(globals, scope)?;
+    let shown = list.services.iter().filter(|it| kind == Kind::Service || it.service.spec.external_name.is_none());
+    match args.output {
+        Some(format @ (Format::Json | Format::Yaml)) => {
+            match &shown.map(|report| services::object(kind, report, list.host)).collect::<Vec<_>>()[..] {
+                [object] if scope.key().is_some() => print(format, object, false),
+                items => print(format, &serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items}), false),
+            }
+        }
+        _ => Table::new(services::columns(kind, args.output.is_some()), args)
+            .print(shown.map(|report| services::row(kind, report, list.host)).collect()),
+    }?;
+    show_problems(&list.problems);
+    Ok(())
 }
 
 fn objects(args: &Args, kind: Option<Kind>, scope: &Scope, globals: &Globals) -> Result<()> {
     if args.watch || args.output.is_some_and(|format| format != Format::Wide) {
-        select::wrong_usage("-w, -o json and -o yaml are for pods only");
+        select::wrong_usage("-w is for pods only, and -o json and -o yaml for pods, Services and endpoints");
     }
     let mut found = globals.ask(&Objects)?.one()?;
     found.retain(|row| {

@@ -14,6 +14,7 @@ mod logs;
 mod output;
 mod run;
 mod select;
+mod services;
 mod timeline;
 
 use std::io::{ErrorKind, Write};
@@ -27,12 +28,12 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::config::{Config, parse_endpoint};
 use crate::host::Layout;
-use crate::log;
 use crate::manifest::{self, Document, Severity};
 use crate::runtime::{Connection, STARTER_COMMAND, serve_starts};
 use crate::server::Client;
 use crate::server::protocol::Request;
 use crate::text::{Colour, Palette, printable};
+use crate::{log, network};
 
 const ABANDON_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(15);
 
@@ -111,6 +112,11 @@ enum Command {
     Starter {
         socket: PathBuf,
     },
+    /// Keep the packet rules and answer DNS for the agent
+    #[command(hide = true, name = network::HELPER_COMMAND)]
+    Network {
+        socket: PathBuf,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -139,6 +145,7 @@ pub fn main() -> ExitCode {
             clap_mangen::generate_to(Cli::command(), folder).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
         Command::Starter { socket } => block_on(async { serve_starts(&socket).await.map(|()| ExitCode::SUCCESS) }),
+        Command::Network { socket } => block_on(async { network::serve(&socket).await.map(|()| ExitCode::SUCCESS) }),
         Command::Image(command) => with_log(&globals, image::run(command, &globals)),
     };
     let code = outcome.unwrap_or_else(|error| report(&error));

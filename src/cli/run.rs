@@ -98,6 +98,7 @@ async fn run_on(
         never = agent.run() => never,
         never = image::show_pulls(&agent) => never,
     };
+    agent.leave_network().await;
     let history = agent.history.read_latest(|_| true).await;
     let printed = tokio::select! {
         printed = output.finish() => printed,

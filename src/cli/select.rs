@@ -43,6 +43,12 @@ pub struct OnePod {
 }
 
 impl OnePod {
+    /// The Service that is named in the pod's place.
+    pub fn service(&self) -> Option<Scope> {
+        let [(Kind::Service, name)] = &objects(&self.words)[..] else { return None };
+        Some(Scope { namespace: Some(self.namespace.namespace.clone()), name: Some(name.clone()) })
+    }
+
     pub fn key(&self) -> PodKey {
         match &objects(&self.words)[..] {
             [(Kind::Pod, name)] => PodKey { namespace: self.namespace.namespace.clone(), name: name.clone() },
@@ -58,9 +64,11 @@ pub fn wrong_usage(message: &str) -> ! {
 
 pub fn kind(word: &str) -> Option<Kind> {
     let word = word.split('.').next()?.to_ascii_lowercase();
-    let short_names = ["po", "deploy", "rs", "rc", "sts", "ds", "job", "cm", "secret", "pvc", "pv"];
-    let is_named =
-        |(kind, short): &(Kind, &str)| word == *short || word.strip_suffix('s').unwrap_or(&word) == kind.lower_case();
+    let short_names =
+        ["po", "deploy", "rs", "rc", "sts", "ds", "job", "cm", "secret", "pvc", "pv", "svc", "ep", "endpointslice"];
+    let is_named = |(kind, short): &(Kind, &str)| {
+        word == *short || [Some(&*word), word.strip_suffix('s')].contains(&Some(&kind.lower_case()))
+    };
     Kind::ALL.into_iter().zip(short_names).find(is_named).map(|(kind, _)| kind)
 }
 

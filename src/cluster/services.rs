@@ -1,7 +1,7 @@
 //! The variables through which containers find Services.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::rc::Rc;
 
 use tokio::sync::watch;
@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::Cluster;
 use super::api::{Change, Watched};
 use super::objects::{self, Document, ParseError, ServicePort};
-use crate::spec::Pod;
+use crate::spec::{Pod, service_variables};
 
 /// A namespace and a name.
 type Key = (String, String);
@@ -80,7 +80,7 @@ pub fn variables(services: &Option<ServiceMap>, pod: &Pod) -> Option<Vec<(String
     let (all, namespace) = (services.as_ref()?, &pod.metadata.namespace);
     let api_server = all.get_key_value(&("default".to_owned(), "kubernetes".to_owned()));
     let same_namespace = all.range((namespace.clone(), String::new())..);
-    let same_namespace = same_namespace.take_while(|((of, _), _)| of == namespace && pod.spec.enable_service_links);
+    let same_namespace = same_namespace.take_while(|((of, _), _)| of == namespace && pod.spec.wants_service_links());
     let by_name: BTreeMap<_, _> =
         api_server.into_iter().chain(same_namespace).map(|((_, name), it)| (name, it)).collect();
     Some(by_name.into_iter().flat_map(|(name, service)| service.variables(name)).collect())
@@ -88,26 +88,7 @@ pub fn variables(services: &Option<ServiceMap>, pod: &Pod) -> Option<Vec<(String
 
 impl Service {
     fn variables(&self, name: &str) -> Vec<(String, String)> {
-        let upper_snake = |text: &str| text.replace('-', "_").to_uppercase();
-        let url =
-            |port, protocol: &str| format!("{}://{}", protocol.to_lowercase(), SocketAddr::new(self.address, port));
-        let mut variables = vec![("SERVICE_HOST".to_owned(), self.address.to_string())];
-        if let Some(ServicePort { port, protocol, .. }) = self.ports.first() {
-            variables.extend([("SERVICE_PORT".into(), port.to_string()), ("PORT".into(), url(*port, protocol))]);
-        }
-        for ServicePort { name: port_name, port, protocol } in &self.ports {
-            if !port_name.is_empty() {
-                variables.push((format!("SERVICE_PORT_{}", upper_snake(port_name)), port.to_string()));
-            }
-            let parts = [
-                ("", url(*port, protocol)),
-                ("_PROTO", protocol.to_lowercase()),
-                ("_PORT", port.to_string()),
-                ("_ADDR", self.address.to_string()),
-            ];
-            variables.extend(parts.map(|(part, value)| (format!("PORT_{port}_{protocol}{part}"), value)));
-        }
-        variables.into_iter().map(|(rest, value)| (format!("{}_{rest}", upper_snake(name)), value)).collect()
+        service_variables(name, self.address, self.ports.iter().map(|it| (&*it.name, it.port, &*it.protocol)))
     }
 }
 

@@ -47,6 +47,7 @@ pub struct Config {
     pub single_process_oom_kill: bool,
     pub max_pods: usize,
     reserved: [ResourceList; 2],
+    enable_local_services: bool,
     pub seccomp_default: bool,
     pub allowed_unsafe_sysctls: Vec<String>,
     pub pods: pod::Settings,
@@ -81,6 +82,13 @@ pub struct DnsSettings {
     pub resolv_conf: Option<PathBuf>,
     pub cluster_servers: Vec<IpAddr>,
     pub cluster_domain: String,
+}
+
+impl DnsSettings {
+    /// The zone of local Services, and of pods' full names.
+    pub fn domain(&self) -> &str {
+        Some(self.cluster_domain.trim_end_matches('.')).filter(|domain| !domain.is_empty()).unwrap_or("cluster.local")
+    }
 }
 
 impl Config {
@@ -140,6 +148,7 @@ impl Config {
             single_process_oom_kill: fields.take("singleProcessOOMKill").unwrap_or(false),
             max_pods: fields.take_set("maxPods").unwrap_or(110),
             reserved: ["systemReserved", "kubeReserved"].map(|name| fields.take(name).unwrap_or_default()),
+            enable_local_services: fields.take("enableLocalServices").unwrap_or(true),
             seccomp_default: fields.take("seccompDefault").unwrap_or(false),
             allowed_unsafe_sysctls: fields.take("allowedUnsafeSysctls").unwrap_or_default(),
             pods: pod::Settings { max_restart_delay, ..Default::default() },
@@ -167,6 +176,11 @@ impl Config {
     pub fn ignored(&self) -> Vec<&str> {
         let cluster_only = self.cluster_only.iter().filter(|_| self.cluster.kubeconfig.is_none());
         cluster_only.chain(&self.unknown).map(String::as_str).collect()
+    }
+
+    /// In a cluster they are the control plane's work.
+    pub fn has_local_services(&self) -> bool {
+        self.enable_local_services && self.cluster.kubeconfig.is_none()
     }
 
     /// What is kept back from pods.

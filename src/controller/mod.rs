@@ -16,6 +16,7 @@ mod plan;
 mod pods;
 mod queue;
 mod replicas;
+mod services;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,7 @@ pub use delete::OnDisk;
 pub use orphans::{Inventory, Orphan, PodResources};
 pub use plan::JobVerdict;
 pub use pods::PodInfo;
+pub use services::{SavedAddresses, ServiceReport, Services};
 
 use crate::pod::{Grace, Input, Moment, Now};
 use crate::problem::Problem;
@@ -69,9 +71,19 @@ pub enum Action {
     Provide(PodKey, Vec<Arc<Object>>),
     SetStatus(ObjectKey, Option<JobStatus>),
     JobFinished(ObjectKey, JobVerdict),
+    EndpointsChanged(ObjectKey, EndpointChange),
     /// All the problems that this subject has now.
     Problems(String, Vec<Problem>),
     Request(Request),
+}
+
+#[derive(Debug)]
+pub struct EndpointChange {
+    /// `None` for an address that an Endpoints or EndpointSlice lists.
+    pub pod: Option<String>,
+    pub address: std::net::Ipv4Addr,
+    pub is_added: bool,
+    pub cause: &'static str,
 }
 
 /// Work that takes time. Each names the method that takes its result.
@@ -102,6 +114,8 @@ pub enum Entry {
 }
 
 pub struct Controller {
+    /// Off until it is replaced.
+    pub services: Services,
     settings: Settings,
     pods: Pods,
     queue: Queue,
@@ -118,6 +132,7 @@ impl Controller {
         Self {
             admission: Admission::new(settings.capacity.clone()),
             settings,
+            services: Services::default(),
             pods: Pods::default(),
             queue: Queue::default(),
             orphans: Orphans::default(),
@@ -132,6 +147,7 @@ impl Controller {
         match change {
             Change::Object(key) => {
                 self.pods.object_changed(&key);
+                self.services.object_changed(&key);
                 self.queue.add(Owner::Local(key));
             }
             Change::Binding(key) => self.queue.add(Owner::Bound(key)),
@@ -159,7 +175,15 @@ impl Controller {
         if self.admission.pod_changed(key, before, info.as_ref()) {
             self.queue.wake(&Wait::LeavingPods);
         }
+        self.services.pod_changed(key, info.as_ref());
         self.pods.set(key, info, now);
+    }
+
+    /// Apart from [`Self::reconcile`], since endpoints wait for no queue and no disk.
+    pub fn update_services(&mut self, store: &Store, now: Now) -> Vec<Action> {
+        let mut actions = Vec::new();
+        self.services.update(store, now.wall, &mut actions);
+        actions
     }
 
     /// Looks at the owners that are due, oldest first.

@@ -74,6 +74,10 @@ impl Environment {
         for (name, value) in &pod_host.resolved()?.service_variables {
             env.set(name.clone(), value.clone())?;
         }
+        if pod.spec.wants_service_links() {
+            let local = pod_host.host.names.variables(&pod.metadata.namespace);
+            local.into_iter().try_for_each(|(name, value)| env.set(name, value))?;
+        }
         for EnvFrom { prefix, source } in &container.env_from {
             let (object, optional) = match source {
                 EnvFromSource::ConfigMapRef(map) => (key(Kind::ConfigMap, &map.name), map.optional),

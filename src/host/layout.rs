@@ -133,6 +133,10 @@ impl Layout {
         self.home.join("history")
     }
 
+    pub fn addresses(&self) -> PathBuf {
+        self.home.join("services.json")
+    }
+
     pub fn runtime_choice(&self) -> PathBuf {
         self.home.join("runtime.json")
     }

@@ -57,6 +57,9 @@ impl Links {
         let defaults = defaults.chain(read("/proc/net/ipv6_route").lines().filter_map(ipv6_default)).collect();
         let mut links: Vec<Link> = Vec::new();
         for found in nix::ifaddrs::getifaddrs().into_iter().flatten() {
+            if crate::network::is_own_address_label(&found.interface_name) {
+                continue;
+            }
             // What follows a colon labels an address.
             let name = found.interface_name.split(':').next().unwrap_or_default();
             let position = links.iter().position(|link| link.name == name).unwrap_or_else(|| {

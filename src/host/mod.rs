@@ -17,6 +17,7 @@ mod log_reader;
 mod logs;
 mod memory_files;
 mod mounts;
+mod names;
 mod network;
 mod node;
 mod ownership;

@@ -1,7 +1,7 @@
 //! A pod's host name, hosts file and DNS settings.
 
 use std::fs::{self, Permissions};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -27,7 +27,7 @@ pub struct Dns {
 }
 
 impl Dns {
-    pub(super) fn parse(resolv_conf: &str) -> Self {
+    pub fn parse(resolv_conf: &str) -> Self {
         let mut dns = Self::default();
         for line in resolv_conf.lines() {
             let mut words = line.split(['#', ';']).next().unwrap_or_default().split_whitespace().map(str::to_owned);
@@ -64,19 +64,22 @@ impl Dns {
         })
     }
 
-    fn of_pod(Pod { metadata, spec }: &Pod, settings: &DnsSettings) -> Result<Self> {
+    /// `local` is podward's own server, which also stands in for the host's.
+    fn of_pod(Pod { metadata, spec }: &Pod, settings: &DnsSettings, local: Option<Ipv4Addr>) -> Result<Self> {
         let mut dns = if spec.dns_policy == DnsPolicy::None {
             Self::default()
         } else {
             Self::of_node(settings, spec.host_network)?
         };
-        if spec.wants_cluster_dns() && !settings.cluster_servers.is_empty() {
-            let domain = &settings.cluster_domain;
-            let own = [format!("{}.svc.{domain}", metadata.namespace), format!("svc.{domain}"), domain.clone()];
+        let local = local.map(|server| vec![server.to_string()]);
+        if spec.wants_cluster_dns() && (local.is_some() || !settings.cluster_servers.is_empty()) {
+            let domain = if local.is_some() { settings.domain() } else { &settings.cluster_domain };
+            let own = [format!("{}.svc.{domain}", metadata.namespace), format!("svc.{domain}"), domain.to_owned()];
             dns.searches = own.into_iter().filter(|_| !domain.is_empty()).chain(dns.searches).collect();
             dns.servers = settings.cluster_servers.iter().map(ToString::to_string).collect();
             dns.options = vec!["ndots:5".into()];
         }
+        dns.servers = local.unwrap_or(dns.servers);
         dns.servers.extend(spec.dns_config.nameservers.iter().map(ToString::to_string));
         dns.searches.extend(spec.dns_config.searches.iter().cloned());
         for option in &spec.dns_config.options {
@@ -98,7 +101,26 @@ impl Dns {
 
 impl PodHost {
     pub fn dns(&self) -> Result<Dns> {
-        Dns::of_pod(&self.pod(), &self.host.config.dns)
+        Dns::of_pod(&self.pod(), &self.host.config.dns, None)
+    }
+
+    /// `None` if the sandbox's own file will do. It is mounted for each container, so that a pod which is older than the
+    /// name server gets it with a restart.
+    pub(super) fn write_resolv_conf(&self, folder: &Path, ips: &[IpAddr]) -> Result<Option<PathBuf>> {
+        let (pod, settings) = (self.pod(), &self.host.config.dns);
+        let is_wanted = match pod.spec.wants_cluster_dns() {
+            true => settings.cluster_servers.is_empty(),
+            false => pod.spec.dns_policy != DnsPolicy::None && !pod.spec.host_network && settings.resolv_conf.is_none(),
+        };
+        let can_reach = pod.spec.host_network || ips.iter().any(IpAddr::is_ipv4);
+        let Some(server) = self.host.names.server().filter(|_| is_wanted && can_reach) else { return Ok(None) };
+        let Dns { servers, searches, options } = Dns::of_pod(&pod, settings, Some(server))?;
+        let line = |word: &str, list: &[String]| {
+            if list.is_empty() { String::new() } else { format!("{word} {}\n", list.join(" ")) }
+        };
+        let servers: String = servers.chunks(1).map(|server| line("nameserver", server)).collect();
+        write_shared(folder.join("resolv.conf"), line("search", &searches) + &servers + &line("options", &options))
+            .map(Some)
     }
 
     /// The short name, and with a subdomain the full one.
@@ -106,9 +128,7 @@ impl PodHost {
         let Pod { metadata, spec } = &*self.pod();
         let short =
             format!("{:.63}", spec.hostname.as_ref().unwrap_or(&metadata.name)).trim_end_matches(['-', '.']).to_owned();
-        let cluster = Some(self.host.config.dns.cluster_domain.as_str())
-            .filter(|domain| !domain.is_empty())
-            .unwrap_or("cluster.local");
+        let cluster = self.host.config.dns.domain();
         let full = spec
             .subdomain
             .as_ref()
@@ -144,12 +164,15 @@ impl PodHost {
                 spec.host_aliases.iter().map(|alias| format!("{}\t{}\n", alias.ip, alias.hostnames.join("\t"))),
             );
         }
-        // Running containers have it mounted, so it is not touched without need.
-        let file = folder.join("hosts");
-        if !has_content(&file, text.as_bytes()) {
-            (fs::write(&file, text).and_then(|()| fs::set_permissions(&file, Permissions::from_mode(0o644))))
-                .with_context(|| format!("cannot write {}", file.display()))?;
-        }
-        Ok(file)
+        write_shared(folder.join("hosts"), text)
     }
+}
+
+/// Running containers have it mounted, so it is not touched without need.
+fn write_shared(file: PathBuf, text: String) -> Result<PathBuf> {
+    if !has_content(&file, text.as_bytes()) {
+        (fs::write(&file, text).and_then(|()| fs::set_permissions(&file, Permissions::from_mode(0o644))))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    Ok(file)
 }

@@ -22,6 +22,7 @@ pub struct Host {
     pub boot_id: String,
     pub memory: u64,
     pub millicores: u64,
+    pub names: super::names::LocalNames,
     ip: Mutex<Address>,
     pub(super) cgroup_parents: Parents,
 }
@@ -58,6 +59,7 @@ impl Host {
             millicores: cores.unsigned_abs() as u64 * 1000,
             ip: Mutex::new(config.node_ip.map_or_else(|| Address::find(&name, None), Address::Certain)),
             name,
+            names: Default::default(),
             cgroup_parents: Parents::default(),
             layout,
             config,

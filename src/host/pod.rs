@@ -158,6 +158,13 @@ impl PodHost {
         if is_free(&mounts, "/etc/hosts") {
             mounts.push(Mount::of_ours(self.write_hosts_file(&folder, ips)?, "/etc/hosts"));
         }
+        if is_free(&mounts, "/etc/resolv.conf")
+            && let Some(file) = self.write_resolv_conf(&folder, ips)?
+        {
+            // As containerd mounts its own.
+            let read_only = container.security_context.read_only_root_filesystem;
+            mounts.push(Mount { read_only, ..Mount::of_ours(file, "/etc/resolv.conf") });
+        }
         if is_free(&mounts, &container.termination_message_path) {
             mounts.push(Mount::of_ours(message, &container.termination_message_path));
         }

@@ -9,6 +9,10 @@ pub const DOCUMENT_NODES: usize = 200_000;
 pub const OBJECT_BYTES: usize = 3 << 20;
 /// Of one pod, inits included.
 pub const CONTAINERS: usize = 256;
+/// Of one Service: its ports, once for its cluster IP and once for each external IP.
+pub const SERVICE_PORTS: usize = 1000;
+/// Of one Endpoints or EndpointSlice: its addresses, once for each port.
+pub const LISTED_ENDPOINTS: usize = 10_000;
 pub const DEPTH: usize = 128;
 /// What all of a file's aliases may stand for together.
 pub const ALIASED_NODES: usize = 100_000;

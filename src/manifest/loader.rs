@@ -10,6 +10,7 @@ use super::diagnostic::{Finding, Severity};
 use super::field::Field;
 use super::references::{self, Given, Reference};
 use super::report::Report;
+use super::service_advice::Neighbours;
 use super::{Loaded, document, quota, text, yaml};
 use crate::spec::{AnyKey, Object, ObjectKey};
 
@@ -111,10 +112,11 @@ impl<'a> Loader<'a> {
     pub fn finish(self) -> Loaded {
         let given: Given =
             self.declared.iter().map(|(key, declared)| (key, declared.object.map(|i| &self.objects[i]))).collect();
+        let neighbours = Neighbours::of(if self.advice == Advice::Wanted { &self.objects } else { &[] });
         let mut diagnostics = Vec::new();
         for LoadedFile { report, references } in self.files {
             for (namespace, references) in references {
-                for finding in references::unresolved(&namespace, references, &given) {
+                for finding in references::unresolved(&namespace, references, &given, &neighbours) {
                     report.add(Severity::Warning, finding);
                 }
             }

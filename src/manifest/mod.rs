@@ -15,6 +15,7 @@ mod names;
 mod quota;
 mod references;
 mod report;
+mod service_advice;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::diagnostic::{Finding, Position, quote};
+use super::service_advice::Neighbours;
 use crate::spec::{Claim, Kind, Object, ObjectKey};
 
 /// An object in the pod's namespace, or one key of it, that the pod does not mark as optional.
@@ -19,7 +20,12 @@ pub struct Reference {
 pub type Given<'a> = HashMap<&'a ObjectKey, Option<&'a Object>>;
 
 /// One finding for each distinct thing that one object needs and lacks.
-pub fn unresolved(namespace: &str, mut references: Vec<Reference>, given: &Given) -> Vec<Finding> {
+pub fn unresolved<'a>(
+    namespace: &str,
+    mut references: Vec<Reference>,
+    given: &Given<'a>,
+    neighbours: &Neighbours<'a>,
+) -> Vec<Finding> {
     references.sort_by_key(|reference| reference.position.line);
     let mut reported = HashSet::new();
     let mut findings = Vec::new();
@@ -30,6 +36,14 @@ pub fn unresolved(namespace: &str, mut references: Vec<Reference>, given: &Given
                 Some((cause, fix)) => (None, cause, fix),
                 None => continue,
             },
+            // A Service refers to itself: with its selector, and with each port by that one's name.
+            (Some(Some(Object::Service(service))), _) => {
+                match key.as_ref().map_or_else(|| neighbours.on_selector(service), |it| neighbours.on_port(service, it))
+                {
+                    Some((cause, fix)) => (key.as_ref(), cause, fix),
+                    None => continue,
+                }
+            }
             (None, _) => (None, format!("{target} is not in the given files"), "add it, unless it is already applied"),
             (Some(Some(object)), Some(key)) if !has_key(object, key) => {
                 (Some(key), format!("{target} has no key {}", quote(key)), "add the key, or set optional: true")

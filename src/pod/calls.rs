@@ -15,6 +15,7 @@ pub enum Slot {
     Flush,
     Remove,
     KernelLog,
+    Services,
     Launch(usize),
     Inspect(usize),
     Hook(usize),
@@ -32,6 +33,7 @@ impl Slot {
             | Call::Release
             | Call::Purge => Self::Host,
             Call::Record(Durability::Flushed) => Self::Flush,
+            Call::LeaveServices => Self::Services,
             Call::FindOomKill(_) => Self::KernelLog,
             Call::RunSandbox { .. } | Call::StopSandbox { .. } => Self::Sandbox,
             Call::RemoveSandbox { .. } | Call::RemoveContainer(_) => Self::Remove,

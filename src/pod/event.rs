@@ -20,6 +20,7 @@ pub enum EventKind {
     PodReady,
     PodNotReady,
     PodStopping,
+    ServicesLeft,
     GraceShortened,
     GraceExpired,
     PodStopped,

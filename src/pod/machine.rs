@@ -10,6 +10,7 @@ use super::calls::{Calls, OpenCall, RetryDelay, Slot};
 use super::leftovers::Leftover;
 use super::obstacle::{Obstacle, Operation};
 use super::scratch::Scratch;
+use super::services::Membership;
 use super::state::{PodStop, StopCause, StopStage};
 use super::{Action, Call, Durability, Event, EventKind, Failure, Grace, Id, Input, Moment, Now, Reply, Stage, State};
 use crate::spec::{Container, Pod, Role};
@@ -81,6 +82,7 @@ pub struct Machine {
     pub(super) obstacle: Option<Obstacle>,
     pub(super) leftovers: Vec<Leftover>,
     pub(super) is_status_owed: bool,
+    pub(super) services: Membership,
     pub(super) now: Now,
     actions: Vec<Action>,
     deadline: Option<Moment>,
@@ -139,6 +141,7 @@ impl Machine {
             obstacle: None,
             leftovers: Vec::new(),
             is_status_owed: false,
+            services: Membership::default(),
             now,
             actions: Vec::new(),
             deadline: None,
@@ -242,6 +245,7 @@ impl Machine {
             Input::Restart(container) => self.request_restart(container),
             Input::Shutdown(limit) => self.request_shutdown(limit),
             Input::ShutdownCalledOff => self.state.shutdown = None,
+            Input::Services(names) => self.services.names = names,
             Input::Gates { closed } => self.state.closed_gates = closed,
         }
     }
@@ -276,6 +280,7 @@ impl Machine {
             }
             (Call::Signal { container, signal, .. }, Ok(_)) => self.signal_confirmed(container, signal),
             (Call::Kill { container, .. }, Ok(_)) => self.kill_confirmed(container),
+            (Call::LeaveServices, Ok(_)) => self.left_services(None),
             (call, Ok(reply)) => unreachable!("{reply:?} does not answer {call:?}"),
         }
     }
@@ -308,6 +313,7 @@ impl Machine {
             Call::Start { container, id, .. } => self.start_failed(container, &id, &failure),
             Call::Probe { container, kind, early, .. } => self.probe_not_run(container, kind, early, failure),
             Call::Signal { container, .. } | Call::Kill { container, .. } => self.signal_failed(container, &failure),
+            Call::LeaveServices => self.left_services(Some(failure.message)),
             Call::Inspect { .. } | Call::FindOomKill(_) | Call::Hook { .. } => {}
         }
     }

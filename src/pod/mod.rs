@@ -36,6 +36,7 @@ mod publish;
 mod restart;
 mod sandbox;
 mod scratch;
+mod services;
 mod shown;
 mod shutdown;
 mod stage;

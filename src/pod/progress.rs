@@ -1,5 +1,7 @@
 //! How far a pod has come, for whatever manages several.
 
+use std::net::{IpAddr, Ipv4Addr};
+
 use super::restart::Fate;
 use super::state::{Ended, StopCause};
 use super::{Machine, Moment, Wall};
@@ -12,6 +14,10 @@ pub struct Progress {
     /// Failures of inits and apps that were, or will be, followed by a restart.
     pub retries: u32,
     pub end: Option<End>,
+    pub has_sandbox: bool,
+    pub address: Option<Ipv4Addr>,
+    /// In any pod-wide stop, also one that it comes back from.
+    pub is_stopping: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -33,6 +39,9 @@ impl Machine {
             accepted: self.state.accepted.boot,
             ready_since: ready.holds.then_some(ready.since),
             retries: retries.fold(0, u32::saturating_add),
+            has_sandbox: self.has_sandbox(),
+            address: self.ips().iter().find_map(|ip| if let IpAddr::V4(ip) = ip { Some(*ip) } else { None }),
+            is_stopping: self.state.stop.is_some(),
             end: (self.state.outcome.as_ref()).map(|outcome| End {
                 succeeded: outcome.succeeded,
                 reason: outcome.reason.clone(),

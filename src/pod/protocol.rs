@@ -64,6 +64,8 @@ pub enum Input {
     /// The host is going down, and leaves the pod at most this long.
     Shutdown(Duration),
     ShutdownCalledOff,
+    /// The names of the Services that select the pod now.
+    Services(Vec<String>),
     /// The readiness gates whose conditions do not hold now.
     Gates {
         closed: Vec<String>,
@@ -181,6 +183,8 @@ pub enum Call {
         id: Id,
     },
     RemoveContainer(Id),
+    /// Answer once the packet rules know that the pod is stopping.
+    LeaveServices,
     /// Undo [`Call::Prepare`].
     Release,
     /// Remove the pod's logs and its record.

@@ -174,9 +174,10 @@ impl Machine {
                 }
             }
         }
+        let is_leaving = self.leave_services();
         // Backwards, so that signals which fall due together still go out in order.
         for index in self.ephemerals().chain(self.apps()).chain(self.inits().rev()) {
-            self.wind_down(index);
+            self.wind_down(index, is_leaving);
         }
     }
 
@@ -197,7 +198,7 @@ impl Machine {
     }
 
     /// Takes one stopping container through its hook, its turn, its signal and SIGKILL.
-    fn wind_down(&mut self, index: usize) {
+    fn wind_down(&mut self, index: usize, is_leaving_services: bool) {
         let Some(stopping) = self.state.containers[index].stopping_mut().cloned() else { return };
         if self.state.stop.as_ref().is_some_and(|stop| stop.forced) {
             self.abandon_hook(index, HookKind::PreStop, "the pod is being killed");
@@ -208,6 +209,9 @@ impl Machine {
                 let signal = self.state.containers[index].live.as_ref().map_or(Signal::TERM, |live| live.stop_signal);
                 self.kill(index, format!("it ignored {signal} for {}", human(self.now.boot.since(signalled))));
             }
+            return;
+        }
+        if is_leaving_services {
             return;
         }
         let slept_through = stopping.since < stopping.deadline && stopping.deadline <= self.resumed;

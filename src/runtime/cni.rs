@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 
 use super::{Runtime, cri};
+use crate::network::PodNetwork;
 use crate::pod::Failure;
 use crate::process::{command, leave_network};
 
@@ -32,6 +33,25 @@ impl Runtime {
         let networks = networks.filter_map(|network| parse(network["Config"]["Source"].as_str()?)).collect();
         let plugin_dirs = config.get_mut("PluginDirs").and_then(|dirs| serde_json::from_value(dirs.take()).ok());
         Ok(Cni { plugin_dirs: plugin_dirs.unwrap_or_default(), networks })
+    }
+
+    /// `None` while containerd has none.
+    pub async fn pod_network(&self) -> Option<PodNetwork> {
+        let networks = self.cni().await.ok()?.networks;
+        let all = || networks.iter().flat_map(plugins);
+        let subnets = |plugin: &Value| {
+            let (ipam, items) = (&plugin["ipam"], |list: &Value| list.as_array().cloned().unwrap_or_default());
+            let ranges = items(&ipam["ranges"]).iter().flat_map(items).chain([ipam.clone()]).collect::<Vec<_>>();
+            ranges.iter().filter_map(|range| range["subnet"].as_str()?.parse().ok()).collect::<Vec<_>>()
+        };
+        all().any(|plugin| plugin["type"] != "loopback").then(|| PodNetwork {
+            masqueraded: all().filter(|plugin| plugin["ipMasq"] == true).flat_map(subnets).collect(),
+            passes_firewall: all().any(|plugin| plugin["type"] == "firewall"),
+            without_hairpin: (all().filter(|it| it["type"] == "bridge" && it["hairpinMode"] != true))
+                .filter(|bridge| bridge["promiscMode"] != true)
+                .map(|bridge| bridge["bridge"].as_str().unwrap_or("cni0").to_owned())
+                .collect(),
+        })
     }
 }
 

@@ -28,7 +28,7 @@ const PURE: [(&str, &[&str]); 8] = [
     ("spec", &["spec"]),
     ("pod", &["spec", "pod"]),
     ("store", &["spec", "pod", "disk", "manifest", "problem", "text", "tracing"]),
-    ("controller", &["spec", "pod", "disk", "problem", "store"]),
+    ("controller", &["spec", "pod", "disk", "problem", "store", "text"]),
     ("worker", &["spec", "pod", "disk", "store", "tracing"]),
     ("agent/core.rs", &["spec", "pod", "problem", "store", "controller", "worker", "tracing"]),
     ("agent/runtime_state.rs", &["pod"]),

@@ -13,8 +13,11 @@ mod pod;
 mod quantity;
 mod references;
 mod resources;
+mod routing;
 mod security;
+mod service;
 mod signal;
+mod subnet;
 mod volume;
 
 pub use container::*;
@@ -26,8 +29,11 @@ pub use object::*;
 pub use pod::*;
 pub use quantity::Quantity;
 pub use resources::*;
+pub use routing::*;
 pub use security::*;
+pub use service::*;
 pub use signal::Signal;
+pub use subnet::Subnet;
 pub use volume::*;
 
 /// Keeps unset fields out of the JSON, as Kubernetes does.

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
-use super::{HostPath, ObjectKey, Pod, PodSpec, is_default};
+use super::{EndpointSlice, Endpoints, HostPath, ObjectKey, Pod, PodSpec, Service, is_default};
 
 /// Names and namespaces are valid DNS names, so they are safe in paths.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +35,9 @@ pub enum Object {
     Secret(Secret),
     PersistentVolumeClaim(Claim),
     PersistentVolume(PersistentVolume),
+    Service(Service),
+    Endpoints(Endpoints),
+    EndpointSlice(EndpointSlice),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -50,10 +53,13 @@ pub enum Kind {
     Secret,
     PersistentVolumeClaim,
     PersistentVolume,
+    Service,
+    Endpoints,
+    EndpointSlice,
 }
 
 impl Kind {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 14] = [
         Self::Pod,
         Self::Deployment,
         Self::ReplicaSet,
@@ -65,7 +71,14 @@ impl Kind {
         Self::Secret,
         Self::PersistentVolumeClaim,
         Self::PersistentVolume,
+        Self::Service,
+        Self::Endpoints,
+        Self::EndpointSlice,
     ];
+
+    pub fn is_for_services(self) -> bool {
+        matches!(self, Self::Service | Self::Endpoints | Self::EndpointSlice)
+    }
 
     pub fn lower_case(self) -> String {
         format!("{self:?}").to_lowercase()
@@ -75,6 +88,7 @@ impl Kind {
         match self {
             Self::Deployment | Self::ReplicaSet | Self::StatefulSet | Self::DaemonSet => "apps/v1",
             Self::Job => "batch/v1",
+            Self::EndpointSlice => "discovery.k8s.io/v1",
             _ => "v1",
         }
     }
@@ -82,7 +96,16 @@ impl Kind {
 
 impl Object {
     pub fn key(&self) -> ObjectKey {
-        let (kind, meta) = match self {
+        let (kind, meta) = self.kind_and_metadata();
+        ObjectKey::new(kind, &meta.namespace, &meta.name)
+    }
+
+    pub fn metadata(&self) -> &Meta {
+        self.kind_and_metadata().1
+    }
+
+    fn kind_and_metadata(&self) -> (Kind, &Meta) {
+        match self {
             Self::Pod(pod) => (Kind::Pod, &pod.metadata),
             Self::Deployment(workload) => (Kind::Deployment, &workload.metadata),
             Self::ReplicaSet(workload) => (Kind::ReplicaSet, &workload.metadata),
@@ -94,8 +117,23 @@ impl Object {
             Self::Secret(secret) => (Kind::Secret, &secret.metadata),
             Self::PersistentVolumeClaim(claim) => (Kind::PersistentVolumeClaim, &claim.metadata),
             Self::PersistentVolume(volume) => (Kind::PersistentVolume, &volume.metadata),
-        };
-        ObjectKey::new(kind, &meta.namespace, &meta.name)
+            Self::Service(service) => (Kind::Service, &service.metadata),
+            Self::Endpoints(endpoints) => (Kind::Endpoints, &endpoints.metadata),
+            Self::EndpointSlice(slice) => (Kind::EndpointSlice, &slice.metadata),
+        }
+    }
+
+    pub fn service(&self) -> Option<&Service> {
+        if let Self::Service(service) = self { Some(service) } else { None }
+    }
+
+    /// The labels that were written for this object's pods.
+    pub fn pod_labels(&self) -> Option<&BTreeMap<String, String>> {
+        match self {
+            Self::Pod(pod) => Some(&pod.metadata.labels),
+            Self::Job(job) => Some(&job.spec.template.metadata.labels),
+            other => Some(&other.workload()?.spec.template.metadata.labels),
+        }
     }
 
     pub fn workload(&self) -> Option<&Workload> {
@@ -118,12 +156,7 @@ impl Object {
         match self {
             Self::Pod(pod) => Some(&pod.spec),
             Self::Job(job) => Some(&job.spec.template.spec),
-            Self::Deployment(workload)
-            | Self::ReplicaSet(workload)
-            | Self::ReplicationController(workload)
-            | Self::StatefulSet(workload)
-            | Self::DaemonSet(workload) => Some(&workload.spec.template.spec),
-            Self::ConfigMap(_) | Self::Secret(_) | Self::PersistentVolumeClaim(_) | Self::PersistentVolume(_) => None,
+            other => Some(&other.workload()?.spec.template.spec),
         }
     }
 }

@@ -64,13 +64,14 @@ pub struct PodSpec {
     /// Without a cluster only the two `system-` classes are known.
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority_class_name: Option<String>,
+    /// Unset it is on for a local pod, and off for a cluster's, as their records have always had it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub enable_service_links: Option<bool>,
     /// Set for a pod that a cluster has bound to this node, and only there. So are the fields that follow.
     #[serde(default, skip_serializing_if = "is_default")]
     pub node_name: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub readiness_gates: Vec<ReadinessGate>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub enable_service_links: bool,
     /// What the pod's RuntimeClass needs besides the containers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub overhead: ResourceList,
@@ -136,6 +137,10 @@ impl PodSpec {
             Some("system-cluster-critical") => CRITICAL_PRIORITY,
             _ => self.priority,
         }
+    }
+
+    pub fn wants_service_links(&self) -> bool {
+        self.enable_service_links.unwrap_or(self.node_name.is_none())
     }
 
     pub fn wants_cluster_dns(&self) -> bool {

@@ -114,6 +114,13 @@ impl Store {
         }
     }
 
+    /// Leaves a `run` only its Services, which its pods need until they have stopped.
+    pub fn wind_down_run(&mut self) {
+        let stays = |stored: &&Arc<Stored>| stored.key.known().is_some_and(|key| key.kind.is_for_services());
+        let kept = self.sources.get(&Source::Run).into_iter().flatten().filter(stays).cloned().collect();
+        self.commit(Source::Run, Some(kept));
+    }
+
     /// What the source would hold. `None` if it holds just that already.
     fn draft(&mut self, source: &Source, documents: Vec<Document>) -> Option<Vec<Arc<Stored>>> {
         let objects: Vec<_> = documents.into_iter().map(|document| self.draft_one(source, document)).collect();

@@ -172,6 +172,8 @@ fn mark(event: &Event) -> Option<(MarkKind, String)> {
         OomKilled => (MarkKind::Bad, "out of memory".into()),
         BackOff => (MarkKind::Note, event.message.clone()),
         PodReady => (MarkKind::Good, "Ready".into()),
+        ServicesLeft if event.level == Level::Info => (MarkKind::Note, "left its Services".into()),
+        ServicesLeft => (MarkKind::Bad, format!("still in its Services ({cause})")),
         PodAdopted => (MarkKind::Note, "agent restarted".into()),
         PhaseChanged if event.level == Level::Warn || event.phase?.is_terminal() => {
             (MarkKind::Note, event.phase?.to_string())

@@ -51,3 +51,11 @@ pub fn address(config: &Config, layout: &Layout) -> Finding {
         Err(error) => Fault(format!("{error:#}")),
     }
 }
+
+/// Pods run without them, so this is no fault.
+pub fn services() -> Finding {
+    match crate::network::try_out() {
+        Ok(()) => Fine("nftables takes their rules".into()),
+        Err(error) => Warning(format!("{error:#}. Until then pods run, but Services and their names do not work")),
+    }
+}

@@ -38,6 +38,7 @@ pub async fn run(globals: &Globals) -> Result<ExitCode> {
         findings.push(("agent", agent(globals)));
         findings.push(("folders", machine::folders(&config, &layout)));
         findings.push(("address", machine::address(&config, &layout)));
+        findings.extend(config.has_local_services().then(|| ("services", machine::services())));
         runtime(&config, &layout, &mut findings).await?;
     }
     let (palette, width) = (Palette::of(&stdout()), width_of(&stdout()));

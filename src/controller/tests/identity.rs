@@ -27,7 +27,7 @@ fn a_version_that_decodes_otherwise_replaces_nothing_until_there_is_an_edit() {
     let of_format_2: fn(&mut PodInfo) = |info| Arc::make_mut(&mut info.pod).spec.priority = 7;
     let of_format_1: fn(&mut PodInfo) = |info| {
         (info.origin.revision, info.origin.slot) = (None, None);
-        Arc::make_mut(&mut info.pod).spec.enable_service_links = true;
+        Arc::make_mut(&mut info.pod).spec.enable_service_links = Some(true);
     };
     for (kind, earlier) in KINDS.into_iter().flat_map(|kind| [(kind, of_format_1), (kind, of_format_2)]) {
         let mut world = upgraded(kind, earlier);

@@ -5,6 +5,7 @@ mod jobs;
 mod names_and_room;
 mod orphans;
 mod replicas;
+mod services;
 
 use super::*;
 use crate::manifest::{self, Document};
@@ -100,10 +101,11 @@ impl World {
                 self.store.finish_batch(job.run(&self.disk), self.now.boot);
             }
             self.store.take_changes().into_iter().for_each(|change| self.controller.store_changed(change));
-            let actions = self.controller.reconcile(&self.store, self.now);
+            let mut actions = self.controller.update_services(&self.store, self.now);
+            actions.extend(self.controller.reconcile(&self.store, self.now));
             let names: Vec<_> = actions.into_iter().filter_map(|action| self.act(action)).collect();
             names.iter().for_each(|name| self.tell(name));
-            if self.controller.is_idle() && self.store.deadline().is_none() {
+            if self.controller.is_idle() && !self.controller.services.is_due() && self.store.deadline().is_none() {
                 return;
             }
         }
@@ -142,6 +144,9 @@ impl World {
             Action::Request(Request::Remove(orphan)) => self.done.push(format!("~{}", orphan.resources.key.name)),
             Action::SetStatus(key, status) => self.store.set_status(key, status),
             Action::Problems(subject, problems) => drop(self.problems.insert(subject, problems)),
+            Action::EndpointsChanged(service, change) => {
+                self.done.push(format!("{}{}{}", service.name, if change.is_added { '>' } else { '<' }, change.pod?))
+            }
             Action::Send(..) | Action::JobFinished(..) | Action::Request(_) => {}
         }
         None

@@ -40,6 +40,7 @@ pub fn object_meta(field: &Field, kind: Kind, default_namespace: &str) -> Option
     let rule = match kind {
         // Its pods' host names are made from it.
         Kind::StatefulSet => &names::DNS_LABEL,
+        Kind::Service => &names::DNS_LABEL,
         Kind::Job => &JOB_NAME,
         _ => &names::DNS_SUBDOMAIN,
     };

@@ -7,6 +7,7 @@ mod claim;
 mod container;
 mod data;
 mod dns;
+mod endpoints;
 mod env;
 mod handler;
 mod job;
@@ -18,6 +19,7 @@ mod ports;
 mod resources;
 mod security;
 mod selector;
+mod service;
 mod volume;
 mod workload;
 
@@ -27,7 +29,7 @@ use super::references::Reference;
 use super::yaml::{self, Value};
 use crate::spec::{AnyKey, Claim, Kind, Meta, Object, ObjectKey, Pod};
 
-const KINDS: [(&str, Kind); 11] = [
+const KINDS: [(&str, Kind); 14] = [
     ("Pod", Kind::Pod),
     ("Deployment", Kind::Deployment),
     ("ReplicaSet", Kind::ReplicaSet),
@@ -39,6 +41,9 @@ const KINDS: [(&str, Kind); 11] = [
     ("Secret", Kind::Secret),
     ("PersistentVolumeClaim", Kind::PersistentVolumeClaim),
     ("PersistentVolume", Kind::PersistentVolume),
+    ("Service", Kind::Service),
+    ("Endpoints", Kind::Endpoints),
+    ("EndpointSlice", Kind::EndpointSlice),
 ];
 const RETIRED_VERSIONS: [&str; 4] = ["extensions/v1beta1", "apps/v1beta1", "apps/v1beta2", "batch/v2alpha1"];
 
@@ -115,7 +120,8 @@ fn identify(field: &Field, implied: Option<Kind>) -> Option<Content> {
     let version = if version_field.is_null() { "" } else { version_field.data()? };
 
     // A group with a dot is someone else's, and its `Job` is not ours.
-    let group = version.split_once('/').map(|(group, _)| group).filter(|group| group.contains('.'));
+    let is_foreign = |group: &&str| group.contains('.') && *group != "discovery.k8s.io";
+    let group = version.split_once('/').map(|(group, _)| group).filter(is_foreign);
     if group.is_none() {
         if let Some(kind) = kind_named(name) {
             if !(version.is_empty() && implied == Some(kind)) && kind != Kind::PersistentVolume {
@@ -137,7 +143,7 @@ fn identify(field: &Field, implied: Option<Kind>) -> Option<Content> {
     }
     let object_name = field.child("metadata").child("name").as_text().map(quote);
     let label = object_name.map_or_else(|| name.to_owned(), |object_name| format!("{name} {object_name}"));
-    field.report.skip(label, kind_field.finding("podward acts only on pods, workloads and their data", ""));
+    field.report.skip(label, kind_field.finding("podward acts only on pods, workloads, Services and their data", ""));
     Some(Content::Skipped(group.map_or(name.to_owned(), |group| format!("{name}.{group:.253}"))))
 }
 
@@ -194,6 +200,9 @@ fn object<'a>(field: &Field<'a>, kind: Kind, default_namespace: &str) -> Option<
                 let claim = fields.read("spec", claim::spec).unwrap_or_default();
                 Some(Object::PersistentVolumeClaim(Claim { metadata, ..claim }))
             }
+            Kind::Service => fields.require("spec", |spec| service::service(spec, metadata)).map(Object::Service),
+            Kind::Endpoints => Some(Object::Endpoints(endpoints::endpoints(&field, &fields, metadata))),
+            Kind::EndpointSlice => Some(Object::EndpointSlice(endpoints::slice(&field, &fields, metadata))),
             Kind::PersistentVolume => unreachable!("it is not validated"),
         };
         Some((key?, object))

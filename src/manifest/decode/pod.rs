@@ -51,7 +51,7 @@ pub fn spec(field: &Field, metadata: &Field, claims: &[Claim]) -> Option<PodSpec
     if fields.is_from_api_server() {
         read_cluster_fields(&fields, &mut spec);
     } else {
-        skip_cluster_fields(&fields);
+        skip_cluster_fields(&fields, &mut spec);
     }
     refuse_unsupported(&fields);
 
@@ -123,11 +123,12 @@ fn read_cluster_fields(fields: &Fields, spec: &mut PodSpec) {
     let gate = |gate: &Field| Some(ReadinessGate { condition_type: gate.child("conditionType").string()? });
     spec.node_name = fields.require("nodeName", Field::string);
     spec.readiness_gates = fields.list("readinessGates", gate);
-    spec.enable_service_links = fields.boolean("enableServiceLinks").unwrap_or(true);
+    spec.enable_service_links = (fields.boolean("enableServiceLinks") != Some(false)).then_some(true);
     spec.overhead = fields.given("overhead").map(|field| resources::resource_list(&field)).unwrap_or_default();
 }
 
-fn skip_cluster_fields(fields: &Fields) {
+fn skip_cluster_fields(fields: &Fields, spec: &mut PodSpec) {
+    spec.enable_service_links = fields.boolean("enableServiceLinks").filter(|is_on| !is_on);
     let placement = ["nodeName", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"];
     fields.skip(&placement, NEEDS_A_CLUSTER);
     fields.skip(&["schedulingGates", "overhead"], NEEDS_A_CLUSTER);
@@ -138,7 +139,6 @@ fn skip_cluster_fields(fields: &Fields) {
     };
     skip_unless("schedulerName", |field| field.as_text() == Some("default-scheduler"));
     skip_unless("preemptionPolicy", |field| field.as_text() == Some("PreemptLowerPriority"));
-    skip_unless("enableServiceLinks", |field| field.boolean() != Some(true));
 
     fields.drop_with_warning(
         "readinessGates",

@@ -9,6 +9,7 @@ mod mutations;
 mod objects;
 mod pods;
 mod secrecy;
+mod services;
 mod traps;
 
 use super::{Loaded, load};

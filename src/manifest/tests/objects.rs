@@ -75,12 +75,15 @@ fn items_of_a_typed_list_need_no_kind() {
 
 #[test]
 fn other_kinds_share_one_notice_and_a_fault_costs_only_its_object() {
-    let others = ["Service", "Endpoints", "Node"].map(|kind| core(kind, "spec: {any: thing}")).join("\n---\n");
+    let others = ["ServiceAccount", "LimitRange", "Node"].map(|kind| core(kind, "spec: {any: thing}")).join("\n---\n");
     let foreign = workload("batch.volcano.sh/v1alpha1", "Job", "", "");
     let loaded = loaded([others, pod("", ""), core("ConfigMap", "date: {}"), foreign].join("\n---\n"));
     assert_eq!((loaded.objects.len(), loaded.documents), (1, 6));
     let [notice, error] = &messages(&loaded)[..] else { panic!("{:#?}", messages(&loaded)) };
-    assert!(notice.contains(r#"notice: kind: skipped Service "o", Endpoints "o", Node "o", Job "w""#), "{notice}");
+    assert!(
+        notice.contains(r#"notice: kind: skipped ServiceAccount "o", LimitRange "o", Node "o", Job "w""#),
+        "{notice}"
+    );
     assert!(error.ends_with("did you mean \"data\"?"), "{error}");
 }
 

@@ -68,6 +68,30 @@ impl Request for Objects {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct Services {
+    pub scope: Scope,
+}
+
+impl Request for Services {
+    const PATH: &str = "/services";
+    type Answer = ServiceList;
+
+    fn first_answer_timeout(&self) -> Option<Duration> {
+        Some(FIRST_ANSWER_TIMEOUT)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ServiceList {
+    pub is_on: bool,
+    pub services: Vec<crate::controller::ServiceReport>,
+    pub problems: Vec<Problem>,
+    pub domain: String,
+    /// Where a load balancer is reached.
+    pub host: Option<std::net::Ipv4Addr>,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Events {
     pub scope: Scope,
     pub follow: bool,

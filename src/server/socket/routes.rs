@@ -32,6 +32,7 @@ pub fn all(agent: &Rc<Agent>) -> Router {
     Router::new()
         .route(Get::PATH, route(agent, get))
         .route(Objects::PATH, route(agent, objects))
+        .route(Services::PATH, route(agent, services))
         .route(Events::PATH, route(agent, events))
         .route(Apply::PATH, route(agent, apply))
         .route(Delete::PATH, route(agent, delete))
@@ -43,6 +44,24 @@ pub fn all(agent: &Rc<Agent>) -> Router {
 async fn objects(agent: Rc<Agent>, _: Objects, answers: Answers<Objects>) -> Result<()> {
     let rows = agent.objects().await.into_iter().map(|(key, it)| ObjectRow { key, source: it.source, uid: it.uid });
     answers.send(&rows.collect()).await
+}
+
+async fn services(agent: Rc<Agent>, Services { scope }: Services, answers: Answers<Services>) -> Result<()> {
+    // So that what is shown is what the kernel does.
+    let _ = timeout(Duration::from_secs(2), agent.settle_network()).await;
+    let why_pod =
+        |key: &PodKey| agent.pod(key).map(|pod| pod.machine().why(clock::now()).to_string()).unwrap_or_default();
+    let list = {
+        let (core, ip) = (agent.core(), agent.host.ip());
+        ServiceList {
+            is_on: core.controller.services.is_on(),
+            services: core.controller.services.reports(|key| scope.covers(&key.namespace, &key.name), why_pod),
+            problems: agent.problems(),
+            domain: agent.host.config.dns.domain().to_owned(),
+            host: if let std::net::IpAddr::V4(ip) = ip { Some(ip) } else { None },
+        }
+    };
+    answers.send(&list).await
 }
 
 /// A change has a task of its own, so that it is carried through even if its client leaves.

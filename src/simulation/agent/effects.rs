@@ -29,7 +29,7 @@ impl World {
     pub(super) fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Pod(worker, effect) => self.carry_out_for(worker, effect),
-            Effect::Changed => {}
+            Effect::Changed | Effect::Routes => {}
             Effect::Store(job) => {
                 self.on_disk(|disk| job.run(disk), |core, now, it| core.store.finish_batch(it, now.boot))
             }

@@ -228,7 +228,8 @@ impl World {
             max_restart_delay: Duration::from_secs(1),
             max_finished_pods: 1,
         };
-        let settings = Settings { controller, boot_id: self.boot.to_string().into(), logs_dir: "/logs".into() };
+        let settings =
+            Settings { controller, boot_id: self.boot.to_string().into(), logs_dir: "/logs".into(), addresses: None };
         (self.core, self.life, self.judge.disturbed) =
             (Some(Core::open(saved, settings, now)), self.life + 1, self.time);
         self.connect_sources();
@@ -247,7 +248,7 @@ impl Upgrade {
             Self::Format1 if has_second_name => {}
             Self::Format1 => {
                 (record.origin.revision, record.origin.slot) = (None, None);
-                Arc::make_mut(&mut record.pod).spec.enable_service_links = true;
+                Arc::make_mut(&mut record.pod).spec.enable_service_links = Some(true);
             }
         }
     }

@@ -114,6 +114,7 @@ impl World {
             Call::Inspect { id, .. } => {
                 Reply::Seen(runtime.container(&id).map_or(Seen::Absent, |it| it.seen.state.clone()))
             }
+            Call::LeaveServices => Reply::Done,
             Call::FindOomKill(_) => Reply::OomKilled(false),
             Call::Signal { id, .. } if !runtime.container(&id).is_some_and(|it| it.is_running) => {
                 return refuse(FailureKind::NotFound, "the process has finished");

@@ -19,11 +19,12 @@ pub struct Section {
     pub rows: Vec<(String, String)>,
 }
 
-pub fn explain(spec: &PodSpec, settings: Settings) -> Vec<Section> {
+/// `services` are the names of those that select the pod.
+pub fn explain(spec: &PodSpec, services: &[String], settings: Settings) -> Vec<Section> {
     let stage = Stage { spec: PodSpec { active_deadline_seconds: None, ..spec.clone() }, settings };
     let sections = [
         ("Start order", stage.start_order()),
-        ("Stop order", stage.stop_order()),
+        ("Stop order", stage.stop_order(services)),
         ("Grace period, if no container heeds its signal", stage.deaf_stop(Response::PASS)),
         ("Grace period, if the preStop hooks hang as well", stage.deaf_stop(Response::HANG)),
         ("Probes", stage.probes()),
@@ -112,7 +113,7 @@ impl Stage {
         run.journal()[before..].iter().map(|entry| Entry { at: entry.at - deleted, ..*entry }).collect()
     }
 
-    fn stop_order(&self) -> Vec<(String, String)> {
+    fn stop_order(&self, services: &[String]) -> Vec<(String, String)> {
         // With hooks that take no time, whatever is signalled together has the same turn.
         let mut instant = Stage { spec: self.spec.clone(), settings: self.settings };
         for container in instant.spec.init_containers.iter_mut().chain(&mut instant.spec.containers) {
@@ -132,6 +133,13 @@ impl Stage {
             .map(|_| format!("preStop begins at once for {}; each signal waits for its own hook", self.names(&hooks)))
             .into_iter()
             .collect();
+        let mut run = self.started(&Script::default());
+        [Input::Services(services.to_vec()), Input::Delete(Grace::FromSpec)].into_iter().for_each(|it| run.give(it));
+        run.run_until(|run| run.last_event_is(EventKind::PodStopped));
+        if run.events.iter().any(|(_, event)| event.event == EventKind::ServicesLeft) {
+            let names = services.join(", ");
+            rows.insert(0, format!("the pod leaves its Services ({names}); open connections go on"));
+        }
         let mut before: Option<String> = None;
         signals.sort_by_key(|entry| (entry.at, entry.container));
         for turn in signals.chunk_by(|a, b| a.at == b.at) {

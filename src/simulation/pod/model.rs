@@ -44,6 +44,7 @@ pub(super) struct Model {
     pub is_down: bool,
     /// Whether the pod has volumes and a cgroup.
     pub is_prepared: bool,
+    pub are_rules_stuck: bool,
     /// How [`Call::Record`] is answered.
     pub disk: Response,
     /// The containers that the kernel's log names. The runtime has missed these.
@@ -74,6 +75,7 @@ impl Model {
             journal,
             is_down: false,
             is_prepared: false,
+            are_rules_stuck: false,
             disk: Response::PASS,
             oom_kills,
             is_stalled: false,
@@ -158,6 +160,8 @@ impl<W: FaultModel> PodSimulation<W> {
                 };
                 return (after < Duration::MAX).then_some((after, result));
             }
+            Call::LeaveServices if self.model.are_rules_stuck => return None,
+            Call::LeaveServices => Ok(Reply::Done),
             Call::FindOomKill(id) => Ok(Reply::OomKilled(self.model.oom_kills.contains(&id))),
             Call::Prepare { .. } | Call::Release | Call::Purge => {
                 self.model.is_prepared = matches!(call, Call::Prepare { .. });

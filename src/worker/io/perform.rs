@@ -14,7 +14,6 @@ use crate::blocking::{blocking, in_turn};
 use crate::config::CgroupDriver;
 use crate::handler::Target;
 use crate::host::{DISK, Place, PodHost, has_oom_kill_in};
-use crate::metrics;
 use crate::pod::{
     Answer, Call, ExitReason, Failure, FailureKind, Id, Image, Listing, ProbeAttempt, Reply, Sandbox, Seen,
     SeenSandbox, Verdict,
@@ -23,6 +22,7 @@ use crate::runtime::{Connection, ContainerPlan, Credentials, PodPlan, Runtime, S
 use crate::spec::{Container, Kind, Object, ObjectKey, ProbeKind};
 use crate::text::clipped;
 use crate::worker::Record;
+use crate::{metrics, network};
 
 /// A probe that has not answered by now makes us check on containerd, which must answer within as long again.
 const STALL_TIMEOUT: Duration = Duration::from_millis(400);
@@ -32,6 +32,8 @@ const MAX_TURN: Duration = Duration::from_secs(2);
 
 /// A cluster usually resolves a pod's references at once, and that wait is nothing to warn of.
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What the calls of one owner's pods share.
 pub struct Performer {
@@ -43,6 +45,7 @@ pub struct Performer {
     /// containerd may have forgotten a shim.
     pub shims_to_check: Notify,
     pub image_pulled: Notify,
+    pub network: network::Requests,
     /// Places for sandboxes that are being made.
     sandbox_places: Semaphore,
 }
@@ -69,6 +72,7 @@ impl Performer {
             cgroup_driver,
             shims_to_check: Notify::new(),
             image_pulled: Notify::new(),
+            network: Default::default(),
             sandbox_places,
         }
     }
@@ -180,6 +184,10 @@ impl Performer {
             },
             Call::Signal { id, signal, .. } => runtime.signal(&id, signal).await.map(done),
             Call::Kill { id, .. } => runtime.stop(&id, Duration::ZERO).await.map(done),
+            Call::LeaveServices => {
+                self.network.settle().await;
+                Ok(Reply::Done)
+            }
             Call::RemoveContainer(id) => runtime.remove(&id).await.map(done),
             Call::Release => {
                 pod.change_files(move |host| host.release(driver)).await.map_err(of_host)?;
@@ -263,6 +271,10 @@ impl Performer {
         image: Image,
         target: Option<Id>,
     ) -> Result<Id, Failure> {
+        if pod.host.host.config.has_local_services() && (attempt == 0 || pod.host.host.names.server().is_none()) {
+            // Its first lookup must find the pod known, and its variables the Services that came with it.
+            let _ = tokio::time::timeout(NETWORK_TIMEOUT, self.network.settle()).await;
+        }
         let inputs_in = |place| {
             let ips = sandbox.ips.clone();
             move |host: &PodHost| host.container_inputs(index, attempt, &ips, place)

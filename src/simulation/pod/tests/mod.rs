@@ -11,6 +11,7 @@ mod phases;
 mod probes;
 mod recovery;
 mod restarts;
+mod services;
 mod shutdown;
 mod simulation;
 mod stages;

@@ -1,0 +1,167 @@
+//! Services through the deaths of the agent and its helper, and through a firewall's reload.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::*;
+
+/// `PODWARD_TEST_RATE` sets the new connections a second, and `PODWARD_TEST_OUTAGE` the seconds without an agent.
+#[test]
+fn no_connection_fails_while_pods_come_and_go_and_the_agent_is_dead() {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse::<f64>().unwrap());
+    let (rate, outage) = (setting("PODWARD_TEST_RATE", 100.0), setting("PODWARD_TEST_OUTAGE", 3.0));
+    on_bare_node_for(Duration::from_secs(400), |node| {
+        node.start_containerd(PodNetwork::Ipv4);
+        let mut agent = node.agent();
+        // A server finishes the connections that it has before it exits.
+        let web = manifest("web").app(server().lingers(2.0)).template_of("Deployment", json!({"replicas": 3}));
+        node.apply(&[web, web_service("web", json!({}))]);
+        wait_for_endpoints(node, "web", 3);
+        let ([first, _, last], ip, is_over) = (pods_of("web"), cluster_ip(node, "web"), AtomicBool::new(false));
+        let (began, clients) = (now(), 8);
+        let load = || {
+            let mut results = Vec::new();
+            while !is_over.load(Ordering::Relaxed) && now() < began + 300.0 {
+                results.push(ask(&ip, 80).map(drop).map_err(|error| error.to_string()));
+                let_pass((began + results.len() as f64 * f64::from(clients) / rate - now()).max(0.0));
+            }
+            results
+        };
+        let results: Vec<_> = std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..clients).map(|_| scope.spawn(load)).collect();
+            for (answer, count) in [("fail", 2), ("pass", 3), ("fail", 2), ("pass", 3)] {
+                first.set("app", "ready", answer);
+                wait_for_endpoints(node, "web", count);
+            }
+            for pod in ["web-0", "web-1"] {
+                node.ask(&format!("delete {pod}"));
+                wait_for_endpoints(node, "web", 3);
+            }
+            agent.kill();
+            let_pass(outage);
+            assert_eq!(ask_from(&last, "web", 80).0.len(), "web-0".len());
+            agent.restart();
+            let_pass(1.0);
+            is_over.store(true, Ordering::Relaxed);
+            threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+        });
+        let failures: Vec<_> = results.iter().filter_map(|result| result.as_ref().err()).collect();
+        println!("{} connections in {:.0} s, and {} failed", results.len(), now() - began, failures.len());
+        assert_eq!((failures, cluster_ip(node, "web")), (Vec::new(), ip.clone()));
+    });
+}
+
+#[test]
+fn a_killed_helper_and_one_of_another_build_are_replaced() {
+    on_node(|node| {
+        let mut agent = node.agent();
+        let [pod] = start_web(node, &agent, json!({"type": "NodePort"}));
+        let (before, first) = (get(node, "web")["spec"].clone(), helpers());
+        kill(Pid::from_raw(first[0]), Signal::SIGKILL).unwrap();
+        assert_eq!(reached(before["clusterIP"].as_str().unwrap(), 80), ["web-0"]);
+        wait_until("another helper", || helpers().len() == 1 && helpers() != first);
+        wait_for_endpoints(node, "web", 1);
+        assert_eq!(ask_from(&pod, "web", 80).0, "web-0");
+
+        let second = helpers();
+        agent.restart();
+        wait_for_endpoints(node, "web", 1);
+        assert_eq!(helpers(), second);
+
+        let lookups = "while sleep 0.02; do /workload resolve web >> /shared/found; done";
+        agent.start(manifest("asker").app(shell("app", lookups)));
+        std::fs::copy(paths::podward(), "/run/node/upgraded").unwrap();
+        agent.kill();
+        bind("/run/node/upgraded", paths::podward());
+        agent.restart();
+        wait_until("the old helper goes", || helpers().len() == 1 && helpers() != second);
+        let found = paths::read(format!("{}/found", paths::SHARED));
+        assert_eq!(json!(BTreeSet::from_iter(found.lines())), json!([before["clusterIP"]]));
+        assert_eq!(get(node, "web")["spec"], before);
+        assert_eq!(node.podward(&["get", "services"]).finish().stderr, "");
+    });
+}
+
+#[test]
+fn all_comes_back_after_a_reload_of_a_firewall_that_drops_by_default() {
+    on_bare_node(|node| {
+        start_neighbour();
+        let mut agent = node.agent();
+        node.ask(&format!("image import {}", paths::write("workload.tar", Image::docker_tar(&[Image::workload()]))));
+        let check = format!("nc web 80 </dev/null && wget -qO- {NEIGHBOUR_URL}");
+        let script = format!("while sleep 0.2; do timeout 2 sh -c '{check}' && echo >> /shared/reached; done");
+        let with_host_port = json!({"ports": [{"containerPort": ECHO_PORT, "hostPort": 81}]});
+        let ported = manifest("ported").app(workload("app").option("--echo", ECHO_PORT).with(with_host_port));
+        start_web::<1>(node, &agent, json!({"type": "LoadBalancer"}));
+        agent.start(ported.app(shell("client", &script)));
+        let assert_restored = || {
+            output_of(
+                "sh",
+                &[
+                    "-c",
+                    "nft flush ruleset; iptables -P FORWARD DROP; iptables -A INPUT -i lo -j ACCEPT; iptables -P INPUT DROP",
+                ],
+            );
+            let count = || paths::read(format!("{}/reached", paths::SHARED)).len();
+            let before = count();
+            wait_until("a pod reaches a Service and the outside", || count() > before + 1);
+            assert_eq!(on_neighbour(|| [80, 81].map(|port| ask(NODE_ADDRESS, port).unwrap().0)), ["web-0", "ported"]);
+            assert_eq!(ask("127.0.0.1", 81).unwrap().0, "ported");
+        };
+        // Pods need the agent for none of this.
+        agent.kill();
+        assert_restored();
+        output_of("iptables", &["-P", "INPUT", "ACCEPT"]);
+        agent.restart();
+        wait_for_endpoints(node, "web", 1);
+        output_of("nft", &["flush", "ruleset"]);
+        agent.wait_for_event("rules_restored");
+    });
+}
+
+#[test]
+fn addresses_stay_across_a_restart_and_turning_services_off_removes_all() {
+    on_node(|node| {
+        let mut agent = node.agent();
+        let many: Vec<_> = (0..300).map(|it| web_service(&format!("web{it}"), json!({"type": "NodePort"}))).collect();
+        agent.put("many", &many);
+        wait_for_endpoints(node, "web299", 0);
+        let table = || {
+            let rows = node.ask("get services");
+            Vec::from_iter(rows.lines().map(|row| row.split_whitespace().take(5).map(String::from).collect::<Vec<_>>()))
+        };
+        // With the first half gone, a search that began anew would find other ports free.
+        agent.put("many", &many[150..]);
+        wait_until("half are left", || table().len() == 151);
+        let before = table();
+        agent.signal(Signal::SIGTERM);
+        agent.finish();
+        wait_until("nothing is served", || traces().is_empty());
+        agent.restart();
+        assert_eq!(table(), before);
+
+        agent.start(plain_manifest("stays"));
+        agent.kill();
+        let _agent = node.agent_with(json!({"enableLocalServices": false}));
+        wait_until("no trace", || traces().is_empty());
+        assert_contains(node.refused("get services"), &["enableLocalServices"]);
+    });
+}
+
+#[test]
+fn without_nft_pods_run_and_the_user_is_told() {
+    on_node(|node| {
+        bind("/dev/null", paths::program("nft"));
+        let agent = node.agent();
+        agent.put("web", &[servers("web", 1), web_service("web", json!({}))]);
+        let [pod] = pods_of("web");
+        pod.wait_until_ready();
+        assert_contains(pod.inside("app", "cat /etc/resolv.conf"), &[NEIGHBOUR_ADDRESS]);
+        assert_contains(agent.wait_for_event("network_failed"), &["apt-get install nftables"]);
+        assert_contains(node.ask("doctor"), &["warn  services"]);
+        agent.remove("web");
+        pod.wait_until_gone();
+    });
+}
