@@ -127,6 +127,44 @@ provide_kubernetes() {
   micromamba create --quiet --yes --prefix "$folder" --channel conda-forge etcd kubernetes-{server,client,node}="$version" >&2
 }
 
+provide_coredns() {
+  [[ ! -x $cache/tools/bin/coredns ]] || return 0
+  say "Fetching CoreDNS into $cache/coredns"
+  micromamba create --quiet --yes --prefix "$cache/coredns" --channel conda-forge coredns >&2
+  install -D "$cache/coredns/bin/coredns" "$cache/tools/bin/coredns"
+}
+
+# provide_layer NAME PACKAGE... makes an image's layer of these packages and all that they need. Nothing is installed.
+provide_layer() (
+  layer=$cache/layers/$1.tar
+  shift
+  [[ ! -e $layer ]] || exit 0
+  say "Unpacking $* into $layer"
+  mkdir -p "$cache/layers"
+  scratch=$(mktemp -d "$cache/download.XXXXXX")
+  trap 'rm -rf "$scratch"' EXIT
+  apt-cache show "$1" &>/dev/null || update_package_lists "$@"
+  mkdir "$scratch/partial"
+  apt-get -qq -y -o APT::Sandbox::User=root -o Debug::NoLocking=true -o Dir::State::status=/dev/null \
+    -o "Dir::Cache::Archives=$scratch" install --download-only --no-install-recommends "$@" >&2
+  for package in "$scratch"/*.deb; do dpkg-deb -x "$package" "$scratch/files"; done
+  tar -C "$scratch/files" --owner=0 --group=0 --exclude=./usr/share/{doc,locale,man} -cf "$scratch/layer.tar" .
+  mv "$scratch/layer.tar" "$layer"
+)
+
+# What the tests in services::debian run.
+provide_real_programs() {
+  local folder
+  folder=$(target_dir)/workloads
+  install_missing musl-tools:musl-gcc
+  provide_layer nginx nginx
+  provide_layer python python3-redis
+  provide_layer redis redis-server
+  provide_layer glibc libc6
+  cc -Wall -Werror -o "$folder/lookup-glibc" "$repo/integration/programs/lookup.c" -lresolv
+  musl-gcc -Wall -Werror -static -o "$folder/lookup-musl" "$repo/integration/programs/lookup.c"
+}
+
 # build_program KIND NAME builds a test or a bench, and prints its path.
 build_program() {
   cargo test --locked "--$1" "$2" --no-run --message-format json-render-diagnostics |

@@ -4,6 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -60,7 +61,11 @@ fn kubelet_with(settings: Value, flags: &[String]) -> Process {
 
 /// The scheduler's own count in nanoseconds, over all threads, including those that have ended.
 pub fn cpu_seconds(agent: &Process) -> f64 {
-    let time = clock_getcpuclockid(agent.pid()).and_then(|clock| clock.now()).expect("the agent runs");
+    cpu_seconds_of(agent.pid())
+}
+
+pub fn cpu_seconds_of(process: Pid) -> f64 {
+    let time = clock_getcpuclockid(process).and_then(|clock| clock.now()).expect("the process runs");
     Duration::from(time).as_secs_f64()
 }
 
@@ -75,6 +80,13 @@ pub fn cpu_seconds_at_rest(agent: &Process) -> f64 {
 
 pub fn resident_bytes(agent: &Process) -> f64 {
     agent.status_kib("VmRSS:") as f64 * 1024.0
+}
+
+/// In bytes, by its label in `smaps_rollup`.
+pub fn memory_of(process: Pid, label: &str) -> f64 {
+    let rollup = paths::read(format!("/proc/{process}/smaps_rollup"));
+    let kib = rollup.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse::<f64>().ok());
+    kib.expect("the process runs") * 1024.0
 }
 
 pub fn is_healthy() -> bool {

@@ -9,14 +9,19 @@ use crate::harness::*;
 use crate::options::{Contender, Options};
 use crate::turn::{Turn, quiet_pod};
 
-/// The control plane would slow every other figure, so it lives only for this, the last.
+/// The control plane would slow every other figure, so it starts only for the last.
+pub fn with_plane(act: impl FnOnce(&ControlPlane)) {
+    // At the default rate, a thousand Services would wait minutes for their endpoints.
+    thread_local!(static PLANE: ControlPlane = ControlPlane::start_with("--kube-api-qps=500 --kube-api-burst=1000"));
+    PLANE.with(act);
+}
+
 pub fn node(contender: Contender, options: &Options, results: &mut Results) {
-    thread_local!(static PLANE: ControlPlane = ControlPlane::start());
-    PLANE.with(|plane| measure(plane, contender, options, results));
+    with_plane(|plane| measure(plane, contender, options, results));
 }
 
 /// Past the scheduler, whose time is not the Node's.
-fn bound(manifest: Manifest) -> Value {
+pub fn bound(manifest: Manifest) -> Value {
     manifest.with(json!({"nodeName": NODE_NAME})).object()
 }
 

@@ -28,6 +28,14 @@ pub enum Figure {
     NodeReady,
     NodeCpu,
     NodeMemory,
+    TrafficMoved(Side),
+    /// As a share of that to the pod's own address.
+    ServiceThroughput,
+    Lookups,
+    NameServerMemory,
+    /// Its proportional set size.
+    NameServerShare,
+    NetworkCpu,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

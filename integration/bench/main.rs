@@ -14,6 +14,7 @@ mod interference;
 mod long_job;
 mod options;
 mod report;
+mod services;
 mod single;
 mod stand_in;
 mod turn;
@@ -54,13 +55,19 @@ const SCENARIOS: &[(&[Group], &[Contender], Scenario)] = &[
     (&[Group::Apply], &[Podward], edits::through_apply),
     (&[Group::Keys], &[Podward], edits::beside_many_keys),
     (&[Group::Job], &[Podward], long_job::early_and_late),
+    (&[Group::Services], &[Podward], services::alone),
     (&[Group::Node], &[Podward, Kubelet], cluster::node),
+    (&[Group::Services], &[Kubelet], services::in_a_cluster),
 ];
 
 fn main() {
     let options = Options::parse();
     if options.list_contenders {
-        return options.contenders.iter().for_each(|contender| println!("{contender}"));
+        options.contenders.iter().for_each(|contender| println!("{contender}"));
+        if options.wants(Group::Services) {
+            println!("dnsperf");
+        }
+        return;
     }
     let args: Vec<String> = std::env::args().skip(1).collect();
     isolate(&args.iter().map(String::as_str).collect::<Vec<_>>(), TIMEOUT, |node| bench(node, &options));

@@ -53,7 +53,10 @@ pub struct Options {
     /// How many pods of `job` run; in the first two thousand, the heap grows by the allocator's caches
     #[arg(long, default_value = "5000")]
     pub job_pods: NonZeroUsize,
-    /// Tells the script whether to fetch a kubelet.
+    /// The larger size of `services`; the smaller is 10
+    #[arg(long, default_value = "1000")]
+    pub services: NonZeroUsize,
+    /// Tells the script what to fetch.
     #[arg(long, hide = true)]
     pub list_contenders: bool,
 }
@@ -98,6 +101,8 @@ pub enum Group {
     Job,
     /// Memory, CPU and the time to Ready as the Node of a cluster
     Node,
+    /// Forwarding and names, beside kube-proxy and CoreDNS
+    Services,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, ValueEnum)]

@@ -9,6 +9,7 @@ use crate::harness::{output_of, paths};
 use crate::interference::EDITS;
 use crate::options::Contender::{Floor, Kubelet, Podward};
 use crate::options::Options;
+use crate::services::FEW_SERVICES;
 
 /// A name, and how many of it make the unit of the samples.
 type Unit = (&'static str, f64);
@@ -55,6 +56,7 @@ pub fn tables(results: &Results, options: &Options) -> String {
         growth(results, options),
         bounds(results, options),
         as_node(results, pods),
+        services(results, options.services.get()),
     ]
     .concat()
 }
@@ -163,6 +165,34 @@ fn as_node(results: &Results, pods: usize) -> String {
         line(title, &[cell(kubelet, unit), cell(podward, unit), ratio.unwrap_or_default()], "")
     });
     table(&["as a Node", "kubelet", "podward", "ratio"], lines)
+}
+
+fn services(results: &Results, many: usize) -> String {
+    let moved = |count| format!("probe's answer to traffic moved, {count} Services");
+    let rows = [
+        (Figure::TrafficMoved(Side::Base), &*moved(FEW_SERVICES), MS, 0.0..=0.1),
+        (Figure::TrafficMoved(Side::Loaded), &moved(many), MS, 0.0..=0.1),
+        (Figure::Lookups, "name lookups", ("/s", 1.0), 1.0..=f64::INFINITY),
+        (Figure::NameServerMemory, "name server's resident memory", MIB, 0.0..=0.1),
+        (Figure::NameServerShare, "the same, with shared pages split (PSS)", MIB, 0.0..=0.1),
+        (Figure::NetworkCpu, "idle CPU of forwarding and names", CPU, 0.0..=0.01),
+    ];
+    let lines = rows.map(|(figure, title, unit, target)| {
+        let [theirs, ours] = [Kubelet, Podward].map(|contender| results.summary(figure, contender));
+        let ratio = theirs.as_ref().zip(ours.as_ref()).map(|(theirs, ours)| ours.middle / theirs.middle);
+        let (ratio, holds) = ratio.map(|ratio| (rounded(ratio), verdict(target.contains(&ratio)))).unwrap_or_default();
+        let target = if *target.start() > 0.0 {
+            format!("at least {}", target.start())
+        } else {
+            format!("at most {}", target.end())
+        };
+        line(title, &[cell(theirs, unit), cell(ours, unit)], &format!(" {ratio} | {target} | {holds} |"))
+    });
+    let [theirs, ours] = [Kubelet, Podward].map(|contender| results.summary(Figure::ServiceThroughput, contender));
+    let judgement = format!("  | at least 95 % | {} |", verdict(ours.as_ref().is_some_and(|it| it.middle >= 0.95)));
+    let title = "throughput through a Service, of that to the pod's address";
+    let throughput = line(title, &[theirs, ours].map(|it| cell(it, ("%", 100.0))), &judgement);
+    table(&["Services", "Kubernetes", "podward", "ratio", "target", "holds"], lines.into_iter().chain([throughput]))
 }
 
 fn verdict(holds: bool) -> &'static str {

@@ -112,6 +112,15 @@ impl Turn {
     }
 }
 
+/// podward's helper outlives its agent, as do its rules and addresses.
+fn remove_network() {
+    for helper in network_helpers() {
+        let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(helper), nix::sys::signal::Signal::SIGKILL);
+    }
+    let script = "nft list tables | grep podward- | sed 's/^/delete /' | nft -f -; ip address flush label 'lo:pw*'";
+    output_of("sh", &["-c", script]);
+}
+
 impl Drop for Turn {
     fn drop(&mut self) {
         // The report of a failure needs the node as it is.
@@ -121,6 +130,7 @@ impl Drop for Turn {
         // The last process runs a moment before the call that started it returns.
         let_pass(0.3);
         self.agent.iter_mut().for_each(Process::kill);
+        remove_network();
         self.cri.clear();
         wait_until("the removal of the pods' cgroups", remove_pod_cgroups);
         let folders = [paths::MANIFESTS, paths::ROOT_DIR, paths::POD_LOGS, "/var/log/containers"];

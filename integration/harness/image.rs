@@ -57,7 +57,18 @@ impl Image {
         Self { name: name.into(), layers: vec![Blob::new(layer.finish())], settings: json!({"Env": ["PATH=/bin"]}) }
     }
 
-    fn with_program(self, name: &str) -> Self {
+    /// What `scripts/test` has unpacked under this name.
+    pub fn of_packages(name: &str) -> Self {
+        Self::busybox(&format!("podward.test/{name}:1")).over_packages(name)
+    }
+
+    pub fn over_packages(mut self, name: &str) -> Self {
+        self.layers.insert(0, Blob::new(contents(Path::new(&format!("{}/layers/{name}.tar", paths::cache())))));
+        self.name = format!("podward.test/{name}:1");
+        self.with(json!({"Env": ["PATH=/usr/sbin:/usr/bin:/bin"]}))
+    }
+
+    pub fn with_program(self, name: &str) -> Self {
         self.with_file(name, contents(&paths::workload_program(name)))
     }
 

@@ -63,7 +63,7 @@ pub use pki::{Authority, KeyFiles};
 pub use pod::{Pod, list as listed_pods};
 pub use process::{Output, Process, allow_many_descriptors, assert_contains, output_of};
 pub use registry::{HangingRegistry, Registry};
-pub use residue::{kill_starters, live_workloads, pod_files, processes, starters};
+pub use residue::{kill_starters, live_workloads, network_helpers, pod_files, processes, starters};
 pub use secrecy::assert_nowhere;
 pub use status::{ContainerStatus, Status};
 pub use strace::Trace;

@@ -29,6 +29,10 @@ pub fn processes() -> Vec<(i32, String)> {
     paths::entries("/proc").into_iter().filter_map(describe).collect()
 }
 
+pub fn network_helpers() -> Vec<i32> {
+    processes().into_iter().filter(|(_, line)| line.starts_with("podward network")).map(|(id, _)| id).collect()
+}
+
 impl Process {
     /// Resident memory without the program's own file, whose pages come and go with the machine's load.
     pub fn heap_kib(&self) -> u64 {

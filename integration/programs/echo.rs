@@ -26,3 +26,13 @@ pub fn serve(port: u16) {
         }
     });
 }
+
+/// One client at a time.
+pub fn discard(port: u16) {
+    let (listener, mut buffer) = (TcpListener::bind(("0.0.0.0", port)).expect("the port is free"), vec![0; 128 << 10]);
+    thread::spawn(move || {
+        while let Ok((mut stream, _)) = listener.accept() {
+            while stream.read(&mut buffer).is_ok_and(|length| length > 0) {}
+        }
+    });
+}

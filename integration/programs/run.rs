@@ -8,6 +8,7 @@
 //! | `--signal-code N` | the code of that exit, 0 by default |
 //! | `--listen PORT`, `--listen-after SECONDS` | serves HTTP |
 //! | `--echo PORT` | tells TCP and UDP clients its pod's name and their address |
+//! | `--sink PORT` | reads all that TCP clients send |
 //! | `--chatter LINES` | prints that many numbered lines every 10 ms |
 //! | `--allocate MIB` | holds that much memory |
 //! | `--quiet true` | uses no processor while idle: reads no switch, and passes HTTP requests without a record |
@@ -30,6 +31,7 @@ const OPTIONS: &[&str] = &[
     "--listen",
     "--listen-after",
     "--echo",
+    "--sink",
     "--chatter",
     "--allocate",
     "--quiet",
@@ -51,6 +53,7 @@ pub fn run(args: &[&str]) -> ! {
         exit_after(options.duration("--exit-after"), code);
     }
     options.get("--echo").into_iter().for_each(echo::serve);
+    options.get("--sink").into_iter().for_each(echo::discard);
     if let Some(port) = options.get("--listen") {
         after(options.duration("--listen-after"), move || http::serve(port, is_quiet));
     }

@@ -78,6 +78,7 @@ fn node_ports_load_balancers_and_external_ips_serve_other_machines() {
             assert_eq!(ask(host, tcp).unwrap().0, "web-0");
         }
         assert_eq!([ask("127.0.0.1", tcp), ask_over(&udp_to("127.0.0.1", 80))].map(|it| it.unwrap().0), ["web-0"; 2]);
+        assert_eq!(ask("127.0.1.1", tcp).unwrap_err().kind(), ErrorKind::ConnectionRefused);
         let ip = spec["clusterIP"].as_str().unwrap();
         assert!(on_neighbour(|| ask_over(&udp_to(ip, 80))).is_err());
 
@@ -109,6 +110,30 @@ fn a_port_that_is_taken_is_reported_and_opens_when_it_is_free() {
         wait_until("the port opens", || ask(NODE_ADDRESS, 80).is_ok());
         assert_eq!(TcpListener::bind("0.0.0.0:80").unwrap_err().kind(), ErrorKind::AddrInUse);
         wait_until("no problem", || node.podward(&["get", "services"]).finish().stderr.is_empty());
+    });
+}
+
+#[test]
+fn a_service_leaves_its_port_to_a_pod_and_to_another_owners_cluster_ip() {
+    on_node(|node| {
+        let agent = node.agent();
+        start_web::<1>(node, &agent, json!({"type": "LoadBalancer"}));
+        let app = workload("app")
+            .option("--echo", 80)
+            .with(json!({"ports": [{"containerPort": 80}, {"containerPort": 80, "protocol": "UDP"}]}));
+        let direct = agent.start(manifest("direct").with(json!({"hostNetwork": true})).app(app));
+        wait_until("the pod has the port", || ask(NODE_ADDRESS, 80).is_ok_and(|(pod, _)| pod == "direct"));
+        assert_contains(agent.wait_for_event("service_refused"), &["pod default/direct has it"]);
+        assert_eq!(direct.count("app start"), 1);
+        direct.delete_and_wait();
+        wait_until("the Service has it again", || ask(NODE_ADDRESS, 80).is_ok_and(|(pod, _)| pod == "web-0"));
+
+        start_web::<1>(node, &agent, json!({}));
+        wait_until("the port is free", || TcpListener::bind("0.0.0.0:80").is_ok());
+        let other = manifest("other").metadata(json!({"labels": {"app": "web"}})).app(server()).object();
+        let _run = node.run_all(&[other, web_service("web", json!({"type": "LoadBalancer"}))]);
+        wait_until("the run has the port", || ask(NODE_ADDRESS, 80).is_ok_and(|(pod, _)| pod == "other"));
+        assert_eq!(reached(&cluster_ip(node, "web"), 80), ["web-0"]);
     });
 }
 
@@ -147,7 +172,11 @@ fn a_service_leads_to_listed_addresses_and_to_the_hosts_network_with_no_default_
         wait_for_endpoints(node, "web", 1);
         assert_eq!([ask_from(&client, "10.43.0.80", 80).0, ask("10.43.0.80", 80).unwrap().0], ["host"; 2]);
 
+        output_of("ip", &["-netns", "neighbour", "route", "add", "default", "via", NODE_ADDRESS]);
+        assert!(on_neighbour(|| ask_over(&udp_to("10.43.0.80", 80))).is_err());
+
         output_of("ip", &["route", "delete", "default"]);
+        assert_eq!(ask("10.43.0.80", 80).unwrap().0, "host");
         let address = cluster_ip(node, "sliced") + ":80";
         assert!((0..10).all(|_| http_get(&address, "/").is_some()));
     });
@@ -187,6 +216,6 @@ fn two_runs_and_an_agent_each_have_their_own_services_and_a_run_leaves_nothing()
             assert_contains(run.finish().stdout, &[&format!("] {name} 10."), "] 1\n"]);
         }
         assert_eq!(reached(&cluster_ip(node, "web"), 80), ["web-0"]);
-        wait_until("only the agent's are left", || traces().lines().count() == 3 && helpers().len() == 1);
+        wait_until("only the agent's are left", || traces().lines().count() == 3 && network_helpers().len() == 1);
     });
 }

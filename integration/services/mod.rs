@@ -1,6 +1,7 @@
 //! Services and names on one machine. Servers answer with their pod's name and the client's address.
 
 mod commands;
+mod debian;
 mod forwarding;
 mod names;
 mod outages;
@@ -112,12 +113,8 @@ fn ask_from(pod: &Pod, host: &str, port: u16) -> (String, String) {
     parse(&pod.inside("app", &format!("nc {host} {port} </dev/null")))
 }
 
-fn helpers() -> Vec<i32> {
-    processes().into_iter().filter(|(_, line)| line.starts_with("podward network")).map(|(id, _)| id).collect()
-}
-
 /// Of podward's table, address range, firewall rules and helper.
 fn traces() -> String {
     let script = "nft list tables | grep podward-; ip address | grep lo:pw; iptables -S | grep podward-; true";
-    output_of("sh", &["-c", script]) + &"helper ".repeat(helpers().len())
+    output_of("sh", &["-c", script]) + &"helper ".repeat(network_helpers().len())
 }

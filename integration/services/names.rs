@@ -8,7 +8,7 @@ use simple_dns::{CLASS, Name, Packet, QTYPE, Question, RCODE, ResourceRecord, TY
 use super::*;
 
 /// A name server of the host's, which knows only `outside.test`.
-fn serve_outside(address: &str, answer: [u8; 4]) {
+pub(super) fn serve_outside(address: &str, answer: [u8; 4]) {
     let socket = UdpSocket::bind((address, 53)).unwrap();
     std::thread::spawn(move || {
         let mut query = [0; 2048];
@@ -82,7 +82,7 @@ fn a_flood_harms_nothing_and_other_machines_get_no_answer() {
         output_of("ip", &["-netns", "neighbour", "route", "add", "default", "via", NODE_ADDRESS]);
         let agent = node.agent();
         let [pod] = start_web(node, &agent, json!({}));
-        let (server, helper) = (pod.inside("app", "sed -n 's/nameserver //p' /etc/resolv.conf"), helpers());
+        let (server, helper) = (pod.inside("app", "sed -n 's/nameserver //p' /etc/resolv.conf"), network_helpers());
         let query = |name: &str| {
             let mut packet = Packet::new_query(1);
             packet.questions.push(Question::new(Name::new_unchecked(name), TYPE::A.into(), CLASS::IN.into(), false));
@@ -106,7 +106,7 @@ fn a_flood_harms_nothing_and_other_machines_get_no_answer() {
             let _ = flood.send(&bytes);
         }
         wait_until("a pod is answered", || resolve(&pod, "web") == cluster_ip(node, "web"));
-        assert_eq!(helpers(), helper);
+        assert_eq!(network_helpers(), helper);
         assert!(paths::entries(format!("/proc/{}/fd", helper[0])).len() < 200);
         drop(idle);
     });

@@ -58,17 +58,17 @@ fn a_killed_helper_and_one_of_another_build_are_replaced() {
     on_node(|node| {
         let mut agent = node.agent();
         let [pod] = start_web(node, &agent, json!({"type": "NodePort"}));
-        let (before, first) = (get(node, "web")["spec"].clone(), helpers());
+        let (before, first) = (get(node, "web")["spec"].clone(), network_helpers());
         kill(Pid::from_raw(first[0]), Signal::SIGKILL).unwrap();
         assert_eq!(reached(before["clusterIP"].as_str().unwrap(), 80), ["web-0"]);
-        wait_until("another helper", || helpers().len() == 1 && helpers() != first);
+        wait_until("another helper", || network_helpers().len() == 1 && network_helpers() != first);
         wait_for_endpoints(node, "web", 1);
         assert_eq!(ask_from(&pod, "web", 80).0, "web-0");
 
-        let second = helpers();
+        let second = network_helpers();
         agent.restart();
         wait_for_endpoints(node, "web", 1);
-        assert_eq!(helpers(), second);
+        assert_eq!(network_helpers(), second);
 
         let lookups = "while sleep 0.02; do /workload resolve web >> /shared/found; done";
         agent.start(manifest("asker").app(shell("app", lookups)));
@@ -76,7 +76,7 @@ fn a_killed_helper_and_one_of_another_build_are_replaced() {
         agent.kill();
         bind("/run/node/upgraded", paths::podward());
         agent.restart();
-        wait_until("the old helper goes", || helpers().len() == 1 && helpers() != second);
+        wait_until("the old helper goes", || network_helpers().len() == 1 && network_helpers() != second);
         let found = paths::read(format!("{}/found", paths::SHARED));
         assert_eq!(json!(BTreeSet::from_iter(found.lines())), json!([before["clusterIP"]]));
         assert_eq!(get(node, "web")["spec"], before);
@@ -136,17 +136,21 @@ fn addresses_stay_across_a_restart_and_turning_services_off_removes_all() {
         agent.put("many", &many[150..]);
         wait_until("half are left", || table().len() == 151);
         let before = table();
+        assert_eq!(agent.events("rules_restored").len(), 0);
         agent.signal(Signal::SIGTERM);
         agent.finish();
         wait_until("nothing is served", || traces().is_empty());
         agent.restart();
         assert_eq!(table(), before);
 
-        agent.start(plain_manifest("stays"));
+        let pod = agent.start(plain_manifest("stays"));
+        let name_server = || pod.inside("app", "sed -n 's/nameserver //p' /etc/resolv.conf");
+        assert_ne!(name_server(), NEIGHBOUR_ADDRESS);
         agent.kill();
         let _agent = node.agent_with(json!({"enableLocalServices": false}));
         wait_until("no trace", || traces().is_empty());
         assert_contains(node.refused("get services"), &["enableLocalServices"]);
+        assert_eq!(name_server(), NEIGHBOUR_ADDRESS);
     });
 }
 
@@ -161,7 +165,44 @@ fn without_nft_pods_run_and_the_user_is_told() {
         assert_contains(pod.inside("app", "cat /etc/resolv.conf"), &[NEIGHBOUR_ADDRESS]);
         assert_contains(agent.wait_for_event("network_failed"), &["apt-get install nftables"]);
         assert_contains(node.ask("doctor"), &["warn  services"]);
-        agent.remove("web");
+        agent.put("web", &[web_service("web", json!({}))]);
         pod.wait_until_gone();
+        assert_contains(agent.wait_for_event("services_left"), &["may still get traffic"]);
+    });
+}
+
+#[test]
+fn names_pass_a_firewall_that_ends_in_a_refusal_and_one_of_nftables_is_named() {
+    on_node(|node| {
+        output_of("iptables", &["-A", "INPUT", "!", "-i", "lo", "-p", "udp", "-j", "REJECT"]);
+        let agent = node.agent();
+        let [pod] = start_web(node, &agent, json!({}));
+        assert_eq!(ask_from(&pod, "web", 80).0, "web-0");
+
+        let chain =
+            "add table inet wall; add chain inet wall input { type filter hook input priority 0; policy drop; }";
+        output_of("nft", &[&format!("{chain}; add rule inet wall input meta l4proto tcp accept")]);
+        let fix = "ct mark & 0x1000 != 0 accept";
+        assert_contains(agent.wait_for_event("network_failed"), &["inet wall input", fix]);
+        assert_contains(node.ask("doctor"), &["warn  services"]);
+        output_of("nft", &[&format!("add rule inet wall input {fix}")]);
+        wait_until("no problem", || node.podward(&["get", "services"]).finish().stderr.is_empty());
+        assert_eq!(ask_from(&pod, "web", 80).0, "web-0");
+    });
+}
+
+#[test]
+fn a_pod_on_the_hosts_network_resolves_names_while_the_agent_is_dead() {
+    on_node(|node| {
+        let mut agent = node.agent();
+        agent.put("web", &[web_service("web", json!({}))]);
+        let on_host = json!({"hostNetwork": true, "dnsPolicy": "ClusterFirstWithHostNet"});
+        let lookups = "while sleep 0.1; do /workload resolve web >> /shared/found; done";
+        agent.start(manifest("asker").with(on_host).app(shell("app", lookups)));
+        let (ip, found) = (cluster_ip(node, "web"), || paths::read(format!("{}/found", paths::SHARED)));
+        agent.kill();
+        let before = found().lines().count();
+        wait_until("more lookups", || found().lines().count() > before + 10);
+        assert_eq!(Vec::from_iter(BTreeSet::from_iter(found().lines())), [ip]);
     });
 }

@@ -179,6 +179,56 @@ fn power_cut_and_reinstall_with_cgroupfs() {
     power_cut_and_reinstall(Driver::Cgroupfs);
 }
 
+fn services_across_a_reboot(driver: Driver) {
+    let mut vm = installed(driver);
+    let app =
+        workload("app").listening().option("--quiet", true).option("--echo", 7000).readiness(http("ready").timeout(20));
+    let (web, client) = (manifest("web").metadata(json!({"labels": {"app": "web"}})).app(app), limited());
+    let spec = json!({"type": "NodePort", "selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 7000}]});
+    vm.write("/etc/podward/manifests/service.json", &object("Service", "web", json!({"spec": spec})).to_string());
+    let _ = [&web, &client].map(|manifest| vm.add(manifest));
+    // Returns the Service's addresses.
+    let assert_serves = |vm: &Vm| {
+        let _ = [&web, &client].map(|manifest| vm.wait_until_started(manifest));
+        let service: serde_json::Value = serde_json::from_str(&vm.sh("podward get service web -o json")).unwrap();
+        let (ip, port) =
+            (service["spec"]["clusterIP"].to_string(), service["spec"]["ports"][0]["nodePort"].to_string());
+        let script = format!(
+            "busybox nc {ip} 80 </dev/null; busybox nc 127.0.0.1 {port} </dev/null
+             for pod in limited web; do podward exec $pod -- nc web 80; done"
+        );
+        assert_eq!(vm.sh(&script).matches("web ").count(), 4);
+        (ip, port)
+    };
+    let before = assert_serves(&vm);
+    assert_contains(vm.sh("podward doctor || true"), &["ok    services"]);
+
+    // Debian's unit for nftables flushes every rule, and the agent is away meanwhile.
+    let helper = || vm.sh("grep -l podward-network /proc/[0-9]*/comm 2>/dev/null || true");
+    let first = helper();
+    vm.sh(&format!(
+        "systemctl stop podward; systemctl restart nftables; until busybox nc {} 80 </dev/null; do sleep 1; done
+         systemctl start podward",
+        before.0
+    ));
+    assert!(first.lines().count() == 1 && helper() == first);
+    vm.sh("dpkg -i /podward.deb");
+    assert_eq!(assert_serves(&vm), before);
+
+    vm.power_off_and_boot();
+    assert_eq!(assert_serves(&vm), before);
+}
+
+#[test]
+fn services_across_a_reboot_with_the_systemd_driver() {
+    services_across_a_reboot(Driver::Systemd);
+}
+
+#[test]
+fn services_across_a_reboot_with_cgroupfs() {
+    services_across_a_reboot(Driver::Cgroupfs);
+}
+
 #[test]
 fn the_readmes_steps_run_the_example() {
     let vm = Vm::boot(&[]);

@@ -72,6 +72,8 @@ impl Agent {
             };
             // What an earlier agent has left is removed.
             if let Some(session) = session.take_if(|_| !self.core().controller.services.is_on()) {
+                let hosts: Vec<_> = self.pods().iter().map(|pod| pod.host.clone()).collect();
+                blocking(move || hosts.iter().for_each(|pod| pod.forget_name_server())).await;
                 session.link.close().await;
             }
             while failure.is_none() {
@@ -167,7 +169,9 @@ impl Agent {
             let message = "the packet rules were changed or removed, as by a firewall's reload, and are back";
             tracing::warn!(event = "rules_restored", message);
         }
-        self.host.names.set_server(report.failure.is_none().then(|| range.name_server()));
+        // With no Service to find, a pod is better off with the host's servers than behind a firewall.
+        let is_useless = report.failure.is_some() || (report.firewall_failure.is_some() && !self.has_services());
+        self.host.names.set_server((!is_useless).then(|| range.name_server()));
         self.set_network_failure(report.failure);
         let taken = report.taken.into_iter().map(|(service, frontend, why)| {
             Problem::new(
@@ -178,15 +182,23 @@ impl Agent {
         });
         let message = "cannot let Services through the firewall, which may drop their traffic";
         let firewall = report.firewall_failure.map(|why| Problem::new("network_failed", message.into(), why));
-        if self.core.borrow_mut().problems.set("ports of Services".into(), taken.chain(firewall).collect()) {
+        let message = "a UDP flow stays with a pod that has left its Service";
+        let lack = report.lack.map(|why| Problem::new("network_failed", message.into(), why));
+        let others: Vec<_> = firewall.into_iter().chain(lack).filter(|_| self.has_services()).collect();
+        if self.core.borrow_mut().problems.set("ports of Services".into(), taken.chain(others).collect()) {
             self.changes.send_replace(());
         }
+    }
+
+    fn has_services(&self) -> bool {
+        self.core().store.of_kind(crate::spec::Kind::Service).next().is_some()
     }
 
     /// Pods run without the helper too, so only one who has Services is told.
     fn set_network_failure(&self, failure: Option<String>) {
         let message = "Services forward nothing new, and their names may not resolve";
-        let failure = failure.filter(|_| self.core().store.of_kind(crate::spec::Kind::Service).next().is_some());
+        self.performer.network.failure.replace(failure.clone());
+        let failure = failure.filter(|_| self.has_services());
         self.set_problem("network", failure.map(|why| Problem::new("network_failed", message.into(), why)));
     }
 

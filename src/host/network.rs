@@ -44,6 +44,14 @@ impl Dns {
         dns
     }
 
+    fn text(&self) -> String {
+        let line = |word: &str, list: &[String]| {
+            if list.is_empty() { String::new() } else { format!("{word} {}\n", list.join(" ")) }
+        };
+        let servers: String = self.servers.chunks(1).map(|server| line("nameserver", server)).collect();
+        line("search", &self.searches) + &servers + &line("options", &self.options)
+    }
+
     fn of_node(settings: &DnsSettings, host_network: bool) -> Result<Self> {
         let read = |path: &Path| fs::read_to_string(path).map(|text| Self::parse(&text));
         Ok(match &settings.resolv_conf {
@@ -114,13 +122,16 @@ impl PodHost {
         };
         let can_reach = pod.spec.host_network || ips.iter().any(IpAddr::is_ipv4);
         let Some(server) = self.host.names.server().filter(|_| is_wanted && can_reach) else { return Ok(None) };
-        let Dns { servers, searches, options } = Dns::of_pod(&pod, settings, Some(server))?;
-        let line = |word: &str, list: &[String]| {
-            if list.is_empty() { String::new() } else { format!("{word} {}\n", list.join(" ")) }
-        };
-        let servers: String = servers.chunks(1).map(|server| line("nameserver", server)).collect();
-        write_shared(folder.join("resolv.conf"), line("search", &searches) + &servers + &line("options", &options))
-            .map(Some)
+        write_shared(folder.join("resolv.conf"), Dns::of_pod(&pod, settings, Some(server))?.text()).map(Some)
+    }
+
+    /// For when podward's name server goes for good. Running containers see the file change.
+    pub fn forget_name_server(&self) {
+        for file in [self.scratch(""), self.in_memory()].map(|folder| folder.join("resolv.conf")) {
+            if file.exists() {
+                let _ = self.dns().and_then(|dns| write_shared(file, dns.text()));
+            }
+        }
     }
 
     /// The short name, and with a subdomain the full one.

@@ -86,7 +86,7 @@ impl PodHost {
         self.dir.join("files").join(name)
     }
 
-    fn in_memory(&self) -> PathBuf {
+    pub(super) fn in_memory(&self) -> PathBuf {
         self.host.layout.run_dir().join("pods").join(&self.uid)
     }
 

@@ -1,6 +1,6 @@
 //! The agent's way to its helper.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
@@ -32,6 +32,8 @@ pub struct Requests {
     asked: Cell<u64>,
     done: watch::Sender<u64>,
     pub wake: Notify,
+    /// Why the rules are not as decided.
+    pub failure: RefCell<Option<String>>,
 }
 
 impl Requests {

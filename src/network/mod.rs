@@ -8,6 +8,6 @@ mod link;
 mod protocol;
 
 pub use helper::serve;
-pub use kernel::{claim_range, is_own_address_label, try_out};
+pub use kernel::{claim_range, closed_input, is_own_address_label, try_out};
 pub use link::{HELPER_COMMAND, Link, Requests};
 pub use protocol::{PodNetwork, Report, Settings, Update};

@@ -41,6 +41,8 @@ pub struct Report {
     pub failure: Option<String>,
     /// Why a firewall may drop Services' traffic.
     pub firewall_failure: Option<String>,
+    /// A program that is missing, though the rules are in place.
+    pub lack: Option<String>,
     /// Each with who has it.
     pub taken: Vec<(ObjectKey, Frontend, String)>,
     pub has_restored_rules: bool,

@@ -64,10 +64,11 @@ pub struct PortRoute {
     pub endpoints: Vec<SocketAddrV4>,
 }
 
-/// A pod with a network of its own.
+/// A pod that runs or is about to.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PodRoute {
-    pub address: Ipv4Addr,
+    /// `None` before its sandbox is made, and on the host's network.
+    pub address: Option<Ipv4Addr>,
     /// Each with the container's port.
     pub host_ports: Vec<(Frontend, u16)>,
 }

@@ -53,8 +53,11 @@ pub fn address(config: &Config, layout: &Layout) -> Finding {
 }
 
 /// Pods run without them, so this is no fault.
-pub fn services() -> Finding {
+pub async fn services() -> Finding {
     match crate::network::try_out() {
+        Ok(()) if let Some(why) = crate::network::closed_input().await => {
+            Warning(format!("{why}. Until then pods may not reach the name server of Services"))
+        }
         Ok(()) => Fine("nftables takes their rules".into()),
         Err(error) => Warning(format!("{error:#}. Until then pods run, but Services and their names do not work")),
     }

@@ -38,7 +38,9 @@ pub async fn run(globals: &Globals) -> Result<ExitCode> {
         findings.push(("agent", agent(globals)));
         findings.push(("folders", machine::folders(&config, &layout)));
         findings.push(("address", machine::address(&config, &layout)));
-        findings.extend(config.has_local_services().then(|| ("services", machine::services())));
+        if config.has_local_services() {
+            findings.push(("services", machine::services().await));
+        }
         runtime(&config, &layout, &mut findings).await?;
     }
     let (palette, width) = (Palette::of(&stdout()), width_of(&stdout()));

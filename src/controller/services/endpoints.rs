@@ -17,6 +17,7 @@ pub struct Member {
     /// `None` on the host's network too.
     pub address: Option<Ipv4Addr>,
     pub standing: Standing,
+    pub has_ended: bool,
     /// The names of the Services that select it.
     pub services: BTreeSet<String>,
 }
@@ -41,15 +42,14 @@ impl Member {
             false => Standing::NotReady,
         };
         let address = progress.address.filter(|_| standing != Standing::Absent);
-        Self { uid: uid.clone(), pod: pod.clone(), address, standing, services: BTreeSet::new() }
+        let has_ended = *stage >= Stage::Stopped;
+        Self { uid: uid.clone(), pod: pod.clone(), address, standing, has_ended, services: BTreeSet::new() }
     }
 
     pub fn route(&self) -> Option<PodRoute> {
         let host_port = |port: &Port| Some((port.frontend()?, port.container_port));
-        Some(PodRoute {
-            address: self.address?,
-            host_ports: self.pod.spec.lasting_ports().filter_map(host_port).collect(),
-        })
+        let host_ports = self.pod.spec.lasting_ports().filter_map(host_port).collect();
+        (!self.has_ended).then_some(PodRoute { address: self.address, host_ports })
     }
 
     /// `host` is the machine's address.

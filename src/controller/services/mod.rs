@@ -124,7 +124,8 @@ impl Services {
         let mut is_same = false;
         if let Some((before, after)) = before.as_ref().zip(after.as_mut()).filter(|(a, b)| a.uid == b.uid) {
             after.services = before.services.clone();
-            is_same = (before.address, before.standing) == (after.address, after.standing)
+            is_same = (before.address, before.standing, before.has_ended)
+                == (after.address, after.standing, after.has_ended)
                 && Arc::ptr_eq(&before.pod, &after.pod);
         }
         if !is_same {

@@ -29,7 +29,7 @@ pub struct Zone {
     services: BTreeMap<ObjectKey, ServiceRoute>,
     /// The Services that name each address.
     by_address: BTreeSet<(Ipv4Addr, ObjectKey)>,
-    pods: BTreeMap<PodKey, Ipv4Addr>,
+    pods: BTreeMap<PodKey, Option<Ipv4Addr>>,
     /// How many pods have each. A dead one's address may be a new one's.
     pod_addresses: BTreeMap<Ipv4Addr, usize>,
 }
@@ -69,12 +69,12 @@ impl Zone {
             self.services.extend(route.map(|route| (key, route)));
         }
         for (key, pod) in pods {
-            if let Some(ip) = self.pods.remove(&key)
+            if let Some(ip) = self.pods.remove(&key).flatten()
                 && self.pod_addresses.get_mut(&ip).is_some_and(|count| (*count -= 1, *count == 0).1)
             {
                 self.pod_addresses.remove(&ip);
             }
-            pod.iter().for_each(|pod| *self.pod_addresses.entry(pod.address).or_default() += 1);
+            pod.iter().flat_map(|pod| pod.address).for_each(|ip| *self.pod_addresses.entry(ip).or_default() += 1);
             self.pods.extend(pod.map(|pod| (key, pod.address)));
         }
     }

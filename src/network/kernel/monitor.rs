@@ -19,10 +19,20 @@ pub struct Monitor {
     chain: String,
 }
 
+/// What has happened to the table. In order of weight.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd, Eq, Ord)]
+pub enum Change {
+    #[default]
+    None,
+    /// Events were lost, as in anyone's large transaction.
+    Unknown,
+    Edited,
+}
+
 /// The events that were read in one go.
 #[derive(Default)]
 struct News {
-    of_table: bool,
+    table: Change,
     of_firewall: bool,
 }
 
@@ -44,11 +54,12 @@ impl Monitor {
         loop {
             match recv(self.socket.as_raw_fd(), &mut buffer, MsgFlags::empty()) {
                 Ok(length) => {
-                    news.of_table |= names(&buffer[..length], &self.chain);
+                    if names(&buffer[..length], &self.chain) {
+                        news.table = Change::Edited;
+                    }
                     news.of_firewall |= CHAINS.iter().any(|chain| names(&buffer[..length], chain));
                 }
-                // Some were lost, and may have been anything.
-                Err(Errno::ENOBUFS) => news = News { of_table: true, of_firewall: true },
+                Err(Errno::ENOBUFS) => news = News { table: news.table.max(Change::Unknown), of_firewall: true },
                 Err(_) => return news,
             }
         }
@@ -59,16 +70,15 @@ impl Monitor {
         self.read().of_firewall
     }
 
-    /// Returns whether the table is concerned.
-    pub async fn next(&self) -> bool {
+    pub async fn next(&self) -> Change {
         loop {
             let (interest, mut news) = (Interest::READABLE, News::default());
             let _ = self.socket.ready(interest).await;
             // It is read to its end, which is how tokio learns to wait again.
             let _ =
                 self.socket.try_io(interest, || (news = self.read(), Err::<(), _>(io::ErrorKind::WouldBlock.into())).1);
-            if news.of_table || news.of_firewall {
-                return news.of_table;
+            if news.table != Change::None || news.of_firewall {
+                return news.table;
             }
         }
     }

@@ -27,9 +27,21 @@ fn bind(Frontend { protocol, port, address }: Frontend) -> io::Result<OwnedFd> {
 }
 
 impl Ports {
-    pub fn set_pod(&mut self, pod: &PodKey, host_ports: Vec<Frontend>) {
-        let _ =
-            if host_ports.is_empty() { self.of_pods.remove(pod) } else { self.of_pods.insert(pod.clone(), host_ports) };
+    /// A pod goes before a Service, whichever came first, so that a reboot changes nothing. Returns those that lose one.
+    pub fn set_pod(&mut self, pod: &PodKey, host_ports: Vec<Frontend>) -> Vec<ObjectKey> {
+        self.of_pods.remove(pod);
+        if host_ports.is_empty() {
+            return Vec::new();
+        }
+        let mut losers = Vec::new();
+        for (frontend, (service, _)) in
+            self.held.extract_if(.., |held, _| host_ports.iter().any(|it| it.overlaps(*held)))
+        {
+            self.by_service.entry(service.clone()).or_default().retain(|own| *own != frontend);
+            losers.push(service);
+        }
+        self.of_pods.insert(pod.clone(), host_ports);
+        losers
     }
 
     /// Makes these all that the Service holds. Returns those that it does not get.

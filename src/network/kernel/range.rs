@@ -1,6 +1,7 @@
 //! An owner's range of addresses. It is put on `lo`, so that the host has a way to it even with no default route, no
-//! packet for it leaves the machine, and other owners see that it is taken.
+//! packet for it leaves the machine, and other owners see that it is taken. So is each cluster IP outside it.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::net::Ipv4Addr;
 use std::process::Stdio;
@@ -28,13 +29,19 @@ fn label(owner_id: &str) -> String {
     format!("{LABEL_PREFIX}{owner_id:.10}")
 }
 
-fn words(action: &str, range: ServiceRange) -> Vec<String> {
-    let address = format!("{}/{}", range.host(), ServiceRange::PREFIX);
-    ["address", action, &address, "dev", "lo"].map(String::from).into()
+fn own_address(range: ServiceRange) -> String {
+    format!("{}/{}", range.host(), ServiceRange::PREFIX)
 }
 
-fn adding(owner_id: &str, range: ServiceRange) -> Vec<String> {
-    [words("replace", range), ["scope", "host", "label", &label(owner_id)].map(String::from).into()].concat()
+fn adding(owner_id: &str, address: &str) -> String {
+    format!("address replace {address} dev lo scope host label {}", label(owner_id))
+}
+
+/// The machine's IPv4 addresses, each with its label and its prefix.
+fn addresses() -> nix::Result<impl Iterator<Item = (String, Ipv4Addr, u32)>> {
+    let ip = |address: Option<nix::sys::socket::SockaddrStorage>| Some(address?.as_sockaddr_in()?.ip());
+    let found = nix::ifaddrs::getifaddrs()?;
+    Ok(found.filter_map(move |it| Some((it.interface_name, ip(it.address)?, ip(it.netmask)?.to_bits().leading_ones()))))
 }
 
 fn choose(owner_id: &str, saved: Option<ServiceRange>, occupied: &[Subnet]) -> Option<ServiceRange> {
@@ -57,11 +64,12 @@ pub fn claim_range(owner_id: &str, saved: Option<ServiceRange>) -> Result<(Servi
     let routes = Links::of_machine().routes.into_iter().filter(|route| route.prefix >= 8);
     let (mut occupied, mut own): (Vec<_>, _) =
         (routes.map(|route| Subnet::new(route.to, route.prefix)).collect(), None);
-    for found in nix::ifaddrs::getifaddrs()? {
-        let ip = |address: Option<nix::sys::socket::SockaddrStorage>| Some(address?.as_sockaddr_in()?.ip());
-        let Some((address, mask)) = ip(found.address).zip(ip(found.netmask)) else { continue };
-        let subnet = Subnet::new(address, mask.to_bits().leading_ones());
-        if found.interface_name == label(owner_id) { own = Some(ServiceRange(subnet)) } else { occupied.push(subnet) }
+    for (name, address, prefix) in addresses()? {
+        if name != label(owner_id) {
+            occupied.push(Subnet::new(address, prefix));
+        } else if prefix == ServiceRange::PREFIX {
+            own = Some(ServiceRange(Subnet::new(address, prefix)));
+        }
     }
     if let Some(own) = own {
         return Ok((own, occupied));
@@ -69,24 +77,27 @@ pub fn claim_range(owner_id: &str, saved: Option<ServiceRange>) -> Result<(Servi
     let range = choose(owner_id, saved, &occupied)
         .context("the machine has a route into every range that Services could use")?;
     let mut ip = crate::process::command("ip");
-    let added = ip.args(adding(owner_id, range)).stdin(Stdio::null()).output();
+    let added = ip.args(adding(owner_id, &own_address(range)).split(' ')).stdin(Stdio::null()).output();
     let added = added.with_context(|| lacks().unwrap_or("cannot run ip".into()))?;
     ensure!(added.status.success(), "ip fails: {}", crate::text::excerpt(&added.stderr));
     Ok((range, occupied))
 }
 
-async fn ip(words: Vec<String>) -> Result<()> {
-    run("ip", &words.iter().map(String::as_str).collect::<Vec<_>>(), "").await.map(drop)
+async fn make_all(owner_id: &str, wanted: BTreeSet<String>) -> Result<()> {
+    let own = addresses()?.filter(|(name, ..)| *name == label(owner_id));
+    let present: BTreeSet<_> = own.map(|(_, address, prefix)| format!("{address}/{prefix}")).collect();
+    let deletions = present.difference(&wanted).map(|address| format!("address delete {address} dev lo\n"));
+    let script: String = deletions.chain(wanted.difference(&present).map(|it| adding(owner_id, it) + "\n")).collect();
+    if script.is_empty() { Ok(()) } else { run("ip", &["-batch", "-"], &script).await.map(drop) }
 }
 
-/// For when something has taken it away.
-pub async fn add(owner_id: &str, range: ServiceRange) -> Result<()> {
-    let is_there = nix::ifaddrs::getifaddrs()?.any(|found| found.interface_name == label(owner_id));
-    if is_there { Ok(()) } else { ip(adding(owner_id, range)).await }
+/// Makes these all the addresses that the owner has.
+pub async fn keep(owner_id: &str, range: ServiceRange, given: impl Iterator<Item = &Ipv4Addr>) -> Result<()> {
+    make_all(owner_id, given.map(|ip| format!("{ip}/32")).chain([own_address(range)]).collect()).await
 }
 
-pub async fn remove(range: ServiceRange) {
-    let _ = ip(words("delete", range)).await;
+pub async fn remove(owner_id: &str) {
+    let _ = make_all(owner_id, BTreeSet::new()).await;
 }
 
 #[cfg(test)]

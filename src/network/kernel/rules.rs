@@ -3,7 +3,7 @@
 //! A plain cluster IP has no chain of its own, only elements of maps, so a change costs the same however many Services
 //! there are.
 
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
 use super::table::Item;
 use crate::network::dns;
@@ -106,6 +106,7 @@ impl Rules {
     }
 
     pub fn of_pod(&self, PodRoute { address, host_ports }: &PodRoute) -> Vec<Item> {
+        let Some(address) = address else { return Vec::new() };
         let mut items = vec![
             element("pods", address.to_string(), None),
             element("hairpins", format!("{address} . {address}"), None),
@@ -115,6 +116,11 @@ impl Rules {
             items.extend(chain_for(map, *frontend, vec![dnat(frontend.protocol, SocketAddrV4::new(*address, *port))]));
         }
         items
+    }
+
+    /// A cluster IP outside the range is guarded like one inside it.
+    pub fn of_given(address: Ipv4Addr) -> Item {
+        element("given", address.to_string(), None)
     }
 
     pub fn of(&self, service: &ObjectKey, forward: &Forward) -> Vec<Item> {
@@ -156,6 +162,7 @@ impl Rules {
         let (table, entry, ServiceRange(range)) = (&self.table, self.entry_chain(), self.range);
         let (host, localhost, refuser) = (self.range.host(), self.range.localhost(), self.range.refuser());
         let (is_marked, last) = (format!("ct mark & {MARK} != 0"), range.last());
+        let by_address = "ip daddr . meta l4proto . th dport vmap @addresses";
         let is_ours = format!("ct status dnat {is_marked}");
         let masquerade = |subnet| {
             format!("ip saddr @pods ip saddr {subnet} ip daddr != {subnet} ip daddr != 224.0.0.0/4 masquerade; ")
@@ -178,16 +185,14 @@ table ip {table} {{
   set pods {{ type ipv4_addr; }}
   set hairpins {{ type ipv4_addr . ipv4_addr; }}
   set endpoints {{ type ipv4_addr; }}
-  chain services {{
-    ip daddr . meta l4proto . th dport vmap @addresses
-    fib daddr type local ip daddr != 127.0.0.0/8 ip daddr != {localhost}-{last} meta l4proto . th dport vmap @ports
-  }}
+  set given {{ type ipv4_addr; }}
   chain {entry} {{
     type nat hook prerouting priority -105
     ip daddr {range} ip saddr != @pods drop
-    jump services
+    ip daddr @given ip saddr != @pods drop
+    {by_address}
   }}
-  chain output {{ type nat hook output priority -105; jump services; }}
+  chain output {{ type nat hook output priority -105; {by_address}; }}
 
   # These come after the CNI plugins' own rules, and so act only when those are gone.
   chain host-ports {{
@@ -196,6 +201,15 @@ table ip {table} {{
   }}
   chain late-prerouting {{ type nat hook prerouting priority -95; ip daddr != 127.0.0.0/8 jump host-ports; }}
   chain late-output {{ type nat hook output priority -95; jump host-ports; }}
+
+  # The machine's ports come last, so they take nothing from anyone's cluster IPs and host ports.
+  chain ports {{
+    ip daddr @given return
+    fib daddr type local ip daddr != 127.0.0.0/8 ip daddr != {localhost}-{last} meta l4proto . th dport vmap @ports
+  }}
+  chain last-prerouting {{ type nat hook prerouting priority -90; jump ports; }}
+  chain last-output {{ type nat hook output priority -90; jump ports; }}
+
   chain postrouting {{
     type nat hook postrouting priority 105
     {is_ours} {needs_new_source} masquerade
@@ -207,12 +221,14 @@ table ip {table} {{
     type filter hook forward priority -5
     ct state new ip saddr @pods {may_reach} ct mark set ct mark | {MARK}
   }}
-  chain input {{
+  chain to-host {{
     type filter hook input priority -5
     ip saddr @pods ip daddr 127.0.0.0/8 ct state new drop
     ip daddr {refuser} meta l4proto tcp ct state new reject with tcp reset
     ip daddr {refuser} ct state new reject
     ip daddr {range} ct state new ct status ! dnat reject
+    ip daddr @given ct state new ct status ! dnat reject
+    ip daddr 127.0.0.0/8 meta l4proto . th dport @local-ports ct state new ct status ! dnat reject
   }}
 
   # A packet from 127.0.0.1 may not leave the machine, so for the length of its way it has another address.

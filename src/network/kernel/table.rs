@@ -1,6 +1,6 @@
 //! The parts of the table that come and go, and the `nft` commands that take the kernel from one state to the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::rc::Rc;
 
@@ -58,11 +58,18 @@ pub struct Table<Subject> {
     counts: BTreeMap<Rc<Item>, usize>,
     /// Each with whether the kernel has it.
     touched: BTreeMap<Rc<Item>, bool>,
+    /// Elements whose key has another value already. With both, `nft` would refuse the whole table.
+    waiting: BTreeSet<Rc<Item>>,
 }
 
 impl<Subject> Default for Table<Subject> {
     fn default() -> Self {
-        Self { by_subject: BTreeMap::new(), counts: BTreeMap::new(), touched: BTreeMap::new() }
+        Self {
+            by_subject: BTreeMap::new(),
+            counts: BTreeMap::new(),
+            touched: BTreeMap::new(),
+            waiting: BTreeSet::new(),
+        }
     }
 }
 
@@ -96,14 +103,30 @@ impl<Subject: Ord> Table<Subject> {
         let changed = touched.iter().filter(|(item, was_there)| **was_there != self.counts.contains_key(*item));
         let (old, new): (Vec<_>, Vec<_>) = changed.partition(|(_, was_there)| **was_there);
         let mut script = String::new();
-        let _ = old.iter().rev().try_for_each(|(item, _)| item.delete(table, &mut script));
-        let _ = new.iter().try_for_each(|(item, _)| item.add(table, &mut script));
+        for (item, _) in old.into_iter().rev().filter(|(item, _)| !self.waiting.remove(*item)) {
+            let _ = item.delete(table, &mut script);
+        }
+        self.waiting.extend(new.into_iter().map(|(item, _)| item.clone()));
+        for item in self.waiting.clone() {
+            if !self.is_key_taken(&item) {
+                self.waiting.remove(&item);
+                let _ = item.add(table, &mut script);
+            }
+        }
         script
     }
 
+    fn is_key_taken(&self, item: &Item) -> bool {
+        let Item::Element { set, key, value: Some(_) } = item else { return false };
+        let from = self.counts.range::<Item, _>(Item::Element { set: set.clone(), key: key.clone(), value: None }..);
+        let is_rival = |it: &&Rc<Item>| matches!(&***it, Item::Element { set: s, key: k, .. } if (s, k) == (set, key));
+        from.map(|(it, _)| it).take_while(is_rival).any(|rival| !self.waiting.contains(rival))
+    }
+
+    /// As of the last [`Self::take_changes`].
     pub fn whole(&self, table: &str) -> String {
-        let mut script = String::new();
-        let _ = self.counts.keys().try_for_each(|item| item.add(table, &mut script));
+        let (mut script, mut present) = (String::new(), self.counts.keys().filter(|it| !self.waiting.contains(*it)));
+        let _ = present.try_for_each(|item| item.add(table, &mut script));
         script
     }
 }
@@ -128,5 +151,10 @@ mod tests {
         assert_eq!(table.take_changes("t"), "delete element ip t m { 1 }\nadd element ip t m { 1 : b }\n");
         table.set(2, Vec::new());
         assert_eq!(table.take_changes("t"), "delete element ip t m { 2 }\nflush chain ip t c\ndelete chain ip t c\n");
+
+        table.set(2, vec![element("1", "a")]);
+        assert_eq!(table.take_changes("t") + &table.whole("t"), "add element ip t m { 1 : b }\n");
+        table.set(1, Vec::new());
+        assert_eq!(table.take_changes("t"), "delete element ip t m { 1 }\nadd element ip t m { 1 : a }\n");
     }
 }

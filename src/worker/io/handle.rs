@@ -38,6 +38,8 @@ pub struct PodHandle {
     /// The same for work that stands in for it, and so must not wait for it.
     fallbacks: Mutex<()>,
     refresh: Cell<Option<AbortHandle>>,
+    /// Where its last container was created.
+    pub(super) last_sandbox: Cell<Option<crate::pod::Id>>,
 }
 
 impl PodHandle {
@@ -48,8 +50,8 @@ impl PodHandle {
             let data_source = if it.origin().is_bound() { DataSource::Cluster } else { DataSource::Store };
             (it.key.clone(), Arc::new(PodHost::new(host, pod, uid, Some(logs), data_source)))
         };
-        let (changed, updated, calls, files, fallbacks, refresh) = Default::default();
-        Self { key, host, worker, changed, updated, calls, files, fallbacks, refresh }
+        let (changed, updated, calls, files, fallbacks, refresh, last_sandbox) = Default::default();
+        Self { key, host, worker, changed, updated, calls, files, fallbacks, refresh, last_sandbox }
     }
 
     pub fn machine(&self) -> Ref<'_, Machine> {

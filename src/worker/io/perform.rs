@@ -186,7 +186,8 @@ impl Performer {
             Call::Kill { id, .. } => runtime.stop(&id, Duration::ZERO).await.map(done),
             Call::LeaveServices => {
                 self.network.settle().await;
-                Ok(Reply::Done)
+                let failure = self.network.failure.borrow().clone();
+                failure.map_or(Ok(Reply::Done), |why| Err(Failure::new(FailureKind::Other, why)))
             }
             Call::RemoveContainer(id) => runtime.remove(&id).await.map(done),
             Call::Release => {
@@ -271,7 +272,9 @@ impl Performer {
         image: Image,
         target: Option<Id>,
     ) -> Result<Id, Failure> {
-        if pod.host.host.config.has_local_services() && (attempt == 0 || pod.host.host.names.server().is_none()) {
+        let is_known = pod.last_sandbox.replace(Some(sandbox.id.clone())).is_some_and(|last| last == sandbox.id);
+        let is_known = is_known && attempt > 0 && pod.host.host.names.server().is_some();
+        if pod.host.host.config.has_local_services() && !is_known {
             // Its first lookup must find the pod known, and its variables the Services that came with it.
             let _ = tokio::time::timeout(NETWORK_TIMEOUT, self.network.settle()).await;
         }
