@@ -20,6 +20,8 @@ pub struct Difference<'a> {
     pub podward: Option<String>,
     /// All of podward's.
     pub beside: &'a Facts,
+    /// All of the kubelet's.
+    pub theirs: &'a Facts,
 }
 
 impl fmt::Display for Difference<'_> {
@@ -57,12 +59,13 @@ fn without_container_ids(text: &str) -> String {
     parts.collect::<Vec<_>>().join("/")
 }
 
-pub fn differences<'a>(case: &'a Case, kubelet: &Facts, podward: &'a Facts) -> Vec<Difference<'a>> {
+pub fn differences<'a>(case: &'a Case, kubelet: &'a Facts, podward: &'a Facts) -> Vec<Difference<'a>> {
     let keys: BTreeSet<&String> = kubelet.keys().chain(podward.keys()).collect();
     let difference = |key: &String| {
         let (place, topic) = key.split_once(": ").expect("a fact has a place");
-        let (beside, kubelet, podward) = (podward, kubelet.get(key).cloned(), podward.get(key).cloned());
-        Difference { case, place: place.into(), topic: topic.into(), kubelet, podward, beside }
+        let (beside, theirs) = (podward, kubelet);
+        let (kubelet, podward) = (kubelet.get(key).cloned(), podward.get(key).cloned());
+        Difference { case, place: place.into(), topic: topic.into(), kubelet, podward, beside, theirs }
     };
     keys.into_iter().filter(|key| kubelet.get(*key) != podward.get(*key)).map(difference).collect()
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::case::{Mode, Trouble, items};
+use super::case::{Mode, Trouble, containers, items};
 use super::compare::Difference;
 
 /// A row's first cell, and the differences that it covers.
@@ -28,9 +28,25 @@ const ROWS: &[Row] = &[
             && it.is_at_the_end()
             && (is_condition || it.topic == "app state" && it.agrees_without(is_plain_wait))
     }),
-    ("`lastState` of a container that has ended for good", |it| {
-        let has_ended = |(of, _)| it.beside.contains_key(&format!("{}: {of}.state.terminated.reason", it.place));
-        it.topic.split_once(".lastState.").is_some_and(has_ended) && it.kubelet.is_none()
+    ("`lastState`", |it| {
+        let has_none = |(of, _)| !it.theirs.contains_key(&format!("{}: {of}.lastState.terminated.reason", it.place));
+        it.topic.split_once(".lastState.").is_some_and(has_none)
+    }),
+    ("`startedAt` of a `StartError`", |it| {
+        let reason = |(of, _)| it.beside.get(&format!("{}: {of}.reason", it.place));
+        it.topic.split_once(".startedAt").and_then(reason).is_some_and(|it| it == "StartError") && it.podward.is_none()
+    }),
+    ("`subPath` of a ConfigMap, Secret or the downward API", |it| {
+        let has_sub_path = |mount: &Value| {
+            it.topic.strip_prefix("mount /") == mount["mountPath"].as_str().map(|path| path.trim_start_matches('/'))
+                && (mount["subPath"].is_string() || mount["subPathExpr"].is_string())
+        };
+        // What follows the bracket describes the file system.
+        let is_copy = |[theirs, ours]: [&str; 2]| {
+            theirs.split(']').next() == ours.split(']').next() && ours.contains("] tmpfs rw,size=65536k")
+        };
+        containers(&it.case.pod["spec"]).flat_map(|it| items(&it["volumeMounts"])).any(has_sub_path)
+            && it.both().is_some_and(is_copy)
     }),
     ("A refused pod's status", |it| {
         it.case.trouble == Some(Trouble::UnsafeSysctl)

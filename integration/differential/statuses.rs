@@ -87,7 +87,10 @@ fn routes(stretch: &[Status], spec: &Value, is_first: bool) -> Vec<(String, Vec<
         let is_brief = is_brief && last.container(name).state().starts_with("terminated");
         let state =
             |status: &Status| format!("{} #{}", status.container(name).state(), status.container(name).restarts());
-        routes.push((format!("{name} state"), route(&state, &|value| is_brief && value == "running #0")));
+        routes.push((
+            format!("{name} state"),
+            route(&state, &|value| is_brief && ["running #0", "waiting RunContainerError #0"].contains(&value)),
+        ));
         let started = |status: &Status| status.container(name).is_started().to_string();
         let is_fleeting = |value: &str| if value == "true" { is_brief } else { is_restarted(name) };
         routes.push((format!("{name} started"), route(&started, &is_fleeting)));

@@ -27,9 +27,9 @@ fn nginx_an_api_and_redis_serve_another_machine() {
         assert_eq!(Vec::from_iter(servers), ["api-0", "api-1"]);
 
         // The store comes back at another address, with its data.
-        let (redis, before) = (Pod::named("redis-0"), Pod::named("redis-0").status().uid().to_owned());
+        let (redis, before) = (Pod::named("redis-0"), Pod::named("redis-0").status().ip().to_owned());
         node.ask("delete redis-0");
-        redis.wait_until("another pod", |status| status.uid() != before && status.is_ready());
+        redis.wait_until("another pod", |status| status.is_ready() && status.ip() != before);
         wait_for_all();
         assert!(visit().starts_with("41 "));
         assert_eq!(agent.events("container_started").len(), 5);

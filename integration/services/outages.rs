@@ -1,5 +1,6 @@
 //! Services through the deaths of the agent and its helper, and through a firewall's reload.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::sys::signal::{Signal, kill};
@@ -19,34 +20,40 @@ fn no_connection_fails_while_pods_come_and_go_and_the_agent_is_dead() {
         let web = manifest("web").app(server().lingers(2.0)).template_of("Deployment", json!({"replicas": 3}));
         node.apply(&[web, web_service("web", json!({}))]);
         wait_for_endpoints(node, "web", 3);
-        let ([first, _, last], ip, is_over) = (pods_of("web"), cluster_ip(node, "web"), AtomicBool::new(false));
-        let (began, clients) = (now(), 8);
-        let load = || {
-            let mut results = Vec::new();
-            while !is_over.load(Ordering::Relaxed) && now() < began + 300.0 {
-                results.push(ask(&ip, 80).map(drop).map_err(|error| error.to_string()));
-                let_pass((began + results.len() as f64 * f64::from(clients) / rate - now()).max(0.0));
-            }
-            results
+        let asks =
+            "while sleep 0.1; do nc web 80 </dev/null >> /shared/answers || echo failed >> /shared/answers; done";
+        agent.start(manifest("client").app(shell("app", asks)));
+        let answers = || paths::read(format!("{}/answers", paths::SHARED));
+        let ([first], ip, began, clients) = (pods_of("web"), cluster_ip(node, "web"), now(), 8);
+        let is_over = Arc::new(AtomicBool::new(false));
+        let load = |_| {
+            let (is_over, ip, mut results) = (is_over.clone(), ip.clone(), Vec::new());
+            std::thread::spawn(move || {
+                while !is_over.load(Ordering::Relaxed) {
+                    results.push(ask(&ip, 80).map(drop).map_err(|error| error.to_string()));
+                    let_pass((began + results.len() as f64 * f64::from(clients) / rate - now()).max(0.0));
+                }
+                results
+            })
         };
-        let results: Vec<_> = std::thread::scope(|scope| {
-            let threads: Vec<_> = (0..clients).map(|_| scope.spawn(load)).collect();
-            for (answer, count) in [("fail", 2), ("pass", 3), ("fail", 2), ("pass", 3)] {
-                first.set("app", "ready", answer);
-                wait_for_endpoints(node, "web", count);
-            }
-            for pod in ["web-0", "web-1"] {
-                node.ask(&format!("delete {pod}"));
-                wait_for_endpoints(node, "web", 3);
-            }
-            agent.kill();
-            let_pass(outage);
-            assert_eq!(ask_from(&last, "web", 80).0.len(), "web-0".len());
-            agent.restart();
-            let_pass(1.0);
-            is_over.store(true, Ordering::Relaxed);
-            threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
-        });
+        let threads: Vec<_> = (0..clients).map(load).collect();
+        for (answer, count) in [("fail", 2), ("pass", 3), ("fail", 2), ("pass", 3)] {
+            first.set("app", "ready", answer);
+            wait_for_endpoints(node, "web", count);
+        }
+        for pod in ["web-0", "web-1"] {
+            node.ask(&format!("delete {pod}"));
+            wait_for_endpoints(node, "web", 3);
+        }
+        agent.kill();
+        let_pass(outage);
+        let before = answers().len();
+        wait_until("a pod finds the Service by its name", || answers().len() > before);
+        agent.restart();
+        let_pass(1.0);
+        is_over.store(true, Ordering::Relaxed);
+        let results: Vec<_> = threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect();
+        assert!(answers().lines().all(|line| line.starts_with("web-")), "{}", answers());
         let failures: Vec<_> = results.iter().filter_map(|result| result.as_ref().err()).collect();
         println!("{} connections in {:.0} s, and {} failed", results.len(), now() - began, failures.len());
         assert_eq!((failures, cluster_ip(node, "web")), (Vec::new(), ip.clone()));

@@ -54,6 +54,7 @@ spec:
           ports: [{name: http, containerPort: 80}]
           readinessProbe:
             httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 10
           volumeMounts:
             - {name: shop, mountPath: /etc/shop}
             - {name: temporary, mountPath: /var/lib/nginx}

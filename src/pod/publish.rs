@@ -30,6 +30,8 @@ impl Machine {
             None if self.unshown_init_exit().is_some() => Phase::Pending,
             None if !self.is_current() => self.phase(),
             None if self.is_pending() => Phase::Pending,
+            // Its result follows in a moment, and nothing has been seen to run.
+            None if self.phase() == Phase::Pending && self.has_nothing_left_to_run() => Phase::Pending,
             None => Phase::Running,
         };
         if phase != self.phase() {
@@ -93,6 +95,11 @@ impl Machine {
         self.apps().any(|index| self.state.containers[index].has_run())
     }
 
+    fn has_nothing_left_to_run(&self) -> bool {
+        self.apps().all(|index| self.fate(index) != Fate::Run)
+            && self.state.containers.iter().all(|it| it.live.is_none())
+    }
+
     fn is_pending(&self) -> bool {
         let holds_an_app = self.apps().any(|index| {
             let state = &self.state.containers[index];
@@ -113,7 +120,8 @@ impl Machine {
     pub fn status(&self, host_ip: Option<IpAddr>, now: Moment) -> PodStatus {
         let mut container_statuses: Vec<_> = self.apps().map(|index| self.container_status(index, now)).collect();
         container_statuses.sort_by(|a, b| a.name.cmp(&b.name));
-        let ips = if self.pod.spec.host_network { host_ip.as_slice() } else { self.ips() };
+        let own = if self.ips().is_empty() { &self.state.last_ips } else { self.ips() };
+        let ips = if self.pod.spec.host_network { host_ip.as_slice() } else { own };
         let outcome = self.state.outcome.as_ref();
         PodStatus {
             phase: self.phase(),

@@ -131,6 +131,9 @@ impl Machine {
             return;
         }
         self.calls.resume(Slot::Sandbox);
+        if self.stage() >= Stage::Terminating {
+            self.state.last_ips = self.ips().to_vec();
+        }
         (self.state.sandbox, self.obstacle) = (None, None);
         if self.stage() < Stage::Terminating && !self.is_shutting_down() {
             (self.state.stop, self.state.progress) = (None, 0);

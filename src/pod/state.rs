@@ -16,6 +16,9 @@ pub struct State {
     pub(super) accepted: Now,
     pub(super) sandbox: Option<SandboxState>,
     pub(super) next_sandbox_attempt: u32,
+    /// The addresses that it had when it ended, which its status keeps.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) last_ips: Vec<std::net::IpAddr>,
     pub(super) sandbox_backoff: Delay,
     /// The container that the start sequence has reached in this sandbox. Those before it have had their turn.
     pub(super) progress: usize,
@@ -41,6 +44,7 @@ impl State {
             accepted: now,
             sandbox: None,
             next_sandbox_attempt: 0,
+            last_ips: Vec::new(),
             sandbox_backoff: Delay::default(),
             progress: 0,
             containers: vec![ContainerState::default(); spec.container_count()],

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
+use super::PodInfo;
 use super::addresses::Assignment;
-use crate::controller::PodInfo;
 use crate::pod::Stage;
 use crate::spec::*;
 

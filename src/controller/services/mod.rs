@@ -14,7 +14,7 @@ pub use addresses::SavedAddresses;
 use endpoints::{Candidate, Member, Standing};
 pub use report::ServiceReport;
 
-use super::{Action, PodInfo};
+use super::{Action, EndpointChange, PodInfo};
 use crate::pod::{Input, Wall};
 use crate::problem::Problem;
 use crate::spec::*;

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Candidate, Known, Member, Services, Standing};
-use crate::controller::EndpointChange;
+use super::{Candidate, EndpointChange, Known, Member, Services, Standing};
 use crate::pod::Wall;
 use crate::spec::*;
 

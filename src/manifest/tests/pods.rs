@@ -63,7 +63,7 @@ fn values_are_brought_to_one_form() {
 #[test]
 fn values_that_ask_for_nothing_pass_quietly() {
     let text = pod(
-        "hostUsers: true, automountServiceAccountToken: false, enableServiceLinks: false, resources: {}, affinity: null,
+        "hostUsers: true, automountServiceAccountToken: false, enableServiceLinks: true, resources: {}, affinity: null,
          tolerations: [], nodeName: '', os: {name: linux}, priority: 0, serviceAccountName: default,
          imagePullSecrets: [{name: ''}], securityContext: {supplementalGroupsPolicy: Merge, seLinuxChangePolicy: Recursive}",
         "resources: {limits: {example.com/gpu: 0}}, volumeDevices: [], lifecycle: {}, securityContext: {procMount: Default}",

@@ -9,6 +9,7 @@ use super::zone::{Found, Record, Zone};
 
 /// Short, so that a client which caches follows a headless Service's pods.
 const TTL: u32 = 5;
+const HEADER_BYTES: usize = 12;
 const PLAIN_UDP_BYTES: usize = 512;
 /// What fits any path without fragments.
 const MAX_UDP_BYTES: u16 = 1232;
@@ -38,6 +39,13 @@ pub struct Forward {
 struct Reply {
     packet: Packet<'static>,
     max_bytes: usize,
+    /// A type such as TLSA, which simple-dns refuses. `NULL` stands in for it.
+    unknown_type: Option<[u8; 2]>,
+}
+
+/// The first question's. It follows the zero that ends the name.
+fn type_in(message: &mut [u8]) -> Option<&mut [u8; 2]> {
+    message.get_mut(HEADER_BYTES..)?.splitn_mut(2, |&byte| byte == 0).nth(1)?.first_chunk_mut()
 }
 
 fn name(text: &str) -> Name<'static> {
@@ -62,7 +70,14 @@ impl Reply {
             query.opt().map(|_| OPT { opt_codes: Vec::new(), udp_packet_size: MAX_UDP_BYTES, version: 0 });
         let offered = query.opt().map_or(0, |opt| opt.udp_packet_size.min(MAX_UDP_BYTES));
         let max_bytes = if transport == Transport::Tcp { u16::MAX.into() } else { PLAIN_UDP_BYTES.max(offered.into()) };
-        Self { packet, max_bytes }
+        Self { packet, max_bytes, unknown_type: None }
+    }
+
+    fn with_true_type(&self, mut message: Vec<u8>) -> Vec<u8> {
+        if let Some((code, asked)) = type_in(&mut message).zip(self.unknown_type) {
+            *code = asked;
+        }
+        message
     }
 
     fn add(&mut self, owner: &Name<'static>, record: Record) {
@@ -87,7 +102,7 @@ impl Reply {
         loop {
             let bytes = self.packet.build_bytes_vec_compressed().ok()?;
             if bytes.len() <= self.max_bytes || self.packet.answers.is_empty() {
-                return Some(bytes);
+                return Some(self.with_true_type(bytes));
             }
             let fitting = self.packet.answers.len() * self.max_bytes / bytes.len();
             self.packet.answers.truncate(fitting);
@@ -107,12 +122,15 @@ fn is_asked_for(record: &Record, wanted: QTYPE) -> bool {
 }
 
 pub fn answer(zone: &Zone, bytes: &[u8], transport: Transport) -> Outcome {
-    let (Ok(id), Ok(false), 12..) =
+    let (Ok(id), Ok(false), HEADER_BYTES..) =
         (header_buffer::id(bytes), header_buffer::has_flags(bytes, PacketFlag::RESPONSE), bytes.len())
     else {
         return Outcome::Silence;
     };
-    let Some(query) = (bytes.len() <= MAX_QUERY_BYTES).then(|| Packet::parse(bytes).ok()).flatten() else {
+    let mut readable = bytes.to_vec();
+    let unknown_type = type_in(&mut readable).filter(|code| QTYPE::try_from(u16::from_be_bytes(**code)).is_err());
+    let unknown_type = unknown_type.map(|code| std::mem::replace(code, u16::from(TYPE::NULL).to_be_bytes()));
+    let Some(query) = (bytes.len() <= MAX_QUERY_BYTES).then(|| Packet::parse(&readable).ok()).flatten() else {
         return failure(id, RCODE::FormatError);
     };
     let [question] = &query.questions[..] else { return failure(id, RCODE::FormatError) };
@@ -120,6 +138,7 @@ pub fn answer(zone: &Zone, bytes: &[u8], transport: Transport) -> Outcome {
         return failure(id, RCODE::NotImplemented);
     }
     let (mut reply, mut owner) = (Reply::to(&query, question, transport), question.qname.clone().into_owned());
+    reply.unknown_type = unknown_type;
     for _ in 0..MAX_ALIASES {
         let labels: Vec<_> = owner.as_bytes().map(String::from_utf8_lossy).collect();
         let mut records = match zone.look_up(&labels.join(".").to_ascii_lowercase()) {
@@ -129,7 +148,9 @@ pub fn answer(zone: &Zone, bytes: &[u8], transport: Transport) -> Outcome {
                 let mut next = Packet::new_query(id);
                 next.set_flags(PacketFlag::RECURSION_DESIRED);
                 next.questions.push(Question::new(owner, question.qtype, question.qclass, false));
-                return next.build_bytes_vec().map_or(Outcome::Silence, |next| forward(next, reply));
+                return next
+                    .build_bytes_vec()
+                    .map_or(Outcome::Silence, |next| forward(reply.with_true_type(next), reply));
             }
             Found::NoSuchName => {
                 *reply.packet.rcode_mut() = RCODE::NameError;

@@ -90,6 +90,14 @@ fn names_have_the_records_of_kubernetes_specification() {
 }
 
 #[test]
+fn a_type_that_the_library_does_not_know_gets_an_empty_answer() {
+    let asked = query("web~", TYPE::Unknown(52));
+    let Outcome::Answer(bytes) = answer(&zone(), &asked, Transport::Udp) else { panic!("it is not answered") };
+    // No error, the one question as it was asked, and no answer.
+    assert_eq!((bytes[3] & 0xf, &bytes[4..8], &bytes[12..asked.len()]), (0, &[0, 1, 0, 0][..], &asked[12..]));
+}
+
+#[test]
 fn an_alias_for_an_outside_name_comes_with_that_ones_address() {
     let forward = || match answer(&zone(), &query("far~", TYPE::A), Transport::Udp) {
         Outcome::Forward(forward) => forward,

@@ -29,7 +29,8 @@ impl World {
     pub(super) fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Pod(worker, effect) => self.carry_out_for(worker, effect),
-            Effect::Changed | Effect::Routes => {}
+            Effect::Changed => {}
+            Effect::Routes => self.write_rules(|_| {}),
             Effect::Store(job) => {
                 self.on_disk(|disk| job.run(disk), |core, now, it| core.store.finish_batch(it, now.boot))
             }
@@ -93,6 +94,9 @@ impl World {
         let reply = move |core: &mut Core, now, result| {
             core.workers.send(&worker, worker::Input::Pod(Input::Reply(id, result)), now)
         };
+        if call == Call::LeaveServices {
+            return self.write_rules(move |world| _ = world.update(|core, now| reply(core, now, Ok(Reply::Done))));
+        }
         if !matches!(call, Call::Prepare { .. } | Call::Release | Call::Purge) {
             return self.on_runtime(|world| world.call_runtime(labels, call), reply);
         }

@@ -7,11 +7,13 @@ use fastrand::Rng;
 
 use super::disk::Health;
 use super::effects::{DAMAGED, HOME, PODS, folder_of};
+use super::objects::App;
 use super::{Kind, World};
 use crate::agent::{Core, Saved, Settings};
-use crate::controller::{self, Capacity};
+use crate::controller::{self, Capacity, SavedAddresses};
 use crate::disk::Disk;
 use crate::pod::Moment;
+use crate::spec::ServiceRange;
 use crate::worker::Record;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -228,10 +230,15 @@ impl World {
             max_restart_delay: Duration::from_secs(1),
             max_finished_pods: 1,
         };
+        let range = Some(ServiceRange("10.96.0.0/20".parse().expect("it is a subnet")));
+        let addresses =
+            self.user.apps.contains_key(&App::Service).then(|| SavedAddresses { range, ..Default::default() });
         let settings =
-            Settings { controller, boot_id: self.boot.to_string().into(), logs_dir: "/logs".into(), addresses: None };
+            Settings { controller, boot_id: self.boot.to_string().into(), logs_dir: "/logs".into(), addresses };
         (self.core, self.life, self.judge.disturbed) =
             (Some(Core::open(saved, settings, now)), self.life + 1, self.time);
+        self.network.disturbed = self.time;
+        self.write_rules(|_| {});
         self.connect_sources();
         self.update(Core::tick);
         let is_down = self.runtime.is_down;

@@ -62,6 +62,10 @@ impl Judge {
         self.data.insert(uid, template);
     }
 
+    pub fn is_to_stay(&self, Labels { uid, place, .. }: &Labels) -> bool {
+        self.is_wanted(*place) && !place.app.is_job() && !self.is_excused(*place) && !self.lost_records.contains(uid)
+    }
+
     fn is_excused(&self, place: Place) -> bool {
         self.excused.contains(&(place.app, place.template))
     }
@@ -153,7 +157,7 @@ impl World {
         {
             let runs = |index| running.iter().any(|it| it.place == Place { app, template, index });
             match app {
-                App::ConfigMap => {}
+                App::ConfigMap | App::Service => {}
                 App::Job | App::JobWithoutRetries => self.judge_job(version, is_full),
                 App::Bound if self.judge.refused_bound_pod == Some(crate::store::derive_uid(&template)) => {}
                 _ => assert!(is_full || (0..count).all(runs), "not all of {version:?} runs"),

@@ -7,6 +7,7 @@ pub mod disk;
 mod effects;
 mod faults;
 mod judge;
+mod network;
 mod objects;
 mod runtime;
 mod user;
@@ -55,6 +56,7 @@ struct World {
     life: u32,
     disk: Rc<ModelDisk>,
     runtime: runtime::Runtime,
+    network: network::Network,
     user: user::User,
     judge: judge::Judge,
     tasks: BTreeMap<(i64, u64), Task>,
@@ -81,6 +83,7 @@ impl World {
             life,
             disk,
             runtime,
+            network: network::Network::default(),
             user,
             judge,
             tasks,
@@ -168,6 +171,7 @@ impl World {
         self.pass(CALM_MILLIS);
         self.delete_what_is_left_running();
         self.judge_outcome();
+        self.judge_endpoints();
         if self.random.u8(..8) == 0 {
             self.restart_without_folder();
             self.judge_outcome();
@@ -177,6 +181,7 @@ impl World {
         self.pass(CALM_MILLIS);
         self.delete_what_is_left_running();
         self.judge_leftovers();
+        self.judge_endpoints();
     }
 }
 

@@ -16,8 +16,11 @@ pub enum App {
     ConfigMap,
     /// A pod that a cluster has bound to the node.
     Bound,
+    /// It selects the pods of the workloads.
+    Service,
 }
 
+/// Those that a user draws from. The Service comes on top.
 pub const APPS: [App; 7] =
     [App::Pod, App::Deployment, App::StatefulSet, App::Job, App::JobWithoutRetries, App::ConfigMap, App::Bound];
 
@@ -86,6 +89,12 @@ impl Version {
             App::StatefulSet => ("apps/v1", "StatefulSet", "db", replicas),
             App::Job => ("batch/v1", "Job", "shop", job),
             App::JobWithoutRetries => ("batch/v1", "Job", "once", job),
+            App::Service => (
+                "v1",
+                "Service",
+                "shop",
+                format!("spec: {{selector: {{a: b}}, ports: [{{port: {}}}]}}", self.template + 1),
+            ),
             App::ConfigMap => ("v1", "ConfigMap", "settings", format!("data: {{template: '{}'}}", self.template)),
         };
         format!("{{apiVersion: {version}, kind: {kind}, metadata: {{name: {name}}}, {body}}}")

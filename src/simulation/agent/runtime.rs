@@ -77,7 +77,8 @@ impl World {
                 return refuse(FailureKind::Conflict, "the name is reserved");
             }
             Call::RunSandbox { attempt } => {
-                let sandbox = Sandbox { id: runtime.new_id(), attempt, ips: vec![[10, 0, 0, 1].into()] };
+                let (id, address) = (runtime.new_id(), std::net::Ipv4Addr::from_bits(10 << 24 | runtime.ids_given));
+                let sandbox = Sandbox { id, attempt, ips: vec![address.into()] };
                 let seen = SeenSandbox { sandbox, ready: true };
                 runtime.sandboxes.push((labels, seen.clone()));
                 Reply::Sandbox(seen)
@@ -114,13 +115,13 @@ impl World {
             Call::Inspect { id, .. } => {
                 Reply::Seen(runtime.container(&id).map_or(Seen::Absent, |it| it.seen.state.clone()))
             }
-            Call::LeaveServices => Reply::Done,
             Call::FindOomKill(_) => Reply::OomKilled(false),
             Call::Signal { id, .. } if !runtime.container(&id).is_some_and(|it| it.is_running) => {
                 return refuse(FailureKind::NotFound, "the process has finished");
             }
             Call::Signal { id, .. } => {
                 self.judge_stop(&labels);
+                self.judge_signal(&id);
                 // Some ignore it.
                 let after = self.random.i64(0..2600);
                 self.schedule(Kind::World, after, move |world| world.exit(&id, 143));

@@ -44,12 +44,13 @@ fn bound_key() -> PodKey {
 
 impl User {
     pub fn draw(random: &mut Rng) -> Self {
-        let mut desired = |_| {
-            let app = APPS[random.usize(..APPS.len())];
+        let mut apps: Vec<App> = (0..3).map(|_| APPS[random.usize(..APPS.len())]).collect();
+        apps.extend((!apps.contains(&App::Bound) && random.bool()).then_some(App::Service));
+        let desired = |app| {
             let file = (app != App::Bound && random.u8(..3) > 0).then(|| format!("/{app:?}").into());
             (app, Desired { version: None, file, is_confirmed: true })
         };
-        let apps = (0..3).map(&mut desired).collect();
+        let apps = apps.into_iter().map(desired).collect();
         let (templates_written, files, told, is_editing, bound) = Default::default();
         Self { apps, templates_written, files, is_folder_readable: true, told, is_editing, bound }
     }
@@ -104,6 +105,9 @@ impl World {
     fn submit(&mut self, app: App, version: Option<Version>) {
         self.trace(format_args!("the user wants {app:?}: {version:?}"));
         self.judge.note_desired(app, version, self.time);
+        if app == App::Service {
+            self.network.disturbed = self.time;
+        }
         let desired = self.user.desired(app);
         desired.version = version;
         match (desired.file.clone(), version) {

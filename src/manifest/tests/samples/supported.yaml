@@ -7,6 +7,7 @@ metadata:
   labels: {app: web}
   annotations: {example.com/Note: "café 😀"}
 spec:
+  enableServiceLinks: false
   restartPolicy: OnFailure
   terminationGracePeriodSeconds: 20
   activeDeadlineSeconds: 600

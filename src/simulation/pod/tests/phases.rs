@@ -101,7 +101,11 @@ fn a_command_that_cannot_start_is_a_start_error() {
         "restartPolicy: Never, containers: [{@a}]",
         &[("a", Script { can_start: false, ..Script::default() })],
     );
+    let phases: Vec<_> = run.until(1.0).events_of(EventKind::PhaseChanged).iter().map(|event| event.phase).collect();
+    assert_eq!(phases, [Some(Phase::Failed)]);
     assert_eq!(run.until(1.0).state("a"), "StartError 128");
+    // Its sandbox has gone by now.
+    assert!(run.until(10.0).status().pod_ip.is_some());
     assert_eq!(
         run.why(),
         "has failed: container a could not be started: no such file, and its restart policy allows no retry."
