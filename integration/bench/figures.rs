@@ -33,8 +33,8 @@ pub enum Figure {
     ServiceThroughput,
     Lookups,
     NameServerMemory,
-    /// Its proportional set size.
-    NameServerShare,
+    /// What no other process shares.
+    NameServerOwnMemory,
     NetworkCpu,
 }
 

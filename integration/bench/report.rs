@@ -173,8 +173,8 @@ fn services(results: &Results, many: usize) -> String {
         (Figure::TrafficMoved(Side::Base), &*moved(FEW_SERVICES), MS, 0.0..=0.1),
         (Figure::TrafficMoved(Side::Loaded), &moved(many), MS, 0.0..=0.1),
         (Figure::Lookups, "name lookups", ("/s", 1.0), 1.0..=f64::INFINITY),
-        (Figure::NameServerMemory, "name server's resident memory", MIB, 0.0..=0.1),
-        (Figure::NameServerShare, "the same, with shared pages split (PSS)", MIB, 0.0..=0.1),
+        (Figure::NameServerOwnMemory, "memory that the name server adds to the machine", MIB, 0.0..=0.1),
+        (Figure::NameServerMemory, "its resident memory, with the pages that it shares", MIB, 0.0..=0.1),
         (Figure::NetworkCpu, "idle CPU of forwarding and names", CPU, 0.0..=0.01),
     ];
     let lines = rows.map(|(figure, title, unit, target)| {

@@ -133,8 +133,12 @@ fn measure(stack: &Stack, options: &Options, results: &mut Results) {
     results.add(Figure::ServiceThroughput, contender, (0..41).map(|_| bytes_a_second(&sink) / bytes_a_second(&pod)));
     results.add(Figure::Lookups, contender, (0..5).map(|_| lookups_a_second((stack.name_server)(), many)));
     let processes = (stack.processes)();
+    // podward's helper keeps an `nft` waiting.
+    let waiting = crate::harness::processes().into_iter().filter(|(_, line)| line.starts_with("nft -f"));
+    let family = Vec::from_iter(waiting.map(|(id, _)| Pid::from_raw(id)).chain([processes[0]]));
+    let own = family.iter().flat_map(|it| ["Private_Clean:", "Private_Dirty:"].map(|label| memory_of(*it, label)));
+    results.add(Figure::NameServerOwnMemory, contender, [own.sum()]);
     results.add(Figure::NameServerMemory, contender, [memory_of(processes[0], "Rss:")]);
-    results.add(Figure::NameServerShare, contender, [memory_of(processes[0], "Pss:")]);
     let_pass(SETTLING);
     let used = || processes.iter().copied().map(cpu_seconds_of).sum::<f64>();
     let (before, window) = (used(), options.window.get() as f64);

@@ -135,5 +135,5 @@ fn generated_pods_fare_as_under_the_kubelet() {
 
     let (case, mut altered) = (generate::case(ALTERED_SEED), Verdict::default());
     altered.judge(&case, &Contender::Kubelet.record(&case, &records), &Contender::Altered.record(&case, &records));
-    assert_contains(altered.faults.join("\n"), &["process Seccomp", "content /etc/resolv.conf"]);
+    assert_contains(altered.faults.join("\n"), &["process Seccomp", "content /etc/hosts"]);
 }

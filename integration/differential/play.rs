@@ -24,7 +24,7 @@ const MAX_STUCK: usize = 8;
 
 #[derive(Default, Clone, Serialize, Deserialize)]
 pub struct Record {
-    /// Of the case, so that a record is not taken for that of another.
+    /// Of the case and its image, so that a record is not taken for that of another.
     digest: String,
     pub uid: String,
     pub statuses: Vec<Value>,
@@ -41,7 +41,8 @@ pub struct Record {
 }
 
 fn digest(case: &Case) -> String {
-    format!("{:x}", Sha256::digest(json!(case).to_string()))
+    static IMAGE: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| Image::workload().id());
+    format!("{:x}", Sha256::digest(json!([case, *IMAGE]).to_string()))
 }
 
 fn file(folder: &Path, case: &Case) -> PathBuf {

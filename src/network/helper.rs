@@ -138,6 +138,7 @@ pub async fn serve(socket: &Path) -> Result<()> {
         if let Some(agent) = &mut agent {
             agent.tell(&report).await;
         }
+        crate::heap::trim();
     }
     // First, so that the next agent starts a new helper, which puts back whatever this one removes under it.
     let _ = std::fs::remove_file(socket);

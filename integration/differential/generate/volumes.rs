@@ -85,6 +85,8 @@ pub fn mounts(dice: &mut Dice, draft: &Draft) -> Value {
         let is_folder = ["bare", "disk", "memory", "host", "claim"].contains(&name);
         // The kubelet leaves such a path for the runtime to make, and so finds nothing to take a part of.
         let is_folder = is_folder && (name != "host" || volume["hostPath"]["type"].is_string());
+        // It mounts a read-only `local` volume as such, and so cannot make a folder there.
+        let is_folder = is_folder && volume["persistentVolumeClaim"]["readOnly"] != true;
         let first_item =
             ["configMap", "secret", "downwardAPI"].iter().find_map(|kind| volume[kind]["items"][0]["path"].as_str());
         let mut mount = match (dice.chance(30), first_item) {

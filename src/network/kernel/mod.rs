@@ -19,7 +19,7 @@ use conntrack::StaleFlows;
 pub use firewall::closed_input;
 use monitor::{Change, Monitor};
 use ports::Ports;
-use programs::run;
+use programs::{Nft, run};
 pub use range::{claim_range, is_own_address_label};
 use rules::Rules;
 use table::Table;
@@ -72,6 +72,7 @@ pub struct Kernel {
     rules: Rules,
     table: Table<Subject>,
     state: TableState,
+    nft: Nft,
     ports: Ports,
     /// Of the Services that want one of the machine's ports.
     outward: BTreeMap<ObjectKey, ServiceRoute>,
@@ -97,6 +98,7 @@ impl Kernel {
         Self {
             table,
             state: TableState::Missing,
+            nft: Nft::default(),
             ports: Ports::default(),
             outward: BTreeMap::new(),
             given: BTreeMap::new(),
@@ -198,8 +200,7 @@ impl Kernel {
         }
         let has_restored_rules = self.state == TableState::Disturbed;
         let changes = self.table.take_changes(&self.rules.table);
-        if self.state == TableState::Loaded && !changes.is_empty() && run("nft", &["-f", "-"], &changes).await.is_err()
-        {
+        if self.state == TableState::Loaded && !changes.is_empty() && self.nft.run(&changes).await.is_err() {
             self.state = TableState::Missing;
         }
         let mut failure = if self.state == TableState::Loaded { None } else { self.load().await.err() };
@@ -213,6 +214,9 @@ impl Kernel {
             let opened = firewall::let_through(&self.rules.table, self.rules.range.name_server()).await;
             self.firewall_failure = opened.err().map(|error| format!("{error:#}"));
             (self.closed_input, self.lack) = (closed_input().await, programs::lacks());
+        }
+        if self.has_services {
+            self.nft.stand_by();
         }
         let taken = self.ports.refusals();
         let has_trouble =
@@ -245,7 +249,7 @@ impl Kernel {
     async fn load(&mut self) -> Result<()> {
         self.keep_addresses().await?;
         let script = self.rules.skeleton() + &self.table.whole(&self.rules.table);
-        run("nft", &["-f", "-"], &script).await?;
+        self.nft.run(&script).await?;
         // Our own transaction looks like anyone's, so one that came just after it shows only in the table.
         self.is_firewall_due |= self.monitor.as_ref().is_some_and(Monitor::drain);
         anyhow::ensure!(self.is_in_place().await, "another program has removed the rules at once");
