@@ -15,6 +15,8 @@ fn no_connection_fails_while_pods_come_and_go_and_the_agent_is_dead() {
     let (rate, outage) = (setting("PODWARD_TEST_RATE", 100.0), setting("PODWARD_TEST_OUTAGE", 3.0));
     on_bare_node_for(Duration::from_secs(400), |node| {
         node.start_containerd(PodNetwork::Ipv4);
+        // One client has only 28,000 ports for a minute's connections to any one address.
+        std::fs::write("/proc/sys/net/ipv4/tcp_tw_reuse", "1").unwrap();
         let mut agent = node.agent();
         // A server finishes the connections that it has before it exits.
         let web = manifest("web").app(server().lingers(2.0)).template_of("Deployment", json!({"replicas": 3}));
@@ -56,7 +58,7 @@ fn no_connection_fails_while_pods_come_and_go_and_the_agent_is_dead() {
         assert!(answers().lines().all(|line| line.starts_with("web-")), "{}", answers());
         let failures: Vec<_> = results.iter().filter_map(|result| result.as_ref().err()).collect();
         println!("{} connections in {:.0} s, and {} failed", results.len(), now() - began, failures.len());
-        assert_eq!((failures, cluster_ip(node, "web")), (Vec::new(), ip.clone()));
+        assert_eq!((failures.first(), cluster_ip(node, "web")), (None, ip));
     });
 }
 
