@@ -25,7 +25,7 @@ options = { SystemdCgroup = true }"#;
 fn installed(driver: Driver) -> Vm {
     let vm = Vm::boot(&[]);
     if driver == Driver::Systemd {
-        let ipam = json!({"type": "host-local", "subnet": "10.244.0.0/24"});
+        let ipam = json!({"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]});
         let network = json!({"cniVersion": "0.4.0", "name": "test", "plugins": [{"type": "bridge", "isGateway": true, "ipam": ipam}]});
         vm.write("/etc/cni/net.d/10-test.conflist", &network.to_string());
         vm.write("/etc/containerd/config.toml", SYSTEM_CONTAINERD);
@@ -183,7 +183,7 @@ fn services_across_a_reboot(driver: Driver) {
     let mut vm = installed(driver);
     let app =
         workload("app").listening().option("--quiet", true).option("--echo", 7000).readiness(http("ready").timeout(20));
-    let (web, client) = (manifest("web").metadata(json!({"labels": {"app": "web"}})).app(app), limited());
+    let (web, client) = (manifest("server").metadata(json!({"labels": {"app": "web"}})).app(app), limited());
     let spec = json!({"type": "NodePort", "selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 7000}]});
     vm.write("/etc/podward/manifests/service.json", &object("Service", "web", json!({"spec": spec})).to_string());
     let _ = [&web, &client].map(|manifest| vm.add(manifest));
@@ -195,13 +195,13 @@ fn services_across_a_reboot(driver: Driver) {
             (service["spec"]["clusterIP"].to_string(), service["spec"]["ports"][0]["nodePort"].to_string());
         let script = format!(
             "busybox nc {ip} 80 </dev/null; busybox nc 127.0.0.1 {port} </dev/null
-             for pod in limited web; do podward exec $pod -- nc web 80; done"
+             for pod in limited server; do podward exec $pod -- nc web 80; done"
         );
-        assert_eq!(vm.sh(&script).matches("web ").count(), 4);
+        assert_eq!(vm.sh(&script).matches("server ").count(), 4);
         (ip, port)
     };
     let before = assert_serves(&vm);
-    assert_contains(vm.sh("podward doctor || true"), &["ok    services"]);
+    assert_contains(vm.sh("podward doctor | cat"), &["ok    services"]);
 
     // Debian's unit for nftables flushes every rule, and the agent is away meanwhile.
     let helper = || vm.sh("grep -l podward-network /proc/[0-9]*/comm 2>/dev/null || true");
