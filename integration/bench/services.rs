@@ -101,6 +101,22 @@ fn bytes_a_second(address: &str) -> f64 {
     sent as f64 / (now() - began)
 }
 
+/// Both ends run on one core, or else the figure would follow where the scheduler puts them.
+fn throughput_shares(service: &str, pod: &str) -> Vec<f64> {
+    let pin = |flags: &str, id: i32| output_of("taskset", &[flags, "0", &id.to_string()]);
+    let sink = processes().into_iter().find(|(_, line)| line.contains("--sink")).expect("the sink runs");
+    pin("-apc", sink.0);
+    let share = |_| {
+        let [first, direct, again, last] = [service, pod, pod, service].map(bytes_a_second);
+        (first + last) / (direct + again)
+    };
+    let send = || {
+        pin("-pc", nix::unistd::gettid().as_raw());
+        (0..21).map(share).collect()
+    };
+    std::thread::scope(|scope| scope.spawn(send).join().expect("the client ends"))
+}
+
 fn lookups_a_second((server, port): (String, u16), services: usize) -> f64 {
     let names: String = (2..services).map(|it| format!("other-{it}.default.svc.cluster.local A\n")).collect();
     let flags = ["-s", &server, "-p", &port.to_string(), "-d", &paths::write("names", names), "-l", "2"];
@@ -130,7 +146,7 @@ fn measure(stack: &Stack, options: &Options, results: &mut Results) {
         }
     }
     let (sink, pod) = (address_of("sink"), Pod::named("steady").status().ip().to_owned());
-    results.add(Figure::ServiceThroughput, contender, (0..41).map(|_| bytes_a_second(&sink) / bytes_a_second(&pod)));
+    results.add(Figure::ServiceThroughput, contender, throughput_shares(&sink, &pod));
     results.add(Figure::Lookups, contender, (0..5).map(|_| lookups_a_second((stack.name_server)(), many)));
     let processes = (stack.processes)();
     // podward's helper keeps an `nft` waiting.
