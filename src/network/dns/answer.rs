@@ -43,9 +43,13 @@ struct Reply {
     unknown_type: Option<[u8; 2]>,
 }
 
-/// The first question's. It follows the zero that ends the name.
+/// The first question's. It follows the name's labels, each of which begins with its length.
 fn type_in(message: &mut [u8]) -> Option<&mut [u8; 2]> {
-    message.get_mut(HEADER_BYTES..)?.splitn_mut(2, |&byte| byte == 0).nth(1)?.first_chunk_mut()
+    let mut at = HEADER_BYTES;
+    while let length @ 1.. = *message.get(at).filter(|length| **length < 64)? {
+        at += 1 + usize::from(length);
+    }
+    message.get_mut(at + 1..)?.first_chunk_mut()
 }
 
 fn name(text: &str) -> Name<'static> {

@@ -145,6 +145,9 @@ fn fuzz_a_damaged_query_gets_an_answer_that_parses_or_none() {
             Outcome::Forward(forward) => forward.finish(None),
             Outcome::Silence => None,
         };
-        assert!(reply.is_none_or(|reply| reply[..2] == bytes[..2] && Packet::parse(&reply).is_ok()));
+        // A reply repeats a type that the library does not know.
+        let parses =
+            |reply: &[u8]| matches!(Packet::parse(reply), Ok(_) | Err(simple_dns::SimpleDnsError::InvalidQType(_)));
+        assert!(reply.is_none_or(|reply| reply[..2] == bytes[..2] && parses(&reply)));
     });
 }
