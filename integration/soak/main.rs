@@ -132,13 +132,18 @@ fn sample(agent: &Agent, lives: usize) -> Sample {
 
 /// What is still there after two turns of the agent's slowest timer.
 fn lasting_leaks(node: &mut Node, agent: &Agent) -> Vec<String> {
-    let (daemons, deadline) = ([node.containerd().pid().as_raw(), agent.pid().as_raw()], now() + 70.0);
+    let (mut daemons, deadline) = (vec![node.containerd().pid().as_raw(), agent.pid().as_raw()], now() + 70.0);
+    // One serves for as long as its agent runs.
+    daemons.extend(network_helpers().first());
     // `leftovers` has those.
     let is_shim = |command: &str| command.contains("containerd-shim");
     loop {
         let mut leaks = leftovers();
         let strays = processes().into_iter().filter(|(pid, command)| !daemons.contains(pid) && !is_shim(command));
         leaks.extend(strays.map(|(_, command)| format!("process {command}")));
+        let rules = output_of("nft", &["list", "ruleset"]);
+        let pods = rules.split("set pods {").nth(1).and_then(|set| set.split('}').next()).expect("podward has a table");
+        leaks.extend(pods.split_once("elements").map(|(_, addresses)| format!("rules for {addresses}")));
         let damaged = paths::entries(format!("{}/damaged", paths::ROOT_DIR));
         leaks.extend(pod_files().iter().chain(&damaged).map(|file| format!("file {}", file.display())));
         let histories = paths::entries(format!("{}/history", paths::ROOT_DIR)).len();
