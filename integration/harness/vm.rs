@@ -68,7 +68,8 @@ impl Console {
 fn start_qemu(folder: &Path, console: &Console) -> Child {
     let (own, base) = (folder.display(), paths::cache() + "/vm");
     let mut qemu = command("setpriv", &["--pdeathsig", "KILL", "qemu-system-x86_64"]);
-    qemu.args("-accel tcg -smp 2 -m 2048 -nic none -display none -monitor none -no-reboot".split(' '));
+    // With a thread for each processor, the guest can lock up on a busy machine.
+    qemu.args("-accel tcg,thread=single -smp 2 -m 2048 -nic none -display none -monitor none -no-reboot".split(' '));
     qemu.args(["-kernel", &format!("{base}/kernel"), "-initrd", &format!("{base}/initrd")]);
     qemu.args(["-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off"]);
     for drive in ["disk", "files.tar"] {
