@@ -431,7 +431,10 @@ impl Machine {
                 if seen.code == ended.exit.code && ended.exit.reason != ExitReason::OomKilled {
                     ended.exit.reason = seen.reason;
                 }
-                ended.exit.message = seen.message;
+                // A later look may have given up on a slow disk.
+                if !seen.message.is_empty() || ended.exit.certainty != Certainty::Final {
+                    ended.exit.message = seen.message;
+                }
                 (ended.exit.certainty, ended.started) = (Certainty::Final, seen.started.or(ended.started));
                 if is_new_oom_kill {
                     self.report_out_of_memory(index);

@@ -50,6 +50,9 @@ pub struct Performer {
     sandbox_places: Semaphore,
 }
 
+/// For a container's termination message, which a busy machine can take a while to read.
+const MESSAGE_TIMEOUT: Duration = Duration::from_secs(5);
+
 fn of_host(error: anyhow::Error) -> Failure {
     Failure::new(FailureKind::Config, format!("{error:#}"))
 }
@@ -362,13 +365,14 @@ async fn explain_exit(
     }
     exit.message = redact::message(&pod.host, &exit.message);
     if exit.started.is_some() {
+        // A stop waits for a listing, and a restart for news of the exit. Nothing waits long for the rest of a known one.
+        let patience = if code.is_some() { MESSAGE_TIMEOUT } else { DISK_TIMEOUT };
         let code = code.unwrap_or(exit.code);
         let own = on_host(pod, move |host| {
             let (text, shown) = host.termination_message(index, attempt, code);
             Ok(redact::part(host, &text, shown))
         });
-        // A stop waits for the listing that this may be part of.
-        let own = tokio::time::timeout(DISK_TIMEOUT, own).await.unwrap_or(Ok(String::new()))?;
+        let own = tokio::time::timeout(patience, own).await.unwrap_or(Ok(String::new()))?;
         exit.message = [std::mem::take(&mut exit.message), own]
             .into_iter()
             .filter(|part| !part.is_empty())
