@@ -1,4 +1,4 @@
-//! `apply`, `delete`, `restart` and `wait`: the agent does the work, and says in a line what came of it.
+//! `delete`, `restart` and `wait`: the agent does the work, and says in a line what came of it.
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -13,17 +13,6 @@ use crate::clock::parse_duration;
 use crate::pod::Grace;
 use crate::server::protocol::{self, Condition, Request};
 use crate::spec::{AnyKey, ObjectKey};
-
-/// Add or change objects in the agent's own store
-#[derive(clap::Args)]
-#[command(after_help = "Examples:\n  podward apply -f app.yaml\n  kustomize build . | podward apply -f -")]
-pub struct Apply {
-    /// A manifest file, a folder of them, or - for standard input
-    #[arg(short, long, required = true, num_args = 1.., value_name = "FILE")]
-    filename: Vec<PathBuf>,
-    #[command(flatten)]
-    namespace: Namespace,
-}
 
 /// Remove applied objects, and stop their pods in order. Deleting a claim deletes its data
 #[derive(clap::Args)]
@@ -78,13 +67,6 @@ pub struct Wait {
     timeout: Duration,
 }
 
-pub fn apply(args: Apply, globals: &Globals) -> Result<ExitCode> {
-    let Some(documents) = read_manifests(&args.filename, Some(&args.namespace.namespace)) else {
-        return Ok(ExitCode::FAILURE);
-    };
-    tell(globals, &protocol::Apply(documents.iter().map(|document| (*document.json).to_owned()).collect()))
-}
-
 pub fn delete(args: Delete, globals: &Globals) -> Result<ExitCode> {
     let namespace = &args.namespace.namespace;
     let keys = if args.filename.is_empty() {
@@ -117,7 +99,7 @@ pub fn wait(args: Wait, globals: &Globals) -> Result<ExitCode> {
     tell(globals, &protocol::Wait { pod: args.pod.key(), until: args.until, timeout: args.timeout })
 }
 
-fn tell(globals: &Globals, request: &impl Request<Answer = String>) -> Result<ExitCode> {
+pub fn tell(globals: &Globals, request: &impl Request<Answer = String>) -> Result<ExitCode> {
     let lines = globals.ask(request)?.one()?;
     lines.lines().try_for_each(|line| writeln!(stdout(), "{}", crate::text::printable(line)))?;
     Ok(ExitCode::SUCCESS)

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::select::{self, Namespaces};
+use super::table::Table;
 use super::{Globals, note, services};
 use crate::clock;
 use crate::pod::{ContainerPhase, Phase, Wall};
@@ -79,7 +80,7 @@ fn services(args: &Args, kind: Kind, scope: &Scope, globals: &Globals) -> Result
                 items => print(format, &serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items}), false),
             }
         }
-        _ => Table::new(services::columns(kind, args.output.is_some()), args)
+        _ => Table::new(services::columns(kind, args.output.is_some()), args.namespaces.all_namespaces, args.watch)
             .print(shown.map(|report| services::row(kind, report, list.host)).collect()),
     }?;
     show_problems(&list.problems);
@@ -104,13 +105,18 @@ fn objects(args: &Args, kind: Option<Kind>, scope: &Scope, globals: &Globals) ->
         vec![key.namespace().to_owned(), key.short(), source, generation, uid]
     });
     let columns = ["NAMESPACE", "NAME", "SOURCE", "GENERATION", "UID"];
-    Table::new(&columns[..if args.output.is_some() { 5 } else { 3 }], args).print(rows.collect())
+    Table::new(&columns[..if args.output.is_some() { 5 } else { 3 }], args.namespaces.all_namespaces, args.watch)
+        .print(rows.collect())
 }
 
 fn pods(args: &Args, scope: Scope, globals: &Globals) -> Result<()> {
     let mut client = globals.ask(&Get { scope: scope.clone(), watch: args.watch })?;
     let columns = ["NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "AGE", "IP", "SOURCE"];
-    let mut table = Table::new(&columns[..if args.output == Some(Format::Wide) { 8 } else { 6 }], args);
+    let mut table = Table::new(
+        &columns[..if args.output == Some(Format::Wide) { 8 } else { 6 }],
+        args.namespaces.all_namespaces,
+        args.watch,
+    );
     let (mut shown, mut problems) = (BTreeMap::<PodKey, Vec<String>>::new(), Vec::new());
     while let Some(Snapshot { pods, gone, problems: current, .. }) = client.next()? {
         let is_missing = pods.is_empty() && !args.watch && scope.name.is_some();
@@ -227,64 +233,5 @@ fn status(PodView { metadata, spec, status, .. }: &PodView) -> String {
         ),
         None if status.phase == Phase::Succeeded => "Completed".into(),
         None => troubles.find(|reason| reason != "Completed").unwrap_or(status.phase.to_string()),
-    }
-}
-
-/// Columns keep their width from one batch of rows to the next.
-struct Table {
-    header: Option<Vec<String>>,
-    widths: Vec<usize>,
-    first_column: usize,
-    status_column: Option<usize>,
-}
-
-impl Table {
-    /// The first column is the namespace, which only `-A` shows.
-    fn new(header: &[&str], args: &Args) -> Self {
-        // A watch leaves room for what is to come.
-        let width = |name: &&str| {
-            if args.watch {
-                match *name {
-                    "STATUS" => 17,
-                    "RESTARTS" => 13,
-                    "NAME" => 16,
-                    _ => 0,
-                }
-            } else {
-                0
-            }
-        };
-        Self {
-            status_column: header.iter().position(|name| *name == "STATUS"),
-            header: Some(header.iter().map(ToString::to_string).collect()),
-            widths: header.iter().map(width).collect(),
-            first_column: usize::from(!args.namespaces.all_namespaces),
-        }
-    }
-
-    fn print(&mut self, rows: Vec<Vec<String>>) -> Result<()> {
-        let (rows, palette): (Vec<_>, _) =
-            (self.header.take().into_iter().chain(rows).collect(), Palette::of(&stdout()));
-        for (column, width) in self.widths.iter_mut().enumerate() {
-            *width = rows.iter().map(|row| row[column].len()).fold(*width, usize::max);
-        }
-        for row in rows {
-            let cells =
-                row.iter().zip(&self.widths).enumerate().skip(self.first_column).map(|(column, (cell, &width))| {
-                    let colour = match cell.as_str() {
-                        _ if Some(column) != self.status_column || cell == "STATUS" => None,
-                        "Running" | "Completed" => Some(Colour::Green),
-                        "Pending" | "ContainerCreating" | "PodInitializing" | "Terminating" | "Deleted" => {
-                            Some(Colour::Yellow)
-                        }
-                        init if init.contains('/') => Some(Colour::Yellow),
-                        _ => Some(Colour::Red),
-                    };
-                    let padded = format!("{:width$}", printable(cell));
-                    colour.map_or(padded.clone(), |colour| palette.paint(colour, &padded))
-                });
-            writeln!(stdout(), "{}", cells.collect::<Vec<_>>().join("   ").trim_end())?;
-        }
-        Ok(())
     }
 }

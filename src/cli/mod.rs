@@ -1,9 +1,12 @@
 //! A file per command. Results go to stdout, progress and errors to stderr.
 
 mod agent;
+mod apply;
 mod change;
 mod check;
+mod cp;
 mod describe;
+mod diff;
 mod doctor;
 mod events;
 mod exec;
@@ -12,10 +15,13 @@ mod get;
 mod image;
 mod logs;
 mod output;
+mod port_forward;
 mod run;
 mod select;
 mod services;
+mod table;
 mod timeline;
+mod top;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -82,7 +88,8 @@ enum Command {
     #[command(after_help = "Examples:\n  podward check manifests/\n  podward check --strict -o json pod.yaml")]
     Check(check::Args),
     Explain(explain::Args),
-    Apply(change::Apply),
+    Apply(apply::Args),
+    Diff(diff::Args),
     Delete(change::Delete),
     Get(get::Args),
     Describe(describe::Args),
@@ -90,6 +97,9 @@ enum Command {
     Timeline(timeline::Args),
     Logs(logs::Args),
     Exec(exec::Args),
+    Cp(cp::Args),
+    PortForward(port_forward::Args),
+    Top(top::Args),
     Restart(change::Restart),
     Wait(change::Wait),
     #[command(subcommand)]
@@ -129,7 +139,8 @@ pub fn main() -> ExitCode {
         Command::Agent(args) => with_log(&globals, agent::run(args, &globals)),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args, &globals),
-        Command::Apply(args) => change::apply(args, &globals),
+        Command::Apply(args) => apply::run(args, &globals),
+        Command::Diff(args) => diff::run(args, &globals),
         Command::Delete(args) => change::delete(args, &globals),
         Command::Get(args) => get::run(args, &globals),
         Command::Describe(args) => describe::run(args, &globals),
@@ -137,6 +148,9 @@ pub fn main() -> ExitCode {
         Command::Timeline(args) => timeline::run(args, &globals),
         Command::Logs(args) => logs::run(args, &globals),
         Command::Exec(args) => block_on(exec::run(args, &globals)),
+        Command::Cp(args) => cp::run(args, &globals),
+        Command::PortForward(args) => port_forward::run(args, &globals),
+        Command::Top(args) => top::run(args, &globals),
         Command::Restart(args) => change::restart(args, &globals),
         Command::Wait(args) => change::wait(args, &globals),
         Command::Doctor => block_on(doctor::run(&globals)),

@@ -95,6 +95,11 @@ pub fn objects(words: &[String]) -> Vec<(Kind, String)> {
     names.iter().map(read).collect()
 }
 
+/// The pod that a word stands for: `NAME`, `pod/NAME`, or one of the pods of `KIND/NAME`.
+pub fn one_pod(_: &Globals, word: &str, namespace: &str) -> Result<PodKey> {
+    Ok(OnePod { words: vec![word.to_owned()], namespace: Namespace { namespace: namespace.to_owned() } }.key())
+}
+
 /// The agent's report on a pod, and the connection on which later ones come if `watch` is set.
 pub fn look_up(globals: &Globals, key: &PodKey, watch: bool) -> Result<(PodReport, Snapshot, Client<Get>)> {
     let mut client = globals.ask(&Get { scope: Scope::of(key), watch })?;

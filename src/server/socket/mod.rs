@@ -1,9 +1,12 @@
 //! The local socket, through which commands reach the agent. Only root may use it.
 
+mod apply;
 mod client;
 mod exchange;
+mod images;
 pub mod protocol;
 mod routes;
+mod usage;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;

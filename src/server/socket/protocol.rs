@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
+pub use super::apply::*;
+pub use super::images::*;
+pub use super::usage::*;
 use crate::pod::{Grace, ProbeReport};
 use crate::problem::Problem;
 use crate::server::PodView;
@@ -17,7 +19,7 @@ use crate::spec::{AnyKey, ProbeKind};
 use crate::worker::io::PodEvent;
 
 /// A frozen agent still accepts connections.
-const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub trait Request: Serialize + DeserializeOwned {
     const PATH: &str;
@@ -108,15 +110,6 @@ impl Request for Events {
     fn first_answer_timeout(&self) -> Option<Duration> {
         Some(FIRST_ANSWER_TIMEOUT)
     }
-}
-
-/// The objects as they were written. The agent validates them itself.
-#[derive(Serialize, Deserialize)]
-pub struct Apply(pub Vec<Box<RawValue>>);
-
-impl Request for Apply {
-    const PATH: &str = "/apply";
-    type Answer = String;
 }
 
 #[derive(Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use axum::Router;
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
@@ -15,13 +15,11 @@ use tokio::time::{sleep, timeout};
 use super::exchange::{Answers, line, not_understood, route};
 use super::protocol::*;
 use crate::agent::Agent;
-use crate::blocking::blocking;
-use crate::manifest::Document;
+use crate::clock;
 use crate::pod::{Input, Phase, Stage, human};
 use crate::server::{PodView, local};
 use crate::spec::{Pod, PodKey, ProbeKind};
 use crate::worker::io::PodHandle;
-use crate::{clock, heap};
 
 /// A watcher hears at most this often, and at least this often if a status changes by time alone.
 const WATCH_GAPS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
@@ -34,10 +32,12 @@ pub fn all(agent: &Rc<Agent>) -> Router {
         .route(Objects::PATH, route(agent, objects))
         .route(Services::PATH, route(agent, services))
         .route(Events::PATH, route(agent, events))
-        .route(Apply::PATH, route(agent, apply))
         .route(Delete::PATH, route(agent, delete))
         .route(Restart::PATH, route(agent, restart))
         .route(Wait::PATH, route(agent, wait))
+        .merge(super::apply::routes(agent))
+        .merge(super::images::routes(agent))
+        .merge(super::usage::routes(agent))
         .fallback(local::handler(&(), async |(), _| not_understood()))
 }
 
@@ -65,22 +65,12 @@ async fn services(agent: Rc<Agent>, Services { scope }: Services, answers: Answe
 }
 
 /// A change has a task of its own, so that it is carried through even if its client leaves.
-async fn carry_through<T: 'static>(agent: &Agent, change: impl Future<Output = Result<T>> + 'static) -> Result<T> {
+pub(super) async fn carry_through<T: 'static>(
+    agent: &Agent,
+    change: impl Future<Output = Result<T>> + 'static,
+) -> Result<T> {
     let change = spawn_local(change);
     agent.unless_disk_hangs(async { change.await? }).await
-}
-
-async fn apply(agent: Rc<Agent>, Apply(objects): Apply, answers: Answers<Apply>) -> Result<()> {
-    // Decoded, objects take a few times their size.
-    static DECODED: Mutex<()> = Mutex::const_new(());
-    let turn = DECODED.lock().await;
-    let applier = agent.clone();
-    let apply = async move {
-        let _turn = turn;
-        let documents = blocking(move || Document::read_all(objects, heap::quota())).await;
-        applier.apply(documents.map_err(|faults| anyhow!("nothing was applied: {faults}"))?).await
-    };
-    answers.send(&carry_through(&agent, apply).await?.join("\n")).await
 }
 
 async fn delete(agent: Rc<Agent>, request: Delete, answers: Answers<Delete>) -> Result<()> {

@@ -1,0 +1,1 @@
+//! `apply --dry-run`, `apply --prune` and `diff`.

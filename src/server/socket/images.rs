@@ -1,0 +1,11 @@
+//! Images on the local socket.
+
+use std::rc::Rc;
+
+use axum::Router;
+
+use crate::agent::Agent;
+
+pub(super) fn routes(_: &Rc<Agent>) -> Router {
+    Router::new()
+}
