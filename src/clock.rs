@@ -1,10 +1,15 @@
 //! The real clocks, as the values that the pod machine takes.
 
+use std::os::fd::AsFd;
 use std::time::Duration;
 
+use nix::sys::time::TimeSpec;
+use nix::sys::timerfd::{self, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use nix::time::{ClockId, clock_gettime};
+use tokio::net::unix::pipe;
 
 use crate::pod::{Moment, Now, Wall};
+use crate::spec::TimeZone;
 
 fn millis(clock: ClockId) -> i64 {
     // Both clocks exist on every kernel that runs containerd.
@@ -24,6 +29,26 @@ pub async fn sleep_until(deadline: Option<Moment>) {
     while now().boot < deadline {
         tokio::time::sleep(deadline.since(now().boot).min(MAX_SLEEP)).await;
     }
+}
+
+/// Calls `stepped` whenever the wall clock has been set. It costs no timer.
+pub async fn on_each_step(stepped: impl Fn()) -> ! {
+    let watch = async || -> anyhow::Result<()> {
+        let timer = TimerFd::new(timerfd::ClockId::CLOCK_REALTIME, TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC)?;
+        let flags = TimerSetTimeFlags::TFD_TIMER_ABSTIME | TimerSetTimeFlags::TFD_TIMER_CANCEL_ON_SET;
+        timer.set(Expiration::OneShot(TimeSpec::new(i64::from(u32::MAX) << 1, 0)), flags)?;
+        // Once it is armed, so that no step falls in between.
+        stepped();
+        Ok(pipe::Receiver::from_owned_fd_unchecked(timer.as_fd().try_clone_to_owned()?)?.readable().await?)
+    };
+    // Without it, the next listing of the runtime notices.
+    while watch().await.is_ok() {}
+    std::future::pending().await
+}
+
+/// The machine's. It reads files.
+pub fn zone() -> TimeZone {
+    jiff::tz::TimeZone::try_system().map_or(TimeZone::UTC, TimeZone)
 }
 
 /// Parses a duration as Go writes it, such as `500ms`, `1.5s` or `2m30s`.

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!  store ── changes ─▶ controller ── actions ─▶ workers ── effects ─▶
-//!    ▲──── a Job's status ──┘ ▲────── how each pod fares ───┘
+//!    ▲──── status ──────────┘ ▲────── how each pod fares ───┘
 //! ```
 
 use std::path::PathBuf;
@@ -13,14 +13,15 @@ use anyhow::Result;
 
 use super::recovery::Saved;
 use super::runtime_state::RuntimeState;
-use crate::controller::{
-    self, Action, Controller, EndpointChange, Entry, Inventory, JobVerdict, NewPod, Orphan, PodInfo, Request,
-};
-use crate::pod::{self, Grace, Machine, Moment, Now};
+use crate::controller::{self, Action, Controller, EndpointChange, Entry, Inventory, NewPod, Orphan, PodInfo, Request};
+use crate::pod::{self, Event, Grace, Machine, Moment, Now};
 use crate::problem::Problems;
-use crate::spec::{AnyKey, Kind, PodKey};
+use crate::spec::{AnyKey, Kind, ObjectKey, PodKey};
 use crate::store::{Edit, Origin, Store, WriteBatch};
 use crate::worker::{self, RecordOnDisk, SharedWorker, Worker, Workers};
+
+/// The two clocks are read one after the other.
+const MIN_CLOCK_STEP_MILLIS: u64 = 50;
 
 pub struct Settings {
     pub controller: controller::Settings,
@@ -39,6 +40,8 @@ pub enum Effect {
     List,
     /// The controller's Services have changes to be taken.
     Routes,
+    /// Of an object that has pods.
+    Event(ObjectKey, Box<Event>),
     /// Something other than one pod has changed.
     Changed,
 }
@@ -51,6 +54,8 @@ pub struct Core {
     pub runtime_state: RuntimeState,
     settings: Settings,
     effects: Vec<Effect>,
+    /// What the wall clock read at the boot, as of the last tick.
+    clock_offset: i64,
 }
 
 impl Core {
@@ -61,13 +66,13 @@ impl Core {
             controller.services = controller::Services::new(&settings.controller.owner_id, saved);
         }
         let (workers, problems, runtime_state, effects) = Default::default();
-        let mut core = Self { store, controller, workers, problems, runtime_state, settings, effects };
+        let mut core = Self { store, controller, workers, problems, runtime_state, settings, effects, clock_offset: 0 };
         orphans.into_iter().for_each(|orphan| core.controller.add_orphan(orphan));
-        for (record, is_latest) in records {
+        for (name, record, is_latest) in records {
             let (origin, logs) = (record.origin.clone(), record.log_dir.clone());
             let machine = record.into_machine(core.pod_settings(&origin), &core.settings.boot_id, now);
             let machine = if is_latest { machine } else { machine.salvaging() };
-            core.add_worker(machine, origin, Some(logs), RecordOnDisk::Record, now);
+            core.add_worker(name, machine, origin, Some(logs), RecordOnDisk::Record, now);
         }
         core
     }
@@ -89,6 +94,10 @@ impl Core {
     }
 
     pub fn tick(&mut self, now: Now) {
+        let offset = now.wall.0 - now.boot.0;
+        if std::mem::replace(&mut self.clock_offset, offset).abs_diff(offset) > MIN_CLOCK_STEP_MILLIS {
+            self.controller.clock_stepped();
+        }
         self.workers.tick(now);
         self.start_writes(now);
         if self.runtime_state.start_listing(now.boot) {
@@ -185,12 +194,19 @@ impl Core {
     pub fn commit_delete(&mut self, edit: Edit, grace: Grace) -> Result<(Vec<String>, Vec<PodKey>)> {
         let mut pods = Vec::new();
         for key in edit.keys().filter_map(AnyKey::known) {
-            pods.extend(self.controller.delete_pods_of(key, self.store.is_applied(&AnyKey::Known(key.clone())), grace));
+            pods.extend(self.controller.delete_pods_of(&self.store, key, grace));
             if key.kind == Kind::Pod {
                 self.remove_orphans(|orphan| orphan.is_named(&PodKey::named(key)));
             }
         }
         Ok((self.store.commit_edit(edit)?, pods))
+    }
+
+    /// `rollout restart`.
+    pub fn restart(&mut self, key: &ObjectKey) -> Result<()> {
+        let status = self.controller.restart(&self.store, key)?;
+        self.store.set_status(key.clone(), Some(status));
+        Ok(())
     }
 
     /// Returns whether there are any.
@@ -211,20 +227,15 @@ impl Core {
             Action::Create(new) => self.create(new, now),
             Action::Update { key, pod, origin } => self.send(&key, worker::Input::Edit(pod, origin), now),
             Action::Send(key, input) => self.send(&key, worker::Input::Pod(input), now),
-            Action::Provide(key, objects) => {
+            Action::Rename { from, to } => self.workers.rename(&from, to),
+            Action::Provide { key, objects, values } => {
                 if let Some(worker) = self.workers.get(&key).cloned() {
                     self.workers.emit(&worker, worker::Effect::Data(objects));
-                    // It may be waiting for one of them.
-                    self.workers.send(&worker, worker::Input::Pod(pod::Input::Retry), now);
+                    self.workers.send(&worker, worker::Input::Pod(pod::Input::Values(values)), now);
                 }
             }
             Action::SetStatus(key, status) => self.store.set_status(key, status),
-            Action::JobFinished(job, JobVerdict::Complete) => {
-                tracing::info!(event = "job_finished", namespace = job.namespace, "{job} is complete");
-            }
-            Action::JobFinished(job, JobVerdict::Failed { message, .. }) => {
-                tracing::warn!(event = "job_finished", namespace = job.namespace, cause = message, "{job} has failed");
-            }
+            Action::Event(key, event) => self.effects.push(Effect::Event(key, event)),
             Action::EndpointsChanged(service, EndpointChange { pod, address, is_added, cause }) => {
                 let (namespace, name) = (&service.namespace, &service.name);
                 let message = format!("{address} {} endpoint of {service}", if is_added { "is an" } else { "is no" });
@@ -236,13 +247,14 @@ impl Core {
     }
 
     fn create(&mut self, NewPod { uid, pod, origin, entry }: NewPod, now: Now) {
+        let name = PodKey::of(&pod);
         let machine = Machine::new(pod, uid, self.pod_settings(&origin), now);
         let (machine, on_disk) = match entry {
             Entry::Admitted => (machine, RecordOnDisk::Nothing),
             Entry::Salvaged => (machine.salvaging(), RecordOnDisk::Nothing),
             Entry::Refused(refusal) => (machine.refused(refusal.reason, refusal.message), RecordOnDisk::Never),
         };
-        self.add_worker(machine, origin, None, on_disk, now);
+        self.add_worker(name, machine, origin, None, on_disk, now);
     }
 
     fn pod_settings(&self, origin: &Origin) -> pod::Settings {
@@ -252,10 +264,18 @@ impl Core {
         }
     }
 
-    fn add_worker(&mut self, machine: Machine, origin: Origin, logs: Option<PathBuf>, on_disk: RecordOnDisk, now: Now) {
+    fn add_worker(
+        &mut self,
+        name: PodKey,
+        machine: Machine,
+        origin: Origin,
+        logs: Option<PathBuf>,
+        on_disk: RecordOnDisk,
+        now: Now,
+    ) {
         let usual = || self.settings.logs_dir.join(PodKey::of(machine.pod()).folder_name(machine.uid()));
         let log_dir = logs.unwrap_or_else(usual);
-        let worker = Worker::new(machine, origin, log_dir, self.settings.boot_id.clone(), on_disk);
+        let worker = Worker::new(name, machine, origin, log_dir, self.settings.boot_id.clone(), on_disk);
         self.workers.add(worker, self.runtime_state.as_input(now.boot), now);
     }
 

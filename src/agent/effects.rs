@@ -11,6 +11,7 @@ use crate::controller::Request;
 use crate::host::{DISK, Resolved};
 use crate::metrics;
 use crate::pod::{self, Event};
+use crate::spec::{Kind, PodKey};
 use crate::worker::io::{PodEvent, PodHandle};
 use crate::worker::{self, Record, SharedWorker};
 
@@ -20,11 +21,20 @@ impl Agent {
         match effect {
             Effect::Pod(worker, effect) => self.carry_out_for(worker, effect),
             Effect::Changed => self.changes.send_replace(()),
+            Effect::Event(key, event) => {
+                let (pod, uid, owner) = (String::new(), String::new(), Some(key.short()));
+                self.publish(None, PodEvent { event: *event, namespace: key.namespace, pod, uid, owner });
+            }
+            Effect::Request(Request::Fetch(fetch)) => drop(spawn_local(async move {
+                let answer = agent.performer.fetch(agent.host.clone(), &fetch).await;
+                agent.update(|core, now| core.controller.fetched(&fetch, answer, now));
+            })),
             Effect::Routes => self.performer.network.wake.notify_one(),
             Effect::List => drop(spawn_local(agent.list_runtime())),
             Effect::Store(job) => drop(spawn_local(async move {
                 let result = agent.write_to_disk(move || job.run(DISK)).await;
                 agent.update(|core, now| core.store.finish_batch(result, now.boot));
+                agent.changes.send_replace(());
             })),
             Effect::Request(Request::ReadOthers) => drop(spawn_local(async move {
                 let pods = agent.others_pods().await;
@@ -45,9 +55,9 @@ impl Agent {
     fn carry_out_for(self: &Rc<Self>, worker: SharedWorker, effect: worker::Effect) {
         if let worker::Effect::Added = effect {
             let pod = Rc::new(PodHandle::new(worker, self.host.clone()));
-            return drop(self.pods.borrow_mut().insert(pod.key.clone(), pod));
+            return drop(self.pods.borrow_mut().insert((pod.key.clone(), pod.host.uid.clone()), pod));
         }
-        let pod = self.pod(&worker.borrow().key).expect("a worker's first effect adds it, and its last removes it");
+        let pod = self.handle_of(&worker).expect("a worker's first effect adds it, and its last removes it");
         match effect {
             worker::Effect::Added => {}
             worker::Effect::Call(id, call) => {
@@ -70,7 +80,7 @@ impl Agent {
             }
             worker::Effect::Gone => {
                 pod.close();
-                self.pods.borrow_mut().remove(&pod.key);
+                self.pods.borrow_mut().remove(&(pod.key.clone(), pod.host.uid.clone()));
                 self.changes.send_replace(());
             }
         }
@@ -90,10 +100,14 @@ impl Agent {
         });
     }
 
-    /// One stream of events feeds the log, the metrics, the history and whoever listens.
     fn announce(&self, pod: &PodHandle, event: Event) {
-        let (namespace, name, uid) = (pod.key.namespace.clone(), pod.key.name.clone(), pod.host.uid.clone());
-        let event = PodEvent { event, namespace, pod: name, uid };
+        let (PodKey { namespace, name }, uid) = (pod.listed_key(), pod.host.uid.clone());
+        let owner = Some(&pod.origin().owner).filter(|owner| owner.kind != Kind::Pod).map(|owner| owner.short());
+        self.publish(Some(pod), PodEvent { event, namespace, pod: name, uid, owner });
+    }
+
+    /// One stream of events feeds the log, the metrics, the history and whoever listens.
+    fn publish(&self, pod: Option<&PodHandle>, event: PodEvent) {
         event.log();
         metrics::count_event(&event.event);
         self.listeners.borrow_mut().retain_mut(|listener| listener(pod, &event));

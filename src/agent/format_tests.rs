@@ -18,7 +18,7 @@ fn open(fixture: &str) -> (Layout, Saved) {
     let layout = Layout::at(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/agent/fixtures").join(fixture));
     let saved = Saved::load(DISK, layout.home(), &layout.pods(), &layout.damaged(), Default::default());
     assert_eq!(Choice::recorded(&layout), Some(Choice::Private));
-    assert!(saved.orphans.is_empty() && saved.records.iter().all(|(_, is_latest)| *is_latest));
+    assert!(saved.orphans.is_empty() && saved.records.iter().all(|(.., is_latest)| *is_latest));
     (layout, saved)
 }
 
@@ -27,11 +27,18 @@ type PodSummary = (String, bool, usize, u32);
 
 /// The objects and the pods, once the controller has had its look.
 fn carry_on(layout: &Layout, saved: Saved) -> (Vec<String>, Vec<PodSummary>) {
-    let (boot_id, now) = (saved.records[0].0.boot_id.as_str().into(), saved.records[0].0.written);
+    let (boot_id, now) = (saved.records[0].1.boot_id.as_str().into(), saved.records[0].1.written);
     let capacity = Capacity { pods: 110, millicores: 2000, memory: 1 << 30, allowed_unsafe_sysctls: Vec::new() };
     let (owner_id, max_restart_delay) = (layout.owner_id(DISK), Duration::from_secs(300));
-    let controller =
-        controller::Settings { owner_id, node_name: None, capacity, max_restart_delay, max_finished_pods: 100 };
+    let controller = controller::Settings {
+        owner_id,
+        node_name: None,
+        capacity,
+        max_restart_delay,
+        max_finished_pods: 100,
+        min_ready_without_probe: Duration::ZERO,
+        time_zone: crate::spec::TimeZone::UTC,
+    };
     let mut core = Core::open(saved, Settings { controller, boot_id, logs_dir: "/logs".into(), addresses: None }, now);
     core.store.update_folder("/".as_ref(), FolderUpdate { files: Vec::new(), error: None });
     core.runtime_lost(Duration::ZERO, now);
@@ -54,7 +61,7 @@ fn carry_on(layout: &Layout, saved: Saved) -> (Vec<String>, Vec<PodSummary>) {
 #[test]
 fn format_1_opens_and_its_pods_carry_on() {
     let (layout, saved) = open("format-1");
-    for (record, _) in &saved.records {
+    for (_, record, _) in &saved.records {
         assert_eq!(format1::pod_uid(&layout.owner_id(DISK), &record.pod), record.uid, "{}", PodKey::of(&record.pod));
     }
     let (objects, pods) = carry_on(&layout, saved);
@@ -66,7 +73,10 @@ fn format_1_opens_and_its_pods_carry_on() {
 #[test]
 fn format_2_opens_and_its_pods_carry_on() {
     let (layout, saved) = open("format-2");
-    assert_eq!(saved.store.status(&ObjectKey::new(Kind::Job, "default", "once")).map(JobStatus::succeeded), Some(1));
+    assert_eq!(
+        saved.store.job_status(&ObjectKey::new(Kind::Job, "default", "once")).map(JobStatus::succeeded),
+        Some(1)
+    );
     let (mut objects, pods) = carry_on(&layout, saved);
     objects.sort();
     assert_eq!(objects, ["deployment/web", "job/once", "secret/login", "service/web"]);

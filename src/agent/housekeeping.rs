@@ -16,7 +16,9 @@ use crate::host::{DISK, DataSource, PodHost};
 use crate::pod::Stage;
 use crate::problem::Problem;
 use crate::runtime::{kubelet_using, remove_notes};
-use crate::spec::{Meta, Pod, PodKey};
+use crate::spec::{Kind, Meta, Pod, PodKey};
+use crate::store::Stored;
+use crate::worker::io::{PodEvent, PodHandle};
 use crate::worker::{Found, Record};
 
 /// A search reads every process, so a run of removals shares one.
@@ -52,7 +54,10 @@ impl Agent {
     pub(super) async fn prune_histories(&self) -> ! {
         loop {
             sleep(PRUNE_GAP).await;
-            let pods = self.pods.borrow().keys().cloned().collect();
+            let owner = |pod: &PodHandle| PodEvent::key_of_owner(&pod.key.namespace, &pod.origin().owner.short());
+            let mut pods: Vec<_> = self.pods().iter().flat_map(|pod| [pod.key.clone(), owner(pod)]).collect();
+            let crons = |it: &Arc<Stored>| PodEvent::key_of_owner(it.key.namespace(), &it.key.short());
+            pods.extend(self.core().store.of_kind(Kind::CronJob).map(crons));
             self.history.prune(pods).await;
             self.history.has_departed.notified().await;
         }

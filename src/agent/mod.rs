@@ -11,18 +11,21 @@ mod host_ports;
 mod housekeeping;
 mod images;
 mod network;
+mod objects;
 mod recovery;
 mod runs;
 mod runtime_state;
 mod shutdown;
 mod sources;
+mod why;
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use edit::ObjectSummary;
 pub use runs::{Run, collect_dead_runs};
 use tokio::sync::{Mutex, Notify, watch};
 
@@ -39,15 +42,16 @@ use crate::host::{DISK, Host, Resolved, SecretHistory};
 use crate::pod::{self, Now};
 use crate::problem::Problem;
 use crate::runtime::{Connection, Runtime};
-use crate::spec::{PodKey, Resource};
+use crate::spec::{PodKey, Resource, TimeZone};
 use crate::worker::io::{History, Performer, PodEvent, PodHandle, rotate_logs_regularly};
 use crate::{clock, worker};
 
 /// A Job that goes on keeps this many, besides its first.
 const MAX_FINISHED_PODS: usize = 100;
+const MIN_READY_WITHOUT_PROBE: Duration = Duration::from_secs(2);
 
 /// Hears of each event, and returns whether it wants the next.
-type Listener = Box<dyn FnMut(&PodHandle, &PodEvent) -> bool>;
+type Listener = Box<dyn FnMut(Option<&PodHandle>, &PodEvent) -> bool>;
 
 /// One owner's pods on one containerd: what the daemon and `run` both are.
 pub struct Agent {
@@ -55,7 +59,9 @@ pub struct Agent {
     pub history: Rc<History>,
     core: RefCell<Core>,
     performer: Performer,
-    pods: RefCell<BTreeMap<PodKey, Rc<PodHandle>>>,
+    /// By their own names and their UIDs, which no renaming changes.
+    pods: RefCell<BTreeMap<(PodKey, String), Rc<PodHandle>>>,
+    folder: OnceCell<sources::Folder>,
     listeners: RefCell<Vec<Listener>>,
     changes: watch::Sender<()>,
     /// The core's deadline may have moved.
@@ -73,32 +79,41 @@ impl Agent {
         let (layout, host) = (host.layout.clone(), Arc::new(host));
         let (choice, do_writes_hang) = (connection.choice.clone(), bad_disk::do_writes_hang(&layout).await);
         let own = host.clone();
-        let (owner_id, saved, addresses, recalled, secrets, cores, choice) = blocking(move || {
+        let (owner_id, saved, addresses, recalled, secrets, (cores, zone), choice) = blocking(move || {
             let disk: &dyn Disk = if do_writes_hang { &ReadOnly(DISK) } else { DISK };
             let saved =
                 recovery::Saved::load(disk, layout.home(), &layout.pods(), &layout.damaged(), clock::now().wall);
             let recalled =
-                saved.records.iter().filter(|(record, _)| record.origin.is_bound()).filter_map(|(record, _)| {
+                saved.records.iter().filter(|(_, record, _)| record.origin.is_bound()).filter_map(|(_, record, _)| {
                     let key = PodKey::of(&record.pod);
                     Resolved::recall(&layout.pods().join(key.folder_name(&record.uid))).map(|resolved| (key, resolved))
                 });
             let recalled: Vec<_> = recalled.collect();
-            let secrets = saved.records.iter().filter_map(|(record, _)| {
+            let secrets = saved.records.iter().filter_map(|(name, record, _)| {
                 let key = PodKey::of(&record.pod);
-                SecretHistory::recall(&layout.pods().join(key.folder_name(&record.uid))).map(|history| (key, history))
+                SecretHistory::recall(&layout.pods().join(key.folder_name(&record.uid))).map(|it| (name.clone(), it))
             });
             let secrets: Vec<_> = secrets.collect();
             let cores = std::thread::available_parallelism().map_or(2, usize::from);
             let addresses = network::saved_addresses(&own, disk);
-            (layout.owner_id(disk), saved, addresses, recalled, secrets, cores, UnrecordedChoice::new(choice, layout))
+            (
+                layout.owner_id(disk),
+                saved,
+                addresses,
+                recalled,
+                secrets,
+                (cores, clock::zone()),
+                UnrecordedChoice::new(choice, layout),
+            )
         })
         .await;
         let agent = Rc::new(Self {
-            core: RefCell::new(Core::open(saved, settings(&host, &owner_id, addresses), clock::now())),
+            core: RefCell::new(Core::open(saved, settings(&host, &owner_id, zone, addresses), clock::now())),
             history: History::new(host.layout.history()),
             performer: Performer::new(connection, owner_id, cores),
             host,
             pods: RefCell::default(),
+            folder: OnceCell::new(),
             listeners: RefCell::default(),
             changes: watch::Sender::new(()),
             wake: Notify::new(),
@@ -121,6 +136,7 @@ impl Agent {
         tokio::select! {
             never = self.follow_runtime() => never,
             never = self.run_timers() => never,
+            never = clock::on_each_step(|| self.update(Core::tick)) => never,
             never = self.end_forgotten_shims() => never,
             never = self.prune_histories() => never,
             never = self.connection().keep_up() => never,
@@ -148,6 +164,7 @@ impl Agent {
     /// The one way to change the core.
     pub fn update<T>(self: &Rc<Self>, change: impl FnOnce(&mut Core, Now) -> T) -> T {
         let (now, mut core) = (clock::now(), self.core.borrow_mut());
+        core.store.time = Some(now.wall);
         let (before, result, effects) = (core.deadline(), change(&mut core, now), core.take_effects(now));
         if core.deadline() != before {
             self.wake.notify_one();
@@ -187,7 +204,12 @@ impl Agent {
     }
 
     pub fn pod(&self, key: &PodKey) -> Option<Rc<PodHandle>> {
-        self.pods.borrow().get(key).cloned()
+        self.handle_of(self.core().workers.get(key)?)
+    }
+
+    fn handle_of(&self, worker: &worker::SharedWorker) -> Option<Rc<PodHandle>> {
+        let worker = worker.borrow();
+        self.pods.borrow().get(&(PodKey::of(worker.machine().pod()), worker.machine().uid().to_owned())).cloned()
     }
 
     pub fn problems(&self) -> Vec<Problem> {
@@ -217,7 +239,12 @@ impl Agent {
         self.changes.subscribe()
     }
 
-    pub fn listen(&self, listener: impl FnMut(&PodHandle, &PodEvent) -> bool + 'static) {
+    pub fn listen(&self, mut listener: impl FnMut(&PodHandle, &PodEvent) -> bool + 'static) {
+        self.listen_to_all(move |pod, event| pod.is_none_or(|pod| listener(pod, event)));
+    }
+
+    /// To the events of the pods' owners too.
+    pub fn listen_to_all(&self, listener: impl FnMut(Option<&PodHandle>, &PodEvent) -> bool + 'static) {
         self.listeners.borrow_mut().push(Box::new(listener));
     }
 
@@ -241,7 +268,12 @@ impl Agent {
     }
 }
 
-fn settings(host: &Host, owner_id: &str, addresses: Option<controller::SavedAddresses>) -> core::Settings {
+fn settings(
+    host: &Host,
+    owner_id: &str,
+    time_zone: TimeZone,
+    addresses: Option<controller::SavedAddresses>,
+) -> core::Settings {
     let config = &host.config;
     let capacity = Capacity {
         pods: config.max_pods,
@@ -255,6 +287,8 @@ fn settings(host: &Host, owner_id: &str, addresses: Option<controller::SavedAddr
         capacity,
         max_restart_delay: config.pods.max_restart_delay,
         max_finished_pods: MAX_FINISHED_PODS,
+        min_ready_without_probe: MIN_READY_WITHOUT_PROBE,
+        time_zone,
     };
     core::Settings { controller, boot_id: host.boot_id.as_str().into(), logs_dir: config.logs.dir.clone(), addresses }
 }

@@ -1,6 +1,7 @@
 //! Reads what an earlier agent has left in its folder. A start, an upgrade and a reboot all begin here.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::Path;
 
 use crate::controller::Orphan;
@@ -12,8 +13,8 @@ use crate::worker::{Found, Record};
 
 pub struct Saved {
     pub store: Store,
-    /// Each with whether it is the latest version that was written.
-    pub records: Vec<(Record, bool)>,
+    /// Each with the name to list it under, and whether it is the latest version that was written.
+    pub records: Vec<(PodKey, Record, bool)>,
     /// The pods whose record cannot be used.
     pub orphans: Vec<Orphan>,
 }
@@ -21,7 +22,7 @@ pub struct Saved {
 impl Saved {
     /// `home` is the owner's folder, and unreadable records are moved to `damaged`.
     pub fn load(disk: &dyn Disk, home: &Path, pods: &Path, damaged: &Path, now: Wall) -> Self {
-        let (mut records, mut orphans) = (BTreeMap::<PodKey, (Record, bool)>::new(), Vec::new());
+        let (mut by_name, mut orphans) = (BTreeMap::<PodKey, Vec<(Record, bool)>>::new(), Vec::new());
         for name in disk.list(pods) {
             let (Some((key, uid)), folder) = (PodKey::of_folder(&name), pods.join(&name)) else { continue };
             let found = match Record::load(disk, &folder) {
@@ -40,19 +41,36 @@ impl Saved {
                     continue;
                 }
             };
-            // In format 1, a power cut can bring back the folder of a pod that was replaced.
-            let key = PodKey::of(&found.0.pod);
-            let mut namesakes: Vec<_> = records.remove(&key).into_iter().chain([found]).collect();
-            namesakes.sort_by_key(|(record, _)| record.written.wall);
+            by_name.entry(PodKey::of(&found.0.pod)).or_default().push(found);
+        }
+        let (mut records, mut predecessors) = (BTreeMap::new(), Vec::new());
+        for (key, mut namesakes) in by_name {
+            // In format 1, a power cut can bring back the folder of a pod that was replaced. Else it is a rollout.
+            let may_surge = namesakes.iter().any(|(record, _)| record.format > 1);
+            let may_yield = |record: &Record| may_surge && record.origin.owner.kind.is_workload();
+            namesakes.sort_by_key(|(it, _)| {
+                (!may_yield(it), if may_surge { it.state.claim_to_name() } else { (true, it.written.wall) })
+            });
             records.extend(namesakes.pop().map(|newest| (key.clone(), newest)));
-            orphans.extend(namesakes.pop().map(|(Record { uid, .. }, _)| {
-                let why = Unreadable::Damaged("another record has the same pod name".into());
-                Orphan::new(uid.clone(), key.clone(), Some((pods.join(key.folder_name(&uid)), why)))
-            }));
+            predecessors.extend(namesakes.into_iter().map(|it| (may_yield(&it.0), key.clone(), it)));
+        }
+        for (may_yield, key, found) in predecessors {
+            let uid = found.0.uid.clone();
+            match records.entry(key.as_predecessor(&uid)) {
+                Entry::Vacant(place) if may_yield => drop(place.insert(found)),
+                _ => {
+                    let why = Unreadable::Damaged("another record has the same pod name".into());
+                    orphans.push(Orphan::new(uid.clone(), key.clone(), Some((pods.join(key.folder_name(&uid)), why))));
+                }
+            }
         }
         // The last agent may have died before it had flushed a removal, and the owner's folder may be new.
         let _ = (disk.sync(pods), disk.sync_parents(home, 1));
-        Self { store: Store::load(disk, home), records: records.into_values().collect(), orphans }
+        Self {
+            store: Store::load(disk, home),
+            records: records.into_iter().map(|(name, (record, is_latest))| (name, record, is_latest)).collect(),
+            orphans,
+        }
     }
 }
 

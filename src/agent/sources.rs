@@ -1,6 +1,8 @@
 //! What feeds the core from outside: containerd's events, the manifest folder and the cluster.
 
+use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::Agent;
 use crate::host::Resolved;
@@ -10,6 +12,11 @@ use crate::spec::PodKey;
 use crate::store::{BoundPod, Source};
 use crate::worker::io::PodHandle;
 use crate::{clock, manifest, metrics};
+
+pub struct Folder {
+    watch: manifest::FolderWatch,
+    answered: Rc<Cell<u64>>,
+}
 
 impl Agent {
     pub(super) async fn follow_runtime(self: &Rc<Self>) -> ! {
@@ -52,12 +59,25 @@ impl Agent {
         };
         let ((sender, mut updates), agent) = (tokio::sync::mpsc::channel(1), self.clone());
         let (interval, known) = (self.host.config.file_check_interval, self.core().store.files());
-        manifest::watch_folder(path.clone(), interval, known, move |update| sender.blocking_send(update).is_ok());
+        let tell = move |update, answered| sender.blocking_send((update, answered)).is_ok();
+        let watch = manifest::watch_folder(path.clone(), interval, known, tell);
+        let folder = self.folder.get_or_init(|| Folder { watch, answered: Rc::default() }).answered.clone();
         tokio::task::spawn_local(async move {
-            while let Some(update) = updates.recv().await {
+            while let Some((update, answered)) = updates.recv().await {
+                folder.set(answered);
                 agent.update(|core, _| core.store.update_folder(&path, update));
             }
         });
+    }
+
+    /// Waits until the controller has acted on the folder as it is now, so that a command which follows an edit of a
+    /// file finds that edit. A folder that hangs is not waited for.
+    pub async fn catch_up(&self) {
+        const TIMEOUT: Duration = Duration::from_secs(5);
+        let asked = self.folder.get().map(|folder| (folder, folder.watch.ask()));
+        let is_read = || asked.is_none_or(|(folder, number)| folder.answered.get() >= number);
+        let _ =
+            tokio::time::timeout(TIMEOUT, self.until(|| (is_read() && self.core().is_settled()).then_some(()))).await;
     }
 
     /// `None` takes the cluster's pod of that name away.

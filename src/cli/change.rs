@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::select::{self, Namespace, OnePod};
+use super::select::{self, Labels, Namespace, Objects, OneObject};
 use super::{Globals, read_manifests};
 use crate::clock::parse_duration;
+use crate::manifest::Document;
 use crate::pod::Grace;
 use crate::server::protocol::{self, Condition, Request};
-use crate::spec::{AnyKey, ObjectKey};
+use crate::spec::{AnyKey, Kind, ObjectKey, PodKey};
 
 /// Remove applied objects, and stop their pods in order. Deleting a claim deletes its data
 #[derive(clap::Args)]
@@ -20,12 +21,14 @@ use crate::spec::{AnyKey, ObjectKey};
     after_help = "Examples:\n  podward delete web\n  podward delete deploy/api pvc/data\n  podward delete -f app.yaml --grace-period 5"
 )]
 pub struct Delete {
-    /// NAME for a pod, else KIND NAME... or KIND/NAME...
+    /// NAME for a pod, else KIND NAME... or KIND/NAME...; with -l, a KIND
     #[arg(required_unless_present = "filename", conflicts_with = "filename", value_name = "OBJECT")]
     words: Vec<String>,
     /// The objects of these manifests
     #[arg(short, long, num_args = 1.., value_name = "FILE")]
     filename: Vec<PathBuf>,
+    #[command(flatten)]
+    labels: Labels,
     #[command(flatten)]
     namespace: Namespace,
     /// In place of terminationGracePeriodSeconds. It can shorten a stop that has begun
@@ -47,33 +50,43 @@ pub struct Delete {
 #[command(after_help = "Examples:\n  podward restart web\n  podward restart web -c proxy")]
 pub struct Restart {
     #[command(flatten)]
-    pod: OnePod,
+    pod: OneObject,
     /// Only this one [default: all that run, in the pod's order]
     #[arg(short, long)]
     container: Option<String>,
 }
 
-/// Wait for a pod to appear and be ready, to succeed, or to go
+/// Wait for a pod, workload or Job to appear and be ready, to succeed, or to go
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  podward wait web --for ready --timeout 2m")]
+#[command(
+    after_help = "Examples:\n  podward wait web --for ready --timeout 2m\n  podward wait deploy/api job/migrate --for deleted\n  podward wait jobs -l app=shop --for succeeded"
+)]
 pub struct Wait {
     #[command(flatten)]
-    pod: OnePod,
+    objects: Objects,
     /// What to wait for
     #[arg(long = "for", value_name = "CONDITION", ignore_case = true)]
     until: Condition,
-    /// Then give up, and say why the pod is not there yet
+    /// Then give up, and say why it is not there yet
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Duration,
 }
 
 pub fn delete(args: Delete, globals: &Globals) -> Result<ExitCode> {
     let namespace = &args.namespace.namespace;
-    let keys = if args.filename.is_empty() {
+    let keys = if args.filename.is_empty() && args.labels.selector.is_some() {
+        select::keys(globals, &args.words, &args.labels, namespace)?.into_iter().map(AnyKey::Known).collect()
+    } else if args.filename.is_empty() {
         keys_of(&args.words, namespace, globals)
     } else {
         let Some(documents) = read_manifests(&args.filename, Some(namespace)) else { return Ok(ExitCode::FAILURE) };
-        documents.into_iter().map(|document| document.key).collect()
+        let is_selected = |it: &Document| {
+            args.labels
+                .selector
+                .as_ref()
+                .is_none_or(|selector| it.object.as_ref().is_some_and(|it| selector.matches(&it.metadata().labels)))
+        };
+        documents.into_iter().filter(is_selected).map(|document| document.key).collect()
     };
     let grace = if args.force { Grace::Kill } else { args.grace_period.map_or(Grace::FromSpec, Grace::Seconds) };
     tell(globals, &protocol::Delete { keys, grace, wait: args.wait, ignore_missing: args.ignore_not_found })
@@ -92,11 +105,30 @@ fn keys_of(words: &[String], namespace: &str, globals: &Globals) -> Vec<AnyKey> 
 }
 
 pub fn restart(args: Restart, globals: &Globals) -> Result<ExitCode> {
-    tell(globals, &protocol::Restart { pod: args.pod.key(), container: args.container })
+    let key = args.pod.key();
+    if key.kind != Kind::Pod {
+        select::wrong_usage("name one pod; `podward rollout restart` replaces all of a workload's");
+    }
+    tell(globals, &protocol::Restart { pod: PodKey::named(&key), container: args.container })
 }
 
-pub fn wait(args: Wait, globals: &Globals) -> Result<ExitCode> {
-    tell(globals, &protocol::Wait { pod: args.pod.key(), until: args.until, timeout: args.timeout })
+pub fn wait(Wait { objects, until, timeout }: Wait, globals: &Globals) -> Result<ExitCode> {
+    let (keys, began) = (objects.keys(globals, until == Condition::Deleted)?, std::time::Instant::now());
+    for kind in keys.iter().map(|key| key.kind).filter(|kind| !matches!(kind, Kind::Pod | Kind::Job)) {
+        match until {
+            Condition::Deleted => {}
+            Condition::Ready if kind.is_workload() => {}
+            Condition::Ready => {
+                select::wrong_usage(&format!("a {kind:?} is never ready; name a pod, a workload or a Job"))
+            }
+            Condition::Succeeded => select::wrong_usage(&format!("a {kind:?} never succeeds; name a pod or a Job")),
+        }
+    }
+    for (index, key) in keys.into_iter().enumerate() {
+        let timeout = timeout.saturating_sub(if index == 0 { Duration::ZERO } else { began.elapsed() });
+        tell(globals, &protocol::Wait { key, until, timeout })?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn tell(globals: &Globals, request: &impl Request<Answer = String>) -> Result<ExitCode> {

@@ -6,12 +6,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::get::age;
-use super::select::{self, OnePod};
-use super::{Globals, events, services};
+use super::select::{self, Objects};
+use super::{Globals, describe_object, events, services};
 use crate::host::{LogReader, log_file_name};
 use crate::pod::{ContainerPhase, EventKind, ProbeReport, Truth, Verdict};
 use crate::server::protocol::{Get, PodReport, Scope};
-use crate::spec::HookKind;
+use crate::spec::{HookKind, Kind, PodKey};
 use crate::text::{Colour, Palette, printable, width_of, wrap};
 use crate::worker::io::PodEvent;
 
@@ -20,12 +20,14 @@ const MAX_LINE_BYTES: usize = 300;
 const LAST_EVENTS: usize = 12;
 const LABEL_WIDTH: usize = 14;
 
-/// Say why a pod is not Ready, or not gone, and what happens next, or why a Service has no endpoint
+/// Say why a pod is not Ready, a rollout is stuck or a Service has no endpoint, and what happens next
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  podward describe web\n  podward describe service web")]
+#[command(
+    after_help = "Examples:\n  podward describe web\n  podward describe deploy/web\n  podward describe service web\n  podward describe pods -l app=web"
+)]
 pub struct Args {
     #[command(flatten)]
-    pod: OnePod,
+    objects: Objects,
 }
 
 pub(super) struct Page {
@@ -49,38 +51,58 @@ impl Page {
         let lines = wrap(&printable(value), self.width.saturating_sub(LABEL_WIDTH));
         self.lines.extend(labels.zip(lines).map(|(label, line)| format!("{label:LABEL_WIDTH$}{line}")));
     }
+
+    pub fn item(&mut self, text: &str) {
+        let indents = ["  "].into_iter().chain(std::iter::repeat("    "));
+        let lines = wrap(&printable(text), self.width.saturating_sub(4));
+        self.lines.extend(indents.zip(lines).map(|(indent, line)| format!("{indent}{line}")));
+    }
+
+    pub fn events(&mut self, history: &[PodEvent], with_pods: bool) {
+        if !history.is_empty() {
+            self.heading("Events");
+        }
+        for PodEvent { event, pod, .. } in &history[history.len().saturating_sub(LAST_EVENTS)..] {
+            let subject = [Some(pod).filter(|pod| with_pods && !pod.is_empty()), event.container.as_ref()];
+            let subject: String = subject.into_iter().flatten().map(|name| format!("{name}: ")).collect();
+            self.field(
+                &format!("  {} ago", age(event.timestamp)),
+                &format!("{subject}{}", crate::log::with_cause(&event.message, event.cause.as_deref())),
+            );
+        }
+    }
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let mut page = Page { lines: Vec::new(), width: width_of(&stdout()), palette: Palette::of(&stdout()) };
-    if let Some(scope) = args.pod.service() {
-        services::describe(&mut page, &services::ask(globals, &scope)?);
-        writeln!(stdout(), "{}", page.lines.join("\n"))?;
-        return Ok(ExitCode::SUCCESS);
+    let mut are_all_there = true;
+    for key in args.objects.keys(globals, false)? {
+        match key.kind {
+            Kind::Pod => are_all_there &= describe_pod(&mut page, globals, &PodKey::named(&key))?,
+            Kind::Service => services::describe(&mut page, &services::ask(globals, &select::scope_of(&key))?),
+            _ => describe_object::describe(&mut page, globals, &key)?,
+        }
     }
-    let key = args.pod.key();
-    let history = events::history(globals, Scope::of(&key))?;
-    let history = PodEvent::latest_life(&history);
-    let is_listed = !globals.ask(&Get { scope: Scope::of(&key), watch: false })?.one()?.pods.is_empty();
-    let is_gone = history.last().filter(|last| !is_listed && last.event.event == EventKind::PodRemoved);
+    writeln!(stdout(), "{}", page.lines.join("\n"))?;
+    Ok(if are_all_there { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Returns whether it is still there.
+fn describe_pod(page: &mut Page, globals: &Globals, key: &PodKey) -> Result<bool> {
+    let listed = globals.ask(&Get { scope: Scope::of(key), watch: false })?.one()?.pods.pop();
+    let uid = listed.as_ref().map(|report| report.view.metadata.uid.as_str());
+    let history = PodEvent::latest_life(&events::history(globals, Scope::of(key))?, uid);
+    let is_gone = history.last().filter(|last| listed.is_none() && last.event.event == EventKind::PodRemoved);
     match is_gone {
         Some(last) => page.heading(&format!(
             "Pod {key} is gone: it was removed {} ago; `podward timeline {}` shows its life.",
             age(last.event.timestamp),
             key.name
         )),
-        None => describe(&mut page, &select::look_up(globals, &key, false)?.0, history),
+        None => describe(page, &select::look_up(globals, key, false)?.0, &history),
     }
-    page.heading("Events");
-    for PodEvent { event, .. } in &history[history.len().saturating_sub(LAST_EVENTS)..] {
-        let subject = event.container.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
-        page.field(
-            &format!("  {} ago", age(event.timestamp)),
-            &format!("{subject}{}", crate::log::with_cause(&event.message, event.cause.as_deref())),
-        );
-    }
-    writeln!(stdout(), "{}", page.lines.join("\n"))?;
-    Ok(if is_gone.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    page.events(&history, false);
+    Ok(is_gone.is_none())
 }
 
 fn describe(page: &mut Page, report: &PodReport, history: &[PodEvent]) {
@@ -100,6 +122,7 @@ fn describe(page: &mut Page, report: &PodReport, history: &[PodEvent]) {
     page.field("Age:", &age(status.start_time));
     page.field("QoS class:", &format!("{:?}", status.qos_class));
     page.field("From:", &report.source);
+    page.field("Update:", report.update.as_deref().unwrap_or_default());
     page.field("UID:", &view.metadata.uid);
     page.field("Record:", report.record_trouble.as_deref().unwrap_or_default());
     (0..view.spec.container_count()).for_each(|index| describe_container(page, report, index, history));
@@ -128,6 +151,10 @@ fn describe_container(page: &mut Page, report: &PodReport, index: usize, history
     };
     page.field("  State:", &state);
     page.field("  Restarts:", &status.restart_count.to_string());
+    if !details.older_values.is_empty() {
+        let sources = details.older_values.join(" and ");
+        page.field("  Config:", &format!("it has older values of {sources}, until it is restarted"));
+    }
     if let Some((attempt, how)) = &details.last_exit {
         let exit = if let ContainerPhase::Terminated(exit) = &status.state {
             Some(exit)

@@ -13,7 +13,7 @@ use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use super::select::{self, OnePod};
+use super::select::{self, OneObject};
 use super::{Globals, StopSignals, note};
 use crate::host::{Layout, make_private_dir};
 use crate::pod::{ContainerPhase, Id};
@@ -27,10 +27,10 @@ const LAST_OUTPUT: Duration = Duration::from_secs(1);
 
 /// Run a command in a container, and exit with its code
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  podward exec web -- cat /etc/hosts\n  podward exec -it web -c proxy -- sh")]
+#[command(after_help = "Examples:\n  podward exec web -- cat /etc/hosts\n  podward exec -it deploy/web -c proxy -- sh")]
 pub struct Args {
     #[command(flatten)]
-    pod: OnePod,
+    pod: OneObject,
     /// The container [default: the first app]
     #[arg(short, long)]
     container: Option<String>,
@@ -84,7 +84,7 @@ impl Drop for RawMode {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let (report, snapshot, _) = select::look_up(globals, &args.pod.key(), false)?;
+    let (report, snapshot, _) = select::look_up(globals, &select::pod_for(globals, &args.pod.key())?, false)?;
     let name = &report.view.spec.container(select::container(&report, args.container.as_deref())?).name;
     let running =
         report.view.status.container(name).filter(|status| matches!(status.state, ContainerPhase::Running { .. }));

@@ -7,12 +7,14 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{Globals, note};
-use crate::manifest;
 use crate::simulation::pod::explain;
 use crate::spec::{Object, Service};
 use crate::text::{Colour, Palette, printable, width_of, wrap};
+use crate::{clock, manifest};
 
-/// Show a manifest's start order, stop order, and the arithmetic of its probes and grace period
+const NEXT_RUNS: usize = 5;
+
+/// Show a manifest's start order, stop order, next runs, and the arithmetic of its probes and grace period
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  podward explain pod.yaml")]
 pub struct Args {
@@ -28,6 +30,14 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let mut blocks = Vec::new();
     for (object, spec) in loaded.objects.iter().filter_map(|object| Some((object, object.pod_spec()?))) {
         blocks.push(palette.paint(Colour::Bold, object.key()));
+        if let Object::CronJob(cron) = object {
+            let zone = cron.spec.time_zone.clone().unwrap_or_else(clock::zone);
+            let ticks =
+                std::iter::successors(Some(clock::now().wall.timestamp()), |&it| cron.spec.schedule.next(&zone, it));
+            let rows: String = ticks.skip(1).take(NEXT_RUNS).map(|tick| format!("\n  {}", zone.show(tick))).collect();
+            let title = if cron.spec.suspend { "Next runs, if it were not suspended" } else { "Next runs" };
+            blocks.push(palette.paint(Colour::Cyan, title) + &rows);
+        }
         let selects = |service: &&Service| {
             service.metadata.namespace == object.metadata().namespace
                 && object.pod_labels().is_some_and(|labels| service.spec.selects(labels))

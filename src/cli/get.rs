@@ -1,40 +1,44 @@
-//! `podward get`: pods, in kubectl's columns.
+//! `podward get`: pods and other objects, in kubectl's columns.
 
 use std::collections::BTreeMap;
 use std::io::{Write, stderr, stdout};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::select::{self, Namespaces};
+use super::select::{self, Labels, Namespaces};
 use super::table::Table;
-use super::{Globals, note, services};
+use super::{Globals, columns, note, services, status};
 use crate::clock;
 use crate::pod::{ContainerPhase, Phase, Wall};
 use crate::problem::Problem;
-use crate::server::protocol::{Get, ObjectRow, Objects, PodReport, Scope, Snapshot};
+use crate::server::protocol::{Get, Inspect, Inspection, ObjectReport, ObjectRow, Objects, PodReport, Scope, Snapshot};
 use crate::server::{PodList, PodView};
 use crate::spec::PodKey;
-use crate::spec::{Kind, Role};
+use crate::spec::{Kind, ObjectKey, Role};
 use crate::text::{Colour, Palette, printable, printable_json, printable_yaml};
 
-/// List pods, and the files that were refused
+/// List pods or other objects, and the files that were refused
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   podward get -A -w
   podward get web -o json
+  podward get deploy,jobs -l app=shop
   podward get all")]
 pub struct Args {
-    /// A pod's name, or a kind such as pods, services, endpoints, deploy or pvc, or all
-    #[arg(num_args = 0..=2, value_name = "POD")]
+    /// Pods' names, KIND/NAME..., kinds such as pods, deploy, jobs, cronjobs or services, or all
+    #[arg(value_name = "OBJECT")]
     words: Vec<String>,
+    #[command(flatten)]
+    labels: Labels,
     #[command(flatten)]
     namespaces: Namespaces,
     /// Keep printing changes
     #[arg(short, long)]
     watch: bool,
-    /// One pod is a v1.Pod in JSON or YAML, and several are a v1.PodList
+    /// JSON and YAML have Kubernetes' objects, with their status
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
 }
@@ -44,99 +48,200 @@ enum Format {
     Wide,
     Json,
     Yaml,
+    Name,
+}
+
+/// What one kind or name has brought, while there may be more.
+#[derive(Default)]
+struct Output {
+    /// For one list of them all.
+    items: Option<Vec<Value>>,
+    has_table: bool,
+    problems: Vec<Problem>,
+}
+
+impl Args {
+    fn table(&self, header: &[&str]) -> Table {
+        Table::new(header, self.namespaces.all_namespaces, self.watch)
+    }
+
+    fn data_format(&self) -> Option<Format> {
+        self.output.filter(|format| matches!(format, Format::Json | Format::Yaml))
+    }
+}
+
+impl Output {
+    fn documents(&mut self, args: &Args, scope: &Scope, documents: Vec<Value>) -> Result<()> {
+        let format = args.data_format().unwrap_or(Format::Json);
+        match &mut self.items {
+            Some(items) => items.extend(documents),
+            None if args.watch || scope.key().is_some() => {
+                documents.iter().try_for_each(|it| print(format, it, args.watch))?
+            }
+            None => print(format, &json!({"apiVersion": "v1", "kind": "List", "items": documents}), false)?,
+        }
+        Ok(())
+    }
+
+    /// The second column is the name.
+    fn rows(&mut self, args: &Args, kind: Kind, table: &mut Table, rows: Vec<Vec<String>>) -> Result<()> {
+        if args.output == Some(Format::Name) {
+            return rows
+                .iter()
+                .try_for_each(|row| Ok(writeln!(stdout(), "{}/{}", kind.lower_case(), printable(&row[1]))?));
+        }
+        if rows.is_empty() && !args.watch {
+            let place = args.namespaces.scope(None).namespace.map(|it| format!(" in namespace {}", printable(&it)));
+            let kinds = if kind == Kind::Pod {
+                "pods".into()
+            } else {
+                format!("{}s", format!("{kind:?}").trim_end_matches('s'))
+            };
+            note(&format!("No {kinds}{}.", place.unwrap_or_default()));
+            return Ok(());
+        }
+        if std::mem::replace(&mut self.has_table, true) && !args.watch {
+            writeln!(stdout())?;
+        }
+        table.print(rows)
+    }
+
+    fn problems(&mut self, current: Vec<Problem>) {
+        show_problems(&current.iter().filter(|it| !self.problems.contains(it)).cloned().collect::<Vec<_>>());
+        self.problems = current;
+    }
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let (kind, name) = match &args.words[..] {
-        [] => (Some(Kind::Pod), None),
-        [word] if word == "all" => (None, None),
-        [word]
-            if !word.contains(['/', '.'])
-                && let Some(kind) = select::kind(word) =>
-        {
-            (Some(kind), None)
-        }
-        words => match &select::objects(words)[..] {
-            [(kind, name)] => (Some(*kind), Some(name.clone())),
-            _ => select::wrong_usage("name one pod, or none for all"),
-        },
+    let mut output = Output::default();
+    if args.words == ["all"] {
+        return sources(&args, None, &args.namespaces.scope(None), globals).map(|()| ExitCode::SUCCESS);
+    }
+    let wanted: Vec<_> = match select::kinds(&args.words) {
+        Some(kinds) => kinds.into_iter().map(|kind| (kind, None)).collect(),
+        None => select::objects(&args.words).into_iter().map(|(kind, name)| (kind, Some(name))).collect(),
     };
-    let scope = args.namespaces.scope(name);
-    match kind {
-        Some(Kind::Pod) => pods(&args, scope, globals),
-        Some(kind @ (Kind::Service | Kind::Endpoints)) if !args.watch => services(&args, kind, &scope, globals),
-        _ => objects(&args, kind, &scope, globals),
-    }?;
+    if wanted.len() > 1 && args.watch {
+        select::wrong_usage("-w takes one kind or one name");
+    }
+    output.items = args.data_format().filter(|_| wanted.len() > 1).map(|_| Vec::new());
+    for (kind, name) in wanted {
+        let scope = args.namespaces.scope(name);
+        match kind {
+            Kind::Pod => pods(&args, scope, globals, &mut output),
+            Kind::Service | Kind::Endpoints => services(&args, kind, &scope, globals, &mut output),
+            // A claim may be only a folder.
+            Kind::PersistentVolumeClaim if args.data_format().is_none() && !args.watch => {
+                sources(&args, Some(kind), &scope, globals)
+            }
+            _ => objects(&args, kind, scope, globals, &mut output),
+        }?;
+    }
+    if let Some(items) = output.items.take() {
+        output.documents(&args, &args.namespaces.scope(None), items)?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-fn services(args: &Args, kind: Kind, scope: &Scope, globals: &Globals) -> Result<()> {
+fn services(args: &Args, kind: Kind, scope: &Scope, globals: &Globals, output: &mut Output) -> Result<()> {
+    if args.watch {
+        select::wrong_usage("-w is not for Services and endpoints");
+    }
     let list = services::ask(globals, scope)?;
     let shown = list.services.iter().filter(|it| kind == Kind::Service || it.service.spec.external_name.is_none());
-    match args.output {
-        Some(format @ (Format::Json | Format::Yaml)) => {
-            match &shown.map(|report| services::object(kind, report, list.host)).collect::<Vec<_>>()[..] {
-                [object] if scope.key().is_some() => print(format, object, false),
-                items => print(format, &serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items}), false),
-            }
-        }
-        _ => Table::new(services::columns(kind, args.output.is_some()), args.namespaces.all_namespaces, args.watch)
-            .print(shown.map(|report| services::row(kind, report, list.host)).collect()),
-    }?;
-    show_problems(&list.problems);
+    let shown =
+        shown.filter(|it| args.labels.selector.as_ref().is_none_or(|by| by.matches(&it.service.metadata.labels)));
+    if args.data_format().is_some() {
+        output.documents(args, scope, shown.map(|report| services::object(kind, report, list.host)).collect())?;
+    } else {
+        let mut table = args.table(services::columns(kind, args.output.is_some()));
+        output.rows(args, kind, &mut table, shown.map(|report| services::row(kind, report, list.host)).collect())?;
+    }
+    output.problems(list.problems);
     Ok(())
 }
 
-fn objects(args: &Args, kind: Option<Kind>, scope: &Scope, globals: &Globals) -> Result<()> {
-    if args.watch || args.output.is_some_and(|format| format != Format::Wide) {
-        select::wrong_usage("-w is for pods only, and -o json and -o yaml for pods, Services and endpoints");
+/// Objects of every kind, each with where it is from.
+fn sources(args: &Args, kind: Option<Kind>, scope: &Scope, globals: &Globals) -> Result<()> {
+    if args.watch || args.data_format().is_some() {
+        select::wrong_usage("-w, -o json and -o yaml need a kind, such as `get deploy,svc`");
     }
     let mut found = globals.ask(&Objects)?.one()?;
     found.retain(|row| {
         kind.is_none_or(|kind| row.key.known().is_some_and(|key| key.kind == kind))
             && scope.covers(row.key.namespace(), row.key.name())
+            && args.labels.selector.as_ref().is_none_or(|selector| selector.matches(&row.labels))
     });
     ensure!(
         scope.name.is_none() || !found.is_empty(),
         "there is no such object; `podward get all -A` lists what there is"
     );
-    let rows = found.into_iter().map(|ObjectRow { key, source, uid }| {
+    if args.output == Some(Format::Name) {
+        return found.iter().try_for_each(|row| Ok(writeln!(stdout(), "{}", printable(&row.key.short()))?));
+    }
+    let rows = found.into_iter().map(|ObjectRow { key, source, uid, .. }| {
         let (uid, generation) = uid.map_or(("<none>".into(), "<none>".into()), |(uid, count)| (uid, count.to_string()));
         vec![key.namespace().to_owned(), key.short(), source, generation, uid]
     });
     let columns = ["NAMESPACE", "NAME", "SOURCE", "GENERATION", "UID"];
-    Table::new(&columns[..if args.output.is_some() { 5 } else { 3 }], args.namespaces.all_namespaces, args.watch)
-        .print(rows.collect())
+    args.table(&columns[..if args.output.is_some() { 5 } else { 3 }]).print(rows.collect())
 }
 
-fn pods(args: &Args, scope: Scope, globals: &Globals) -> Result<()> {
+fn objects(args: &Args, kind: Kind, scope: Scope, globals: &Globals, output: &mut Output) -> Result<()> {
+    let (selector, with_documents) = (args.labels.selector.clone(), args.data_format().is_some());
+    let mut client =
+        globals.ask(&Inspect { kind, scope: scope.clone(), selector, with_documents, watch: args.watch })?;
+    let wide = if args.output == Some(Format::Wide) { &["SOURCE", "GENERATION", "UID"][..] } else { &[] };
+    let mut table = args.table(&[&["NAMESPACE", "NAME"], columns::header(kind), &["AGE"], wide].concat());
+    let mut shown = BTreeMap::new();
+    while let Some(Inspection { mut objects, problems }) = client.next()? {
+        if let Some(name) = scope.name.as_ref().filter(|_| objects.is_empty() && !args.watch) {
+            output.problems(problems);
+            bail!(ObjectKey::new(kind, scope.namespace.as_deref().unwrap_or("any"), name).not_found());
+        }
+        let before = std::mem::take(&mut shown);
+        shown.extend(objects.iter().map(|it| (it.uid.clone(), (it.generation, it.report.clone()))));
+        objects.retain(|it| before.get(&it.uid) != shown.get(&it.uid));
+        if with_documents {
+            output.documents(args, &scope, objects.iter().map(status::document).collect())?;
+        } else {
+            let row = |it: &ObjectReport| {
+                let ObjectKey { namespace, name, .. } = it.object.key();
+                let rest = [
+                    it.created.map_or("<unknown>".into(), age),
+                    it.source.clone(),
+                    it.generation.to_string(),
+                    it.uid.clone(),
+                ];
+                [namespace, name].into_iter().chain(columns::cells(it)).chain(rest).collect()
+            };
+            output.rows(args, kind, &mut table, objects.iter().map(row).collect())?;
+        }
+        output.problems(problems);
+    }
+    Ok(())
+}
+
+fn pods(args: &Args, scope: Scope, globals: &Globals, output: &mut Output) -> Result<()> {
     let mut client = globals.ask(&Get { scope: scope.clone(), watch: args.watch })?;
     let columns = ["NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "AGE", "IP", "SOURCE"];
-    let mut table = Table::new(
-        &columns[..if args.output == Some(Format::Wide) { 8 } else { 6 }],
-        args.namespaces.all_namespaces,
-        args.watch,
-    );
-    let (mut shown, mut problems) = (BTreeMap::<PodKey, Vec<String>>::new(), Vec::new());
-    while let Some(Snapshot { pods, gone, problems: current, .. }) = client.next()? {
+    let mut table = args.table(&columns[..if args.output == Some(Format::Wide) { 8 } else { 6 }]);
+    let mut shown = BTreeMap::<PodKey, Vec<String>>::new();
+    while let Some(Snapshot { mut pods, gone, problems, .. }) = client.next()? {
         let is_missing = pods.is_empty() && !args.watch && scope.name.is_some();
-        match args.output {
+        pods.retain(|pod| args.labels.select(pod));
+        match (args.data_format(), &mut output.items) {
             _ if is_missing => {}
-            Some(format @ (Format::Json | Format::Yaml)) if args.watch || scope.key().is_some() => {
+            (Some(_), Some(items)) => items.extend(pods.iter().map(|pod| json!(pod.view))),
+            (Some(format), None) if args.watch || scope.key().is_some() => {
                 pods.iter().try_for_each(|pod| print(format, &pod.view, args.watch))?;
             }
-            Some(format @ (Format::Json | Format::Yaml)) => {
+            (Some(format), None) => {
                 print(format, &PodList::new(pods.into_iter().map(|pod| pod.view).collect()), false)?
             }
-            _ if pods.is_empty() && !args.watch => note(
-                &scope
-                    .namespace
-                    .as_ref()
-                    .map_or("No pods.".into(), |name| format!("No pods in namespace {}.", printable(name))),
-            ),
-            _ => {
+            (None, _) => {
                 let mut rows = Vec::new();
-                for (key, row) in pods.iter().map(|pod| (PodKey::of_meta(&pod.view.metadata.meta), row(pod))) {
+                for (key, row) in pods.iter().map(|pod| (PodKey::of_meta(&pod.view.metadata.meta), pod_row(pod))) {
                     // A change that no column shows, or only the age does, is not worth a line.
                     if shown
                         .insert(key, row.clone())
@@ -150,11 +255,10 @@ fn pods(args: &Args, scope: Scope, globals: &Globals) -> Result<()> {
                         .filter_map(|key| shown.remove(key))
                         .map(|row| [&row[..3], &["Deleted".into()], &row[4..]].concat()),
                 );
-                table.print(rows)?;
+                output.rows(args, Kind::Pod, &mut table, rows)?;
             }
         }
-        show_problems(&current.iter().filter(|problem| !problems.contains(*problem)).cloned().collect::<Vec<_>>());
-        problems = current;
+        output.problems(problems);
         ensure!(!is_missing, scope.key().map_or("there is no such pod in any namespace".into(), |key| key.not_found()));
     }
     Ok(())
@@ -177,7 +281,7 @@ pub fn show_problems(problems: &[Problem]) {
     }
 }
 
-fn row(PodReport { view, source, .. }: &PodReport) -> Vec<String> {
+pub fn pod_row(PodReport { view, source, .. }: &PodReport) -> Vec<String> {
     let (spec, meta) = (&view.spec, &view.metadata.meta);
     let lasting = spec.all_containers().enumerate().filter(|&(index, _)| spec.role(index).is_lasting());
     let lasting: Vec<_> = lasting.filter_map(|(_, container)| view.status.container(&container.name)).collect();

@@ -4,8 +4,10 @@ mod agent;
 mod apply;
 mod change;
 mod check;
+mod columns;
 mod cp;
 mod describe;
+mod describe_object;
 mod diff;
 mod doctor;
 mod events;
@@ -16,9 +18,11 @@ mod image;
 mod logs;
 mod output;
 mod port_forward;
+mod rollout;
 mod run;
 mod select;
 mod services;
+mod status;
 mod table;
 mod timeline;
 mod top;
@@ -103,6 +107,10 @@ enum Command {
     Restart(change::Restart),
     Wait(change::Wait),
     #[command(subcommand)]
+    Rollout(rollout::Command),
+    #[command(subcommand)]
+    Create(rollout::Create),
+    #[command(subcommand)]
     Image(image::Command),
     /// Check that this machine can run pods, and say how to fix what is in the way
     #[command(after_help = "Example:\n  sudo podward doctor")]
@@ -153,6 +161,8 @@ pub fn main() -> ExitCode {
         Command::Top(args) => top::run(args, &globals),
         Command::Restart(args) => change::restart(args, &globals),
         Command::Wait(args) => change::wait(args, &globals),
+        Command::Rollout(command) => rollout::run(command, &globals),
+        Command::Create(command) => rollout::create(command, &globals),
         Command::Doctor => block_on(doctor::run(&globals)),
         Command::Completions { shell } => completions(shell),
         Command::Man { folder } => {

@@ -39,7 +39,12 @@ pub struct Merger {
 impl Merger {
     /// A log takes the place of an earlier one with the same label, once that is read out.
     pub fn add(&mut self, label: String, reader: LogReader) -> io::Result<()> {
-        let prefix = match self.streams.iter().position(|stream| stream.label == label) {
+        self.add_as(label.clone(), label, reader)
+    }
+
+    /// The same, where two logs may have one label.
+    pub fn add_as(&mut self, id: String, label: String, reader: LogReader) -> io::Result<()> {
+        let prefix = match self.streams.iter().position(|stream| stream.label == id) {
             Some(earlier) => {
                 while self.print()? && self.streams[earlier].next.is_some() {}
                 self.print_unfinished(earlier)?;
@@ -53,7 +58,7 @@ impl Merger {
                     + " "
             }
         };
-        self.streams.push(Stream { label, prefix, reader, next: None, is_mid_line: false });
+        self.streams.push(Stream { label: id, prefix, reader, next: None, is_mid_line: false });
         Ok(())
     }
 

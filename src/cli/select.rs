@@ -1,13 +1,12 @@
 //! Naming pods and objects on the command line, as kubectl does.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::CommandFactory;
 
-use super::{Cli, Globals};
+use super::{Cli, Globals, note, services};
 use crate::server::Client;
-use crate::server::protocol::{Get, PodReport, Scope, Snapshot};
-use crate::spec::Kind;
-use crate::spec::PodKey;
+use crate::server::protocol::{Get, Inspect, ObjectReport, PodReport, Scope, Snapshot};
+use crate::spec::{Kind, ObjectKey, PodKey, Selector};
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
@@ -34,27 +33,78 @@ impl Namespaces {
 }
 
 #[derive(clap::Args)]
-pub struct OnePod {
-    /// The pod: NAME, pod/NAME or pod NAME
-    #[arg(required = true, num_args = 1..=2, value_name = "POD")]
+pub struct Labels {
+    /// Only what has these labels, such as app=web,tier!=db
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    pub selector: Option<Selector>,
+}
+
+impl Labels {
+    pub fn select(&self, pod: &PodReport) -> bool {
+        self.selector.as_ref().is_none_or(|selector| selector.matches(&pod.view.metadata.meta.labels))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct OneObject {
+    /// NAME for a pod, else KIND/NAME or KIND NAME
+    #[arg(required = true, num_args = 1..=2, value_name = "OBJECT")]
     words: Vec<String>,
     #[command(flatten)]
     namespace: Namespace,
 }
 
-impl OnePod {
-    /// The Service that is named in the pod's place.
-    pub fn service(&self) -> Option<Scope> {
-        let [(Kind::Service, name)] = &objects(&self.words)[..] else { return None };
-        Some(Scope { namespace: Some(self.namespace.namespace.clone()), name: Some(name.clone()) })
+impl OneObject {
+    pub fn key(&self) -> ObjectKey {
+        one_object(&self.words, &self.namespace.namespace)
     }
+}
 
-    pub fn key(&self) -> PodKey {
-        match &objects(&self.words)[..] {
-            [(Kind::Pod, name)] => PodKey { namespace: self.namespace.namespace.clone(), name: name.clone() },
-            _ => wrong_usage("name one pod; a container is chosen with -c"),
+pub fn one_object(words: &[String], namespace: &str) -> ObjectKey {
+    match &objects(words)[..] {
+        [(kind, name)] => ObjectKey::new(*kind, namespace, name),
+        _ => wrong_usage("name one pod or other object; a container is chosen with -c"),
+    }
+}
+
+/// Several objects, by their names or by their kind and labels.
+#[derive(clap::Args)]
+pub struct Objects {
+    /// NAME for a pod, else KIND NAME... or KIND/NAME...; with -l, a KIND or nothing for pods
+    #[arg(required_unless_present = "selector", value_name = "OBJECT")]
+    words: Vec<String>,
+    #[command(flatten)]
+    labels: Labels,
+    #[command(flatten)]
+    namespace: Namespace,
+}
+
+impl Objects {
+    /// Labels that select nothing are an error, unless `may_be_none`.
+    pub fn keys(&self, globals: &Globals, may_be_none: bool) -> Result<Vec<ObjectKey>> {
+        let keys = keys(globals, &self.words, &self.labels, &self.namespace.namespace)?;
+        ensure!(may_be_none || !keys.is_empty(), "nothing in namespace {} has those labels", self.namespace.namespace);
+        Ok(keys)
+    }
+}
+
+pub fn keys(globals: &Globals, words: &[String], labels: &Labels, namespace: &str) -> Result<Vec<ObjectKey>> {
+    if labels.selector.is_none() {
+        return Ok(objects(words).into_iter().map(|(kind, name)| ObjectKey::new(kind, namespace, &name)).collect());
+    }
+    let (scope, mut keys) = (Scope { namespace: Some(namespace.to_owned()), name: None }, Vec::new());
+    for kind in kinds(words).unwrap_or_else(|| wrong_usage("with -l, give a kind and no name")) {
+        if kind == Kind::Pod {
+            let pods = globals.ask(&Get { scope: scope.clone(), watch: false })?.one()?.pods;
+            let names = pods.iter().filter(|pod| labels.select(pod)).map(|pod| &pod.view.metadata.meta.name);
+            keys.extend(names.map(|name| ObjectKey::new(kind, namespace, name)));
+        } else {
+            let (scope, selector) = (scope.clone(), labels.selector.clone());
+            let found = globals.ask(&Inspect { kind, scope, selector, with_documents: false, watch: false })?.one()?;
+            keys.extend(found.objects.iter().map(|report| report.object.key()));
         }
     }
+    Ok(keys)
 }
 
 /// Exits with code 2, as clap does for what it can check by itself.
@@ -64,12 +114,36 @@ pub fn wrong_usage(message: &str) -> ! {
 
 pub fn kind(word: &str) -> Option<Kind> {
     let word = word.split('.').next()?.to_ascii_lowercase();
-    let short_names =
-        ["po", "deploy", "rs", "rc", "sts", "ds", "job", "cm", "secret", "pvc", "pv", "svc", "ep", "endpointslice"];
+    let short_names = [
+        "po",
+        "deploy",
+        "rs",
+        "rc",
+        "sts",
+        "ds",
+        "job",
+        "cj",
+        "cm",
+        "secret",
+        "pvc",
+        "pv",
+        "svc",
+        "ep",
+        "endpointslice",
+    ];
     let is_named = |(kind, short): &(Kind, &str)| {
         word == *short || [Some(&*word), word.strip_suffix('s')].contains(&Some(&kind.lower_case()))
     };
     Kind::ALL.into_iter().zip(short_names).find(is_named).map(|(kind, _)| kind)
+}
+
+/// `KIND[,KIND...]`, or nothing for pods. `None` if the words name objects.
+pub fn kinds(words: &[String]) -> Option<Vec<Kind>> {
+    match words {
+        [] => Some(vec![Kind::Pod]),
+        [word] if !word.contains(['/', '.']) => word.split(',').map(kind).collect(),
+        _ => None,
+    }
 }
 
 /// `NAME...`, `KIND NAME...` or `KIND/NAME...`. A name alone is a pod's.
@@ -95,9 +169,73 @@ pub fn objects(words: &[String]) -> Vec<(Kind, String)> {
     names.iter().map(read).collect()
 }
 
+pub fn scope_of(key: &ObjectKey) -> Scope {
+    Scope::of(&PodKey::named(key))
+}
+
+/// The agent's report on an object that is no pod.
+pub fn inspect(globals: &Globals, key: &ObjectKey) -> Result<ObjectReport> {
+    let request = Inspect { kind: key.kind, scope: scope_of(key), selector: None, with_documents: false, watch: false };
+    let mut found = globals.ask(&request)?.one()?;
+    found.objects.pop().with_context(|| {
+        // A refused file is the likeliest reason.
+        super::get::show_problems(&found.problems);
+        key.not_found()
+    })
+}
+
+/// Tells the pods that an object stands for: those that it owns, or that a Service selects.
+pub fn belonging(globals: &Globals, key: &ObjectKey) -> Result<impl Fn(&PodReport) -> bool + use<>> {
+    let service = match key.kind {
+        Kind::Service => services::ask(globals, &scope_of(key))?.services.pop().map(|report| report.service.spec),
+        Kind::Pod | Kind::Job | Kind::CronJob => None,
+        kind if kind.is_workload() => None,
+        kind => wrong_usage(&format!("a {kind:?} has no pods; name a pod, a workload, a Job or a Service")),
+    };
+    let key = key.clone();
+    Ok(move |pod: &PodReport| match &service {
+        Some(service) => service.selects(&pod.view.metadata.meta.labels),
+        None if key.kind == Kind::Pod => pod.view.metadata.meta.name == key.name,
+        None => pod.owners.contains(&key),
+    })
+}
+
+pub fn pods_of(globals: &Globals, key: &ObjectKey) -> Result<Vec<PodReport>> {
+    let (belongs, scope) = (belonging(globals, key)?, Scope { name: None, ..scope_of(key) });
+    Ok(globals.ask(&Get { scope, watch: false })?.one()?.pods.into_iter().filter(belongs).collect())
+}
+
+/// The pod itself, or of an object's pods the one that is most likely meant: one that serves, or a Job's latest.
+/// Returns how many there were to choose from.
+fn choose_pod(globals: &Globals, key: &ObjectKey) -> Result<(PodKey, usize)> {
+    if key.kind == Kind::Pod {
+        return Ok((PodKey::named(key), 1));
+    }
+    let (pods, has_end) = (pods_of(globals, key)?, matches!(key.kind, Kind::Job | Kind::CronJob));
+    let rank = |PodReport { view, .. }: &&PodReport| {
+        let is_ready = !view.status.phase.is_terminal() && view.status.container_statuses.iter().all(|it| it.ready);
+        let is_active = view.metadata.deletion_timestamp.is_none();
+        let age = has_end.then(|| (view.metadata.creation_timestamp, view.metadata.meta.name.len()));
+        (is_active, is_ready && !has_end, age)
+    };
+    match pods.iter().rev().max_by_key(rank) {
+        Some(pod) => Ok((PodKey::of_meta(&pod.view.metadata.meta), pods.len())),
+        None => anyhow::bail!("{key} has no pod. {}", inspect(globals, key)?.why),
+    }
+}
+
+/// Says which pod it took, if there was a choice.
+pub fn pod_for(globals: &Globals, key: &ObjectKey) -> Result<PodKey> {
+    let (pod, count) = choose_pod(globals, key)?;
+    if count > 1 {
+        note(&format!("Found {count} pods, using pod/{}", pod.name));
+    }
+    Ok(pod)
+}
+
 /// The pod that a word stands for: `NAME`, `pod/NAME`, or one of the pods of `KIND/NAME`.
-pub fn one_pod(_: &Globals, word: &str, namespace: &str) -> Result<PodKey> {
-    Ok(OnePod { words: vec![word.to_owned()], namespace: Namespace { namespace: namespace.to_owned() } }.key())
+pub fn one_pod(globals: &Globals, word: &str, namespace: &str) -> Result<PodKey> {
+    Ok(choose_pod(globals, &one_object(&[word.to_owned()], namespace))?.0)
 }
 
 /// The agent's report on a pod, and the connection on which later ones come if `watch` is set.

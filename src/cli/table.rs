@@ -49,10 +49,9 @@ impl Table {
                 row.iter().zip(&self.widths).enumerate().skip(self.first_column).map(|(column, (cell, &width))| {
                     let colour = match cell.as_str() {
                         _ if Some(column) != self.status_column || cell == "STATUS" => None,
-                        "Running" | "Completed" => Some(Colour::Green),
-                        "Pending" | "ContainerCreating" | "PodInitializing" | "Terminating" | "Deleted" => {
-                            Some(Colour::Yellow)
-                        }
+                        "Running" | "Completed" | "Complete" => Some(Colour::Green),
+                        "Pending" | "ContainerCreating" | "PodInitializing" | "Terminating" | "Deleted"
+                        | "Suspended" => Some(Colour::Yellow),
                         init if init.contains('/') => Some(Colour::Yellow),
                         _ => Some(Colour::Red),
                     };

@@ -117,6 +117,15 @@ impl Admission {
         }
     }
 
+    /// Why `new` would be refused even once `old` has gone.
+    pub fn refusal_in_place_of(&mut self, key: &PodKey, old: &PodInfo, new: &Pod) -> Option<Refusal> {
+        let leaving = PodInfo { is_deleted: true, ..old.clone() };
+        self.pod_changed(key, Some(old), Some(&leaving));
+        let verdict = self.judge(new);
+        self.pod_changed(key, Some(&leaving), Some(old));
+        if let Verdict::Refuse(refusal) = verdict { Some(refusal) } else { None }
+    }
+
     /// Returns whether room was freed.
     pub fn pod_changed(&mut self, key: &PodKey, before: Option<&PodInfo>, after: Option<&PodInfo>) -> bool {
         // A local pod that is replaced leaves its room to its successor, which comes only when it has gone.

@@ -30,7 +30,7 @@ impl Controller {
                 None => {
                     if let Some((uid, entry)) = self.admit(store, &owner, key, pod, vec![uid.clone()]) {
                         let owner = ObjectKey::new(Kind::Pod, &key.namespace, &key.name);
-                        let origin = Origin { source: Source::Cluster, owner, slot: None, revision: None };
+                        let origin = Origin::new(Source::Cluster, owner);
                         self.create(key, NewPod { uid, pod: pod.clone(), origin, entry }, now);
                     }
                 }

@@ -1,35 +1,50 @@
 //! Making a pod: its name, its UID, and whether it may start now.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use super::admission::{Refusal, Verdict};
 use super::orphans::Claimed;
 use super::queue::{Owner, Wait};
-use super::{Action, Controller, Entry, NewPod, PodInfo, Request, template};
+use super::{Action, Controller, Entry, NewPod, PodInfo, Request, replicas, template};
 use crate::pod::{Grace, Now, Progress, Stage};
 use crate::problem::Problem;
-use crate::spec::{Kind, ObjectKey, Pod, PodKey};
+use crate::spec::{Object, Pod, PodKey};
 use crate::store::{Origin, Slot, Store, Stored, derive_uid, format1};
 
 /// An owner's pods all ask for the same, so beyond this many its refused ones are not even made.
 const MAX_REFUSED: usize = 16;
 
+/// Of a workload's pod whose record is lost, the first few are tried.
+const MAX_UIDS: usize = 4;
+
+pub enum Wanted<'a> {
+    New,
+    IfThereIsRoom,
+    InPlaceOfRefused(&'a PodKey),
+}
+
 impl Controller {
-    /// Each slot comes with the name of its refused pod, if it has one. Those come first.
     pub(super) fn create_local<'a>(
         &mut self,
         store: &Store,
-        stored: &Stored,
-        slots: impl Iterator<Item = (Slot, Option<&'a PodKey>)>,
+        present: &Stored,
+        slots: impl Iterator<Item = (Slot, Wanted<'a>)>,
         now: Now,
     ) -> Vec<Problem> {
-        let Some((key, object)) = stored.key.known().zip(stored.object()) else { return Vec::new() };
+        let Some(key) = present.key.known() else { return Vec::new() };
         let (owner, mut refused, mut problems) = (Owner::Local(key.clone()), 0, Vec::new());
-        for (slot, refused_name) in slots {
+        let settled = LazyCell::new(|| {
+            let version = store.history(key)?.settled_version();
+            present.at(version.filter(|version| Some(&version.revision) != present.revision.as_ref())?)
+        });
+        let restarts = self.restarts(store, key);
+        for (slot, wanted) in slots {
             if self.is_shutting_down {
                 self.queue.wait(&owner, Wait::Shutdown);
                 break;
             }
+            let refused_name = if let Wanted::InPlaceOfRefused(name) = wanted { Some(name) } else { None };
             let name = match refused_name.cloned().map_or_else(|| self.choose_name(store, key, slot), Ok) {
                 Ok(name) => name,
                 Err(clash) => {
@@ -37,9 +52,19 @@ impl Controller {
                     continue;
                 }
             };
+            let workload = present.object().and_then(|object| object.workload());
+            let is_pinned = workload.is_some_and(|workload| replicas::is_pinned(&workload.spec, slot.index));
+            let stored = if is_pinned { settled.as_ref().unwrap_or(present) } else { present };
+            let Some(object) = stored.object() else { break };
             let Some(pod) = template::pod(object, slot, &name.name).map(Arc::new) else { break };
-            let (source, revision) = (stored.source.clone(), stored.revision.clone());
-            let origin = Origin { source, owner: key.clone(), slot: Some(slot), revision };
+            if let (Wanted::IfThereIsRoom, Verdict::Refuse(_)) = (&wanted, self.admission.judge(&pod)) {
+                break;
+            }
+            let mut origin = Origin::new(stored.source.clone(), key.clone());
+            (origin.slot, origin.revision, origin.restarts) = (Some(slot), stored.revision.clone(), restarts);
+            if let Object::Job(job) = &**object {
+                origin.failure_policy = job.spec.pod_failure_policy.clone();
+            }
             let Some((uid, entry)) = self.admit_local(store, &owner, &name, &pod, &origin) else {
                 // Whatever else holds one pod back holds back the rest too.
                 if self.orphans.has_named(&name) { continue } else { break }
@@ -59,31 +84,16 @@ impl Controller {
                 (_, Some(_)) => self.delete_pod(&name, Grace::FromSpec),
                 (_, None) => {}
             }
+            if refused_name.is_none() {
+                self.make_way(&name, now);
+            }
             self.create(&name, NewPod { uid, pod, origin, entry }, now);
+            self.pods
+                .get_mut(&name)
+                .into_iter()
+                .for_each(|pod| pod.fits_template = Some(std::ptr::eq(stored, present)));
         }
         problems
-    }
-
-    /// A pod that has its name keeps it. A Pod object has no second name, so it has first call on a free one.
-    fn choose_name(&mut self, store: &Store, owner: &ObjectKey, slot: Slot) -> Result<PodKey, Problem> {
-        let suffix = self.name_suffix();
-        let names = template::names(owner, slot, &suffix);
-        let is_reserved = |name: &PodKey| {
-            let bare = name.name.strip_suffix(&suffix).unwrap_or(&name.name);
-            owner.kind != Kind::Pod && store.get(&ObjectKey::new(Kind::Pod, &name.namespace, bare)).is_some()
-        };
-        let mut free = names.iter().filter(|name| self.pods.get(name).is_none() && !is_reserved(name));
-        // It may be running under its second name, with its record lost.
-        let orphaned = free.clone().skip(1).find(|name| self.orphans.has_named(name));
-        if let Some(name) = orphaned.or(free.next()) {
-            return Ok(name.clone());
-        }
-        let waiter = Owner::Local(owner.clone());
-        names.iter().for_each(|name| self.queue.wait(&waiter, Wait::Name(name.clone())));
-        self.queue.wait(&waiter, Wait::Sources);
-        let holder = self.pods.get(&names[0]).map_or("a Pod".to_owned(), |pod| pod.info.origin.to_string());
-        let cause = format!("{holder} has a pod of that name already; rename one of them");
-        Err(Problem::new("manifest_clash", format!("pod {} of {owner} is not started", names[0]), cause))
     }
 
     /// The same revision gets the same UID, so that a pod can be found in the runtime even if its record is lost.
@@ -97,9 +107,15 @@ impl Controller {
     ) -> Option<(String, Entry)> {
         let id = &self.settings.owner_id;
         let earlier = || format1::pod_uid(id, pod);
-        let mut uids =
-            vec![origin.revision.as_ref().map_or_else(earlier, |it| derive_uid(&(id, name, origin.owner.kind, it)))];
-        uids.extend(self.orphans.has_named(name).then(earlier));
+        let first = origin.revision.as_ref().map_or_else(earlier, |it| derive_uid(&(id, name, origin.owner.kind, it)));
+        // A restart's predecessor is of the same revision.
+        let has =
+            |key: &PodKey, uid: &str| self.pods.get(key).is_some_and(|it| it.info.uid == uid && !it.info.is_refused);
+        let all = std::iter::successors(Some(first), |last| Some(derive_uid(last)));
+        let free = all.filter(|uid| !has(name, uid) && self.pods.get(&name.as_predecessor(uid)).is_none());
+        let may_be_orphan = self.orphans.has_named(name);
+        let mut uids: Vec<_> = free.take(if may_be_orphan { MAX_UIDS } else { 1 }).collect();
+        uids.extend(may_be_orphan.then(earlier).filter(|uid| !has(name, uid)));
         if self.claims.are_used_by(pod) {
             self.queue.wait(owner, Wait::DeletedClaims);
             return None;
@@ -166,10 +182,9 @@ impl Controller {
             is_refused,
             is_deleted: false,
             stage: if is_refused { Stage::Released } else { Stage::Active },
-            progress: Progress { accepted: now.boot, ..Progress::default() },
+            progress: Progress { accepted: now, ..Progress::default() },
         };
         self.pod_changed(name, Some(info), now);
-        self.pods.get_mut(name).into_iter().for_each(|pod| pod.is_current = Some(true));
         self.actions.push(Action::Create(new));
     }
 

@@ -1,11 +1,13 @@
 //! ConfigMaps, Secrets and claims: each goes to the local pods that use it, and to no other.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{Action, Controller, template};
-use crate::spec::{Claim, Kind, Meta, Object, ObjectKey, Pod};
+use crate::pod::Values;
+use crate::spec::{Claim, DataUse, Delivery, Kind, Meta, Object, ObjectKey, Pod};
 use crate::store::Store;
+use crate::text::fingerprint;
 
 fn references(Pod { metadata, spec }: &Pod) -> BTreeSet<ObjectKey> {
     let pull_secrets = spec.image_pull_secrets.iter().map(|secret| (Kind::Secret, secret.name.as_str()));
@@ -44,16 +46,79 @@ fn volume_of(store: &Store, object: &Object) -> Option<Arc<Object>> {
     volumes.find(|object| object.persistent_volume().is_some_and(|volume| volume.is_meant_by(claim))).cloned()
 }
 
+/// Those of the pod's ConfigMaps, Secrets, claims and volumes that exist.
+pub fn objects_of(store: &Store, pod: &Pod) -> Vec<Arc<Object>> {
+    let find = |key: ObjectKey| {
+        store.get(&key).and_then(|stored| stored.object().cloned()).or_else(|| templated_claim(store, &key))
+    };
+    let objects = references(pod).into_iter().filter_map(find);
+    objects.flat_map(|object| volume_of(store, &object).into_iter().chain([object])).collect()
+}
+
+/// A ConfigMap's binaryData is for volumes only.
+fn entries(object: &Object, delivery: Delivery) -> BTreeMap<&str, &[u8]> {
+    let (texts, blobs) = match object {
+        Object::ConfigMap(map) => (Some(&map.data), (delivery != Delivery::Variables).then_some(&map.binary_data)),
+        Object::Secret(secret) => (None, Some(&secret.data)),
+        _ => (None, None),
+    };
+    let texts = texts.into_iter().flatten().map(|(key, text)| (key.as_str(), text.as_bytes()));
+    texts.chain(blobs.into_iter().flatten().map(|(key, blob)| (key.as_str(), &blob.0[..]))).collect()
+}
+
+/// The first ConfigMap or Secret that keeps the pod from starting, and how.
+pub fn lack(store: &Store, Pod { metadata, spec }: &Pod) -> Option<(ObjectKey, String)> {
+    let uses: BTreeSet<_> = spec.all_containers().flat_map(|container| spec.data_uses(container)).collect();
+    uses.into_iter().filter(|it| !it.is_optional).find_map(|DataUse { kind, name, keys, delivery, .. }| {
+        let key = ObjectKey::new(kind, &metadata.namespace, name);
+        let why = match store.get(&key).and_then(|stored| stored.object()).map(|object| entries(object, delivery)) {
+            None => format!("{key} does not exist; add it to the manifests or with `podward apply`"),
+            Some(all) => format!("{key} has no key {:?}; add it", keys.iter().find(|key| !all.contains_key(*key))?),
+        };
+        Some((key, why))
+    })
+}
+
+/// A digest of each value, so that many pods and keys cost one reading of an object.
+type Digests = BTreeMap<(ObjectKey, bool), Option<BTreeMap<String, String>>>;
+
+/// `salt` keeps a record from showing that two Secrets are equal.
+fn values(store: &Store, namespace: &str, uses: BTreeSet<DataUse>, salt: &str, known: &mut Digests) -> Vec<Values> {
+    let mut seen = BTreeMap::<_, BTreeMap<String, String>>::new();
+    for DataUse { kind, name, keys, is_optional, delivery } in uses {
+        let key = ObjectKey::new(kind, namespace, name);
+        let read = || {
+            let all = entries(store.get(&key)?.object()?, delivery).into_iter();
+            Some(all.map(|(key, value)| (key.to_owned(), fingerprint(value, 32))).collect())
+        };
+        let all = known.entry((key.clone(), delivery == Delivery::Variables)).or_insert_with(read);
+        if all.is_some() || is_optional {
+            let used = all.iter().flatten().filter(|(key, _)| keys.is_empty() || keys.contains(&key.as_str()));
+            seen.entry((key.short(), delivery)).or_default().extend(used.map(|(a, b)| (a.clone(), b.clone())));
+        }
+    }
+    let digest = |all| fingerprint(serde_json::to_vec(&(salt, all)).unwrap_or_default(), 16);
+    seen.into_iter().map(|((source, delivery), all)| Values { source, delivery, digest: digest(all) }).collect()
+}
+
 impl Controller {
     pub(super) fn provide_data(&mut self, store: &Store) {
+        let mut known = Digests::new();
         for key in self.pods.take_stale_data() {
             let Some(info) = self.pods.get(&key).map(|pod| &pod.info) else { continue };
-            let find = |key: ObjectKey| {
-                store.get(&key).and_then(|stored| stored.object().cloned()).or_else(|| templated_claim(store, &key))
+            let (Pod { metadata, spec }, objects) = (&*info.pod, objects_of(store, &info.pod));
+            // A stored copy may be older than what the containers were given, and an absence may be no absence.
+            let is_certain = |it: &DataUse| {
+                let stored = store.get(&ObjectKey::new(it.kind, &metadata.namespace, it.name));
+                stored.map_or(store.is_whole(), |stored| store.is_certain_of(&stored.source))
             };
-            let objects = references(&info.pod).into_iter().filter_map(find);
-            let objects = objects.flat_map(|object| volume_of(store, &object).into_iter().chain([object])).collect();
-            self.actions.push(Action::Provide(key, objects));
+            let of = |container| {
+                let (certain, unsure): (BTreeSet<_>, _) = spec.data_uses(container).into_iter().partition(is_certain);
+                self.unsure_data.extend((!unsure.is_empty()).then(|| key.clone()));
+                values(store, &metadata.namespace, certain, &info.uid, &mut known)
+            };
+            let values = spec.all_containers().map(of).collect();
+            self.actions.push(Action::Provide { key, objects, values });
         }
     }
 }

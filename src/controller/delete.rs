@@ -9,7 +9,7 @@ use super::queue::Wait;
 use super::{Controller, PodInfo, template};
 use crate::pod::{Grace, Stage};
 use crate::spec::{AnyKey, Kind, Object, ObjectKey, Pod, PodKey, PodSpec, VolumeSource};
-use crate::store::{Source, Store};
+use crate::store::{Source, Store, Stored};
 
 /// What a claim's delete must know of the root dir.
 #[derive(Default)]
@@ -101,22 +101,27 @@ impl Controller {
     }
 
     /// Deletes the pods that go with an object which has just left the store, and returns them.
-    pub fn delete_pods_of(&mut self, key: &ObjectKey, was_applied: bool, grace: Grace) -> Vec<PodKey> {
+    pub fn delete_pods_of(&mut self, store: &Store, key: &ObjectKey, grace: Grace) -> Vec<PodKey> {
+        let was_applied = store.is_applied(&AnyKey::Known(key.clone()));
         let is_meant = |pod: &&PodInfo| !(was_applied && pod.origin.is_bound());
         let named = self.named_pod(key).filter(is_meant).map(|_| PodKey::named(key));
         let pods: BTreeSet<_> = self.pods.of_owner(key).map(|(key, _)| key.clone()).chain(named).collect();
-        pods.iter().for_each(|pod| self.delete_pod(pod, grace));
+        if !self.delete_runs(store, key, grace) {
+            pods.iter().for_each(|pod| self.delete_pod(pod, grace));
+        }
         pods.into_iter().collect()
     }
 
     /// A pod that is leaving is no user, unless its owner would replace it.
     fn ensure_unused(&self, store: &Store, claim: &ObjectKey, leaving: &[AnyKey], disk: &OnDisk) -> Result<()> {
         let is_leaving = |owner: &ObjectKey| leaving.iter().any(|key| key.known() == Some(owner));
-        let stays = |pod: &PodInfo| !pod.is_deleted && !is_leaving(&pod.origin.owner) && pod.stage < Stage::Released;
+        let stays =
+            |pod: &PodInfo| !pod.is_deleted && !pod.origin.owners().any(is_leaving) && pod.stage < Stage::Released;
         if let Some((user, _)) = self.pods.using(claim).find(|(_, pod)| stays(&pod.info)) {
             bail!("{claim} is in use by pod {user}; delete that first");
         }
-        let mut objects = store.objects().filter_map(|stored| stored.object());
+        let stays = |stored: &&Arc<Stored>| !matches!(&stored.source, Source::CronJob(cron) if is_leaving(cron));
+        let mut objects = store.objects().filter(stays).filter_map(|stored| stored.object());
         if let Some(user) = objects.find(|object| needs_claim(object, claim) && !is_leaving(&object.key())) {
             bail!("{claim} is in use by {}; delete that first", user.key());
         }

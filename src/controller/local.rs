@@ -1,15 +1,25 @@
 //! One local object: holds its pods against its template, asks its kind's rule, and carries out the plan.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use super::plan::{JobVerdict, Member, Members, Plan};
+use super::create::Wanted;
+use super::plan::{Member, Plan};
+use super::preflight::{Hold, Preflight};
 use super::queue::{Owner, Wait};
-use super::{Action, Controller, PodInfo, bare_pod, job, replicas, template};
-use crate::pod::{Grace, Input, Now};
+use super::rollout::Watch;
+use super::{Action, Controller, JobVerdict, Obstacle, PodInfo, Report, bare_pod, job};
+use crate::pod::{Event, EventKind, Grace, Input, Now};
 use crate::problem::Problem;
 use crate::spec::{Kind, Object, ObjectKey, PodKey};
-use crate::store::{Origin, Slot, Store, Stored, format1};
+use crate::store::{Source, Store, Stored};
+
+/// What is known of an object with pods, and may be lost in a crash.
+pub struct Tracked {
+    pub source: Source,
+    pub report: Option<Report>,
+    pub watch: Option<Watch>,
+    pub preflight: Option<Box<Preflight>>,
+    /// Of a `delete` that takes effect only once a status is written.
+    pub grace: Grace,
+}
 
 fn awaits_file(Stored { key, source, .. }: &Stored) -> Problem {
     let message = format!("{key} stops no pod, and starts none that runs to an end, until {source} can be read");
@@ -24,26 +34,25 @@ impl Controller {
     pub(super) fn reconcile_local(&mut self, store: &Store, key: &ObjectKey, now: Now) {
         let owner = Owner::Local(key.clone());
         self.admission.stop_waiting(&owner);
+        let stored = store.get(key);
+        if stored.is_some_and(|stored| store.is_changing(&stored.source))
+            || (matches!(key.kind, Kind::Job | Kind::CronJob) && !store.are_statuses_flushed())
+        {
+            return self.queue.wait(&owner, Wait::Sources);
+        }
         let (mut deadline, mut problems) = (None, Vec::new());
-        match store.get(key).map(|stored| (stored, stored.object())) {
+        match stored.map(|stored| (stored, stored.object())) {
             None => self.delete_unowned(store, key),
-            Some((stored, Some(object))) if let Some(spec) = object.pod_spec() => {
-                if store.is_changing(&stored.source) || (key.kind == Kind::Job && !store.are_statuses_flushed()) {
-                    return self.queue.wait(&owner, Wait::Sources);
-                }
-                let (members, names) = self.members(stored, key, object);
-                let mut plan = self.plan(store, key, object, &members, now);
-                if !store.is_certain_of(&stored.source) {
-                    self.queue.wait(&owner, Wait::Sources);
-                    problems.extend(plan.keep_to_what_is_safe(spec.can_finish()).then(|| awaits_file(stored)));
-                }
-                self.carry_out(key, &plan, &members, &names);
-                let may_retry = |slot: &Slot| plan.verdict.is_none() && !plan.delete.contains(slot);
-                let refused = members.iter().filter(|(slot, it)| it.is_refused && !it.is_deleted && may_retry(slot));
-                let refused = refused.map(|(slot, _)| (*slot, names.get(slot)));
-                let new = plan.create.iter().filter(|slot| !members.contains_key(slot)).map(|slot| (*slot, None));
-                problems.extend(self.create_local(store, stored, refused.chain(new), now));
+            Some((stored, Some(object))) if object.pod_spec().is_some() => {
+                let (source, grace) = (stored.source.clone(), Grace::FromSpec);
+                let fresh = Tracked { source, report: None, watch: None, preflight: None, grace };
+                self.tracked.entry(key.clone()).or_insert(fresh).source = stored.source.clone();
+                let plan = match &**object {
+                    Object::CronJob(cron) => self.reconcile_cron_job(store, stored, cron, now),
+                    object => self.reconcile_pods(store, (key, stored, object), &mut problems, now),
+                };
                 deadline = plan.deadline;
+                self.set_report(key, plan.report, now);
             }
             // It has no pods, or this version refuses it, and then they are left as they are.
             Some(_) => {}
@@ -52,118 +61,121 @@ impl Controller {
         self.set_problems(&owner, problems);
     }
 
-    /// Every kind that has pods is listed here.
-    fn plan(&self, store: &Store, key: &ObjectKey, object: &Object, members: &Members, now: Now) -> Plan {
-        match object {
-            Object::Pod(_) => bare_pod::plan(members),
-            Object::Job(job) => {
-                let is_edited = members.values().any(|member| !member.is_current);
-                // A status belongs to the run that its Job's pods are of.
-                if (is_edited || members.values().all(|member| member.is_deleted)) && store.has_status(key) {
-                    return Plan { status: Some(None), ..Plan::delete_all(members) };
+    fn reconcile_pods(
+        &mut self,
+        store: &Store,
+        (key, stored, object): (&ObjectKey, &Stored, &Object),
+        problems: &mut Vec<Problem>,
+        now: Now,
+    ) -> Plan {
+        let members = self.members(store, stored, key, object);
+        // Every kind that has pods of its own is listed here.
+        let mut plan = match object {
+            Object::Pod(_) => bare_pod::plan(&members),
+            Object::Job(job) => job::plan(store, stored, job, &members, &self.settings, now),
+            _ => self.plan_workload(store, stored, object, &members, now),
+        };
+        if !store.is_certain_of(&stored.source) {
+            self.queue.wait(&Owner::Local(key.clone()), Wait::Sources);
+            let can_finish = object.pod_spec().is_some_and(|spec| spec.can_finish());
+            problems.extend(plan.keep_to_what_is_safe(can_finish).then(|| awaits_file(stored)));
+        }
+        if self.is_being_removed(store, stored) {
+            plan.create.clear();
+        }
+        if members.iter().all(|member| member.is_current() || member.is_deleted) {
+            self.tracked.entry(key.clone()).and_modify(|tracked| tracked.preflight = None);
+        }
+        let hold = self.preflight(store, stored, &mut plan, now);
+        if let Some(Hold::Lacks(why)) = &hold {
+            problems.push(Problem::new("rollout_waiting", format!("{key} keeps its earlier version running"), why));
+        }
+        self.carry_out(key, &plan, &members, now);
+        let is_over = matches!(&plan.report, Some(Report::Job(job)) if job.verdict.is_some());
+        let may_retry = |it: &&Member| it.is_refused && !it.is_deleted && !is_over && !plan.delete.contains(&it.name);
+        let refused = members.iter().filter(may_retry).map(|it| (it.slot, Wanted::InPlaceOfRefused(&it.name)));
+        let new = plan.create.iter().map(|slot| (*slot, Wanted::New));
+        let surge = plan.surge.iter().map(|slot| (*slot, Wanted::IfThereIsRoom));
+        let current: Vec<&PodKey> = members.iter().filter(|it| it.is_current()).map(|it| &it.name).collect();
+        if plan.create.is_empty() && plan.surge.is_empty() && members.iter().all(|it| !it.is_refused) {
+            self.return_names(key, |name| current.contains(&name), now);
+        }
+        problems.extend(self.create_local(store, stored, refused.chain(new).chain(surge), now));
+        if let Some(Report::Rollout(report)) = &mut plan.report {
+            let other = match (hold, problems.first()) {
+                (Some(Hold::Lacks(why)), _) => Some(why),
+                (Some(Hold::Fetching), _) => Some("the images of the new version are being fetched".into()),
+                (None, problem) => {
+                    problem.filter(|_| report.obstacle.is_none()).map(|it| format!("{}: {}", it.message, it.cause))
                 }
-                let plan = |status| job::plan(&job.spec, members, status, &self.settings, now.boot);
-                store.status(key).map(plan).unwrap_or_default()
+            };
+            report.obstacle = other.map(Obstacle::Other).or(report.obstacle.take());
+            let workload = object.workload().map(|workload| (key, stored, &workload.spec));
+            let deadline = workload.and_then(|it| self.watch_rollout(store, it, &members, report, now));
+            deadline.into_iter().for_each(|at| plan.review_at(at));
+        }
+        plan
+    }
+
+    fn carry_out(&mut self, key: &ObjectKey, plan: &Plan, members: &[Member], now: Now) {
+        for name in &plan.delete {
+            let Some(info) = self.pods.get(name).map(|pod| pod.info.clone()).filter(|it| !it.is_deleted) else {
+                continue;
+            };
+            self.delete_pod(name, Grace::FromSpec);
+            if key.kind.is_workload() {
+                // The rule may be asked again before the worker has told, and must not spend its budget twice.
+                self.pod_changed(name, Some(PodInfo { is_deleted: true, ..info }), now);
             }
-            other => other.workload().map(|it| replicas::plan(&it.spec, members, now.boot)).unwrap_or_default(),
+        }
+        self.actions.extend(plan.status.clone().map(|status| Action::SetStatus(key.clone(), status)));
+        if let Some(Report::Job(job)) = &plan.report
+            && let Some((JobVerdict::Failed { reason, message }, _)) = &job.verdict
+        {
+            let active = members.iter().filter(|pod| pod.end.is_none() && !pod.is_deleted && !pod.is_refused);
+            let fail = || Input::Fail { reason: reason.name(), message: message.clone() };
+            self.actions.extend(active.map(|pod| Action::Send(pod.name.clone(), fail())));
+        }
+    }
+
+    fn set_report(&mut self, key: &ObjectKey, report: Option<Report>, now: Now) {
+        let Some(tracked) = self.tracked.get_mut(key) else { return };
+        if let (Source::CronJob(cron), true) = (&tracked.source, tracked.report != report) {
+            self.queue.add(Owner::Local(cron.clone()));
+        }
+        tracked.report = report;
+        if let Some(Report::Job(job)) = &tracked.report {
+            let verdict = job.verdict.as_ref().map(|(verdict, _)| verdict.clone());
+            // One that had finished before the agent started is no news.
+            let was_running = self.jobs.insert(key.clone(), verdict.clone()) == Some(None);
+            let event = |message| Event::new(now.wall, EventKind::JobFinished, message);
+            match verdict.filter(|_| was_running) {
+                Some(JobVerdict::Complete) => self.emit(key, &mut event(format!("{key} is complete"))),
+                Some(JobVerdict::Failed { message, .. }) => {
+                    self.emit(key, event(format!("{key} has failed")).warn().cause(message))
+                }
+                None => {}
+            }
         }
     }
 
     fn delete_unowned(&mut self, store: &Store, key: &ObjectKey) {
         self.jobs.remove(key);
-        let staying = self.pods.of_owner(key).filter(|(_, pod)| !pod.info.is_deleted);
+        let tracked = self.tracked.remove(key);
+        let staying = self.pods.of_owner(key).filter(|(_, pod)| !pod.info.is_deleted && pod.info.origin.owner == *key);
         let (unwanted, unsure): (Vec<_>, Vec<_>) = staying
             .map(|(key, pod)| (key.clone(), store.is_certain_of(&pod.info.origin.source)))
             .partition(|(_, is_certain)| *is_certain);
-        unwanted.iter().for_each(|(pod, _)| self.delete_pod(pod, Grace::FromSpec));
-        if !unsure.is_empty() {
+        unwanted
+            .iter()
+            .for_each(|(pod, _)| self.delete_pod(pod, tracked.as_ref().map_or(Grace::FromSpec, |it| it.grace)));
+        // With no pod, a status is all that keeps a Job from running again if its source turns up.
+        let is_gone = !unwanted.is_empty() || tracked.map_or(store.is_whole(), |it| store.is_certain_of(&it.source));
+        if !unsure.is_empty() || (store.has_status(key) && !is_gone) {
             self.queue.wait(&Owner::Local(key.clone()), Wait::Sources);
-        } else if key.kind == Kind::Job && store.has_status(key) {
+        } else if store.has_status(key) {
+            self.unsent_crons.remove(key);
             self.actions.push(Action::SetStatus(key.clone(), None));
-        }
-    }
-
-    /// The owner's pods, and their names, by slot.
-    fn members(&mut self, stored: &Stored, owner: &ObjectKey, object: &Object) -> (Members, BTreeMap<Slot, PodKey>) {
-        let unchecked = self.pods.of_owner(owner).filter(|(_, pod)| pod.is_current.is_none());
-        for (key, info) in unchecked.map(|(key, pod)| (key.clone(), pod.info.clone())).collect::<Vec<_>>() {
-            let is_current = self.check_member(stored, object, &key, &info);
-            self.pods.get_mut(&key).into_iter().for_each(|pod| pod.is_current = Some(is_current));
-        }
-        let (mut members, mut names, mut strays) = (Members::new(), BTreeMap::new(), Vec::new());
-        for (key, pod) in self.pods.of_owner(owner) {
-            let PodInfo { is_deleted, is_refused, ref progress, ref origin, .. } = pod.info;
-            let Some(slot) = self.slot_of(key, origin).filter(|slot| !members.contains_key(slot)) else {
-                strays.extend((!is_deleted).then(|| key.clone()));
-                continue;
-            };
-            let member = Member {
-                is_current: pod.is_current == Some(true),
-                is_deleted,
-                is_refused,
-                accepted: progress.accepted,
-                ready_since: pod.ready_since,
-                retries: progress.retries,
-                end: progress.end.clone().filter(|_| !is_refused),
-            };
-            members.insert(slot, member);
-            names.insert(slot, key.clone());
-        }
-        strays.iter().for_each(|stray| self.delete_pod(stray, Grace::FromSpec));
-        (members, names)
-    }
-
-    fn slot_of(&self, key: &PodKey, origin: &Origin) -> Option<Slot> {
-        origin.slot.or_else(|| format1::slot(&origin.owner, &key.name, &self.name_suffix()))
-    }
-
-    /// Whether the pod can stay. If so, it takes what of its owner can change in place.
-    ///
-    /// It is replaced only if what was submitted has changed, and in a way that matters to it. So neither a version
-    /// that honours more fields nor a default that is spelled out restarts anything.
-    fn check_member(&mut self, stored: &Stored, object: &Object, key: &PodKey, info: &PodInfo) -> bool {
-        let PodInfo { pod, origin, .. } = info;
-        let Some(slot) = self.slot_of(key, origin) else { return false };
-        let Some(mut wanted) = template::pod(object, slot, &key.name) else { return false };
-        // A workload rolls on any change of its template, which is how its users ask for a restart.
-        let looks_the_same = || {
-            (origin.owner.kind == Kind::Pod || wanted.metadata == pod.metadata)
-                && (wanted.spec == pod.spec || (origin.revision.is_none() && format1::is_same_spec(pod, &wanted)))
-        };
-        let is_same = (origin.revision.is_some() && origin.revision == stored.revision) || looks_the_same();
-        // Joining or leaving a cluster renames pods, but must not run a Job again.
-        if !is_same
-            || (origin.owner.kind != Kind::Job
-                && !template::names(&origin.owner, slot, &self.name_suffix()).contains(key))
-        {
-            return false;
-        }
-        let (source, revision) = (stored.source.clone(), stored.revision.clone().or(origin.revision.clone()));
-        let updated = Origin { source, owner: origin.owner.clone(), slot: Some(slot), revision };
-        let is_relabelled = origin.owner.kind == Kind::Pod && wanted.metadata != pod.metadata;
-        if !info.is_deleted && (is_relabelled || updated != *origin) {
-            wanted.spec = pod.spec.clone();
-            let pod = if is_relabelled { Arc::new(wanted) } else { pod.clone() };
-            self.actions.push(Action::Update { key: key.clone(), pod, origin: updated });
-        }
-        true
-    }
-
-    fn carry_out(&mut self, key: &ObjectKey, plan: &Plan, members: &Members, names: &BTreeMap<Slot, PodKey>) {
-        for slot in plan.delete.iter().filter(|slot| !members[slot].is_deleted) {
-            self.delete_pod(&names[slot], Grace::FromSpec);
-        }
-        self.actions.extend(plan.status.clone().map(|status| Action::SetStatus(key.clone(), status)));
-        if let Some(JobVerdict::Failed { reason, message }) = &plan.verdict {
-            let active = members.iter().filter(|(_, pod)| pod.end.is_none() && !pod.is_deleted && !pod.is_refused);
-            let fail = || Input::Fail { reason, message: message.clone() };
-            self.actions.extend(active.map(|(slot, _)| Action::Send(names[slot].clone(), fail())));
-        }
-        if key.kind == Kind::Job {
-            // One that had finished before the agent started is no news.
-            let was_running = self.jobs.insert(key.clone(), plan.verdict.clone()) == Some(None);
-            let news = plan.verdict.clone().filter(|_| was_running);
-            self.actions.extend(news.map(|verdict| Action::JobFinished(key.clone(), verdict)));
         }
     }
 }

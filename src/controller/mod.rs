@@ -7,35 +7,45 @@ mod admission;
 mod bare_pod;
 mod bound;
 mod create;
+mod cron_job;
+mod cron_runs;
 mod data;
 mod delete;
 mod job;
 mod local;
+mod members;
+mod names;
 mod orphans;
 mod plan;
 mod pods;
+mod preflight;
 mod queue;
 mod replicas;
+mod report;
+mod rollout;
 mod services;
 mod template;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use admission::{Capacity, Refusal};
 pub use delete::OnDisk;
 pub use orphans::{Inventory, Orphan, PodResources};
-pub use plan::JobVerdict;
 pub use pods::PodInfo;
+pub use preflight::Fetch;
+pub use replicas::limits;
+pub use report::{CronReport, Obstacle, Report, Rollout, RolloutStage};
 pub use services::{SavedAddresses, ServiceReport, Services};
 
-use crate::pod::{Grace, Input, Moment, Now};
+use crate::pod::{Event, Grace, Input, Moment, Now, Values};
 use crate::problem::Problem;
-use crate::spec::{Object, ObjectKey, Pod, PodKey};
-use crate::store::{Change, JobStatus, Origin, Store};
+use crate::spec::{Object, ObjectKey, Pod, PodKey, TimeZone};
+pub use crate::store::JobVerdict;
+use crate::store::{Change, CronStatus, Origin, Source, Status, Store};
 use admission::Admission;
 use orphans::Orphans;
 use pods::Pods;
@@ -55,6 +65,10 @@ pub struct Settings {
     pub max_restart_delay: Duration,
     /// Of the finished pods of a Job that goes on.
     pub max_finished_pods: usize,
+    /// How long a new pod with neither a readiness nor a startup probe runs before it replaces another.
+    pub min_ready_without_probe: Duration,
+    /// Of a CronJob that names none.
+    pub time_zone: TimeZone,
 }
 
 #[derive(Debug)]
@@ -68,9 +82,19 @@ pub enum Action {
     },
     Send(PodKey, Input),
     /// Those of a local pod's ConfigMaps, Secrets and claims that exist.
-    Provide(PodKey, Vec<Arc<Object>>),
-    SetStatus(ObjectKey, Option<JobStatus>),
-    JobFinished(ObjectKey, JobVerdict),
+    Provide {
+        key: PodKey,
+        objects: Vec<Arc<Object>>,
+        /// For each container, as far as it is certain what they hold.
+        values: Vec<Vec<Values>>,
+    },
+    /// It is listed under another name. Its own, and its host name, stay.
+    Rename {
+        from: PodKey,
+        to: PodKey,
+    },
+    SetStatus(ObjectKey, Option<Status>),
+    Event(ObjectKey, Box<Event>),
     EndpointsChanged(ObjectKey, EndpointChange),
     /// All the problems that this subject has now.
     Problems(String, Vec<Problem>),
@@ -95,6 +119,8 @@ pub enum Request {
     SetAside(Orphan),
     /// Stop it, and remove all of it: [`Controller::orphan_removed`].
     Remove(Orphan),
+    /// Have the images and claims that a pod would need: [`Controller::fetched`].
+    Fetch(Fetch),
 }
 
 #[derive(Debug)]
@@ -122,6 +148,11 @@ pub struct Controller {
     admission: Admission,
     orphans: Orphans,
     jobs: BTreeMap<ObjectKey, Option<JobVerdict>>,
+    tracked: BTreeMap<ObjectKey, local::Tracked>,
+    /// They reach the store at the end of a pass, so each change builds on the last.
+    unsent_crons: BTreeMap<ObjectKey, CronStatus>,
+    /// The pods whose values could not be told for certain.
+    unsure_data: BTreeSet<PodKey>,
     claims: delete::DeletedClaims,
     is_shutting_down: bool,
     actions: Vec<Action>,
@@ -137,6 +168,9 @@ impl Controller {
             queue: Queue::default(),
             orphans: Orphans::default(),
             jobs: BTreeMap::new(),
+            tracked: BTreeMap::new(),
+            unsent_crons: BTreeMap::new(),
+            unsure_data: BTreeSet::new(),
             claims: Default::default(),
             is_shutting_down: false,
             actions: Vec::new(),
@@ -148,6 +182,7 @@ impl Controller {
             Change::Object(key) => {
                 self.pods.object_changed(&key);
                 self.services.object_changed(&key);
+                self.queue.wake(&Wait::Object(key.clone()));
                 self.queue.add(Owner::Local(key));
             }
             Change::Binding(key) => self.queue.add(Owner::Bound(key)),
@@ -156,7 +191,10 @@ impl Controller {
                     self.delete_pod(&key, Grace::Seconds(grace));
                 }
             }
-            Change::Sources => self.queue.wake(&Wait::Sources),
+            Change::Sources => {
+                self.pods.mark_stale_data(std::mem::take(&mut self.unsure_data));
+                self.queue.wake(&Wait::Sources);
+            }
             Change::Problems(subject, problems) => self.actions.push(Action::Problems(subject, problems)),
         }
     }
@@ -167,13 +205,19 @@ impl Controller {
         if before == info.as_ref() {
             return;
         }
-        before.into_iter().chain(&info).for_each(|info| self.queue.add(Owner::of(key, &info.origin)));
+        for PodInfo { origin, .. } in before.into_iter().chain(&info) {
+            self.queue.add(Owner::of(key, origin));
+            if let Source::CronJob(cron) = &origin.source {
+                self.queue.add(Owner::Local(cron.clone()));
+            }
+        }
         if let Some(gone) = before.filter(|before| info.as_ref().is_none_or(|info| info.uid != before.uid)) {
             self.orphans.pod_gone(&gone.uid);
             self.queue.wake(&Wait::Name(key.clone()));
         }
         if self.admission.pod_changed(key, before, info.as_ref()) {
             self.queue.wake(&Wait::LeavingPods);
+            self.queue.wake(&Wait::Room);
         }
         self.services.pod_changed(key, info.as_ref());
         self.pods.set(key, info, now);
@@ -200,6 +244,8 @@ impl Controller {
             }
         }
         self.provide_data(store);
+        let crons = std::mem::take(&mut self.unsent_crons).into_iter();
+        self.actions.extend(crons.map(|(key, status)| Action::SetStatus(key, Some(Status::CronJob(status)))));
         std::mem::take(&mut self.actions)
     }
 
@@ -207,6 +253,7 @@ impl Controller {
     pub fn is_idle(&self) -> bool {
         self.queue.is_empty()
             && self.actions.is_empty()
+            && self.unsent_crons.is_empty()
             && !self.admission.has_pending()
             && !self.orphans.is_due()
             && !self.pods.has_stale_data()
@@ -224,6 +271,33 @@ impl Controller {
     /// Each Job, with its verdict if it has one.
     pub fn jobs(&self) -> &BTreeMap<ObjectKey, Option<JobVerdict>> {
         &self.jobs
+    }
+
+    pub fn report(&self, key: &ObjectKey) -> Option<&Report> {
+        self.tracked.get(key)?.report.as_ref()
+    }
+
+    /// Of a CronJob, those of its Jobs.
+    pub fn pods_of(&self, key: &ObjectKey) -> impl Iterator<Item = &PodKey> {
+        self.pods.of_owner(key).map(|(key, _)| key)
+    }
+
+    /// The rollout that has yet to replace this pod, or the predecessor beside it.
+    pub fn rollout_of(&self, pod: &PodKey) -> Option<&Rollout> {
+        let info = &self.pods.get(pod)?.info;
+        let Report::Rollout(rollout) = self.report(&info.origin.owner).filter(|_| !info.origin.is_bound())? else {
+            return None;
+        };
+        rollout.outdated.contains(&self.slot_of(info)?.index).then_some(rollout)
+    }
+
+    /// The wall clock has jumped.
+    pub fn clock_stepped(&mut self) {
+        self.queue.wake(&Wait::ClockStep);
+    }
+
+    fn emit(&mut self, key: &ObjectKey, event: &mut Event) {
+        self.actions.push(Action::Event(key.clone(), Box::new(event.clone())));
     }
 
     pub fn is_shutting_down(&self) -> bool {

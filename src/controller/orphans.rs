@@ -148,8 +148,9 @@ impl Controller {
             orphan.resources = PodResources::none(orphan.resources.key.clone());
         }
         for (uid, resources) in inventory {
-            let is_in_use =
-                self.pods.get(&resources.key).is_some_and(|pod| pod.info.uid == uid && !pod.info.is_refused);
+            let is_under =
+                |name: &PodKey| self.pods.get(name).is_some_and(|it| it.info.uid == uid && !it.info.is_refused);
+            let is_in_use = is_under(&resources.key) || is_under(&resources.key.as_predecessor(&uid));
             if !is_in_use && !self.orphans.gone_meanwhile.contains(&uid) {
                 let new = || Orphan::new(uid.clone(), resources.key.clone(), None);
                 self.orphans.by_uid.entry(uid.clone()).or_insert_with(new).resources = resources.clone();

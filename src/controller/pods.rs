@@ -35,7 +35,7 @@ pub struct Known {
     /// On the boot clock, so that a step of the wall clock hurries no rollout.
     pub ready_since: Option<Moment>,
     /// Whether it is what its owner's template calls for. `None` if the owner has changed since that was checked.
-    pub is_current: Option<bool>,
+    pub fits_template: Option<bool>,
 }
 
 type Index = BTreeMap<ObjectKey, BTreeSet<PodKey>>;
@@ -43,7 +43,7 @@ type Index = BTreeMap<ObjectKey, BTreeSet<PodKey>>;
 #[derive(Default)]
 pub struct Pods {
     by_name: BTreeMap<PodKey, Known>,
-    /// The local pods.
+    /// The local pods. A CronJob has those of its Jobs.
     by_owner: Index,
     by_reference: Index,
     /// Those that have yet to be given their ConfigMaps, Secrets and claims as they are now.
@@ -79,13 +79,17 @@ impl Pods {
 
     pub fn object_changed(&mut self, object: &ObjectKey) {
         for key in self.by_owner.get(object).into_iter().flatten() {
-            self.by_name.entry(key.clone()).and_modify(|pod| pod.is_current = None);
+            self.by_name.entry(key.clone()).and_modify(|pod| pod.fits_template = None);
         }
         self.stale_data.extend(self.by_reference.get(&data::dependency_on(object)).into_iter().flatten().cloned());
     }
 
     pub fn has_stale_data(&self) -> bool {
         !self.stale_data.is_empty()
+    }
+
+    pub fn mark_stale_data(&mut self, keys: BTreeSet<PodKey>) {
+        self.stale_data.extend(keys);
     }
 
     pub fn take_stale_data(&mut self) -> BTreeSet<PodKey> {
@@ -109,16 +113,20 @@ impl Pods {
         let Some(info) = info else { return };
         let ready_since = match &same {
             Some(same) if same.info.progress.ready_since == info.progress.ready_since => same.ready_since,
-            _ => info.progress.ready_since.map(|since| now.boot.minus(now.wall.since(since))),
+            _ => info
+                .progress
+                .ready_since
+                .map(|since| now.boot.minus(now.wall.since(since)).max(info.progress.running_since)),
         };
-        self.by_name.insert(key.clone(), Known { info, ready_since, is_current: same.and_then(|it| it.is_current) });
+        self.by_name
+            .insert(key.clone(), Known { info, ready_since, fits_template: same.and_then(|it| it.fits_template) });
     }
 
     fn index(&mut self, key: &PodKey, info: &PodInfo) {
         if info.origin.is_bound() {
             return;
         }
-        self.by_owner.entry(info.origin.owner.clone()).or_default().insert(key.clone());
+        info.origin.owners().for_each(|owner| _ = self.by_owner.entry(owner.clone()).or_default().insert(key.clone()));
         for object in data::dependencies(&info.pod).into_iter().filter(|_| !info.is_refused) {
             self.by_reference.entry(object).or_default().insert(key.clone());
             self.stale_data.insert(key.clone());
@@ -126,7 +134,7 @@ impl Pods {
     }
 
     fn unindex(&mut self, key: &PodKey, info: &PodInfo) {
-        unlist(&mut self.by_owner, &info.origin.owner, key);
+        info.origin.owners().for_each(|owner| unlist(&mut self.by_owner, owner, key));
         data::dependencies(&info.pod).iter().for_each(|object| unlist(&mut self.by_reference, object, key));
         self.stale_data.remove(key);
     }

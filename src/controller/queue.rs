@@ -36,6 +36,13 @@ pub enum Wait {
     Name(PodKey),
     /// For the room that stopping pods still hold.
     LeavingPods,
+    /// For any pod to give up its room.
+    Room,
+    /// For that object to change.
+    Object(ObjectKey),
+    /// For an import.
+    Images,
+    ClockStep,
     Sources,
     /// For containerd's first listing, or for something of a pod without a record.
     Orphans,

@@ -21,6 +21,8 @@ pub const ALIASED_BYTES: usize = 16 << 20;
 pub const DIAGNOSTICS: usize = 1000;
 /// A workload's `replicas` and a Job's `parallelism`.
 pub const REPLICAS: u32 = 1000;
+/// Each of a CronJob's history limits.
+pub const FINISHED_JOBS: u32 = 100;
 /// Kubernetes' limit on the values of one ConfigMap or Secret.
 pub const DATA_BYTES: usize = 1 << 20;
 /// Kubernetes' limit on one object's annotations.

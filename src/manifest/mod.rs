@@ -35,7 +35,7 @@ pub use document::Document;
 use loader::{Advice, Loader};
 pub use quota::{applied_objects_exceed, size_of, weight_of};
 use serde_json::value::RawValue;
-pub use watch::{FileState, FolderUpdate, watch_folder};
+pub use watch::{FileState, FolderUpdate, FolderWatch, watch_folder};
 
 use crate::spec::{AnyKey, Object, Pod};
 

@@ -6,7 +6,10 @@ use std::fs;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -48,13 +51,17 @@ pub enum FileState {
 }
 
 /// Tells of the whole folder once, and then of each change, until `tell` returns false. `known` are the files that
-/// were there when it was last watched.
+/// were there when it was last watched. Each update comes with the number of the last [question](FolderWatch::ask)
+/// that it answers.
 pub fn watch_folder(
     path: PathBuf,
     interval: Duration,
     known: Vec<PathBuf>,
-    mut tell: impl FnMut(FolderUpdate) -> bool + Send + 'static,
-) {
+    mut tell: impl FnMut(FolderUpdate, u64) -> bool + Send + 'static,
+) -> FolderWatch {
+    let wake = UnixDatagram::pair().ok().filter(|(a, b)| a.set_nonblocking(true).and(b.set_nonblocking(true)).is_ok());
+    let questions = Arc::new(Questions { count: AtomicU64::new(0), wake });
+    let watch = FolderWatch(questions.clone());
     std::thread::spawn(move || {
         let mut folder = Folder {
             files: known.into_iter().map(|file| (file, Seen::Unread)).collect(),
@@ -70,17 +77,42 @@ pub fn watch_folder(
             quota: FolderQuota::new(crate::heap::quota()),
             open_since: BTreeMap::new(),
         };
-        let mut told_error = None;
+        let (mut told_error, mut listed_for, mut answered) = (None, 0, 0);
         loop {
+            while questions.wake.as_ref().is_some_and(|(_, inner)| inner.recv(&mut [0]).is_ok()) {}
+            let asked = questions.count.load(Ordering::SeqCst);
+            if std::mem::replace(&mut listed_for, asked) != asked {
+                folder.next_listing = Instant::now();
+            }
             let files = folder.scan();
+            // A file that has just been closed, or has just gone, is settled in a moment.
+            let is_answer = answered != asked && folder.due.values().all(|at| *at > Instant::now() + VANISH_DELAY);
+            answered = if is_answer { asked } else { answered };
             let has_changed =
                 told_error.replace(folder.error.clone()).as_ref() != Some(&folder.error) || !files.is_empty();
-            if has_changed && !tell(FolderUpdate { files, error: folder.error.clone() }) {
+            if (has_changed || is_answer) && !tell(FolderUpdate { files, error: folder.error.clone() }, answered) {
                 return;
             }
-            folder.wait();
+            folder.wait(questions.wake.as_ref().map(|(_, inner)| inner));
         }
     });
+    watch
+}
+
+struct Questions {
+    count: AtomicU64,
+    wake: Option<(UnixDatagram, UnixDatagram)>,
+}
+
+pub struct FolderWatch(Arc<Questions>);
+
+impl FolderWatch {
+    /// Asks what the folder holds now, and returns the question's number.
+    pub fn ask(&self) -> u64 {
+        let number = self.0.count.fetch_add(1, Ordering::SeqCst) + 1;
+        let _ = self.0.wake.as_ref().map(|(outer, _)| outer.send(&[0]));
+        number
+    }
 }
 
 /// Changes whenever a file does.
@@ -120,10 +152,11 @@ enum Look {
 }
 
 impl Folder {
-    fn wait(&mut self) {
+    fn wait(&mut self, wake: Option<&UnixDatagram>) {
         let due = self.due.values().copied();
         let timeout = due.fold(self.next_listing, Instant::min).saturating_duration_since(Instant::now());
-        let mut watched: Vec<_> = self.inotify.iter().map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN)).collect();
+        let files = self.inotify.iter().map(AsFd::as_fd).chain(wake.map(AsFd::as_fd));
+        let mut watched: Vec<_> = files.map(|file| PollFd::new(file, PollFlags::POLLIN)).collect();
         // Rounded up, since poll counts whole milliseconds.
         let _ =
             poll(&mut watched, PollTimeout::try_from(timeout + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX));

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::Machine;
 use super::calls::Slot;
 use super::machine::HostStage;
 use super::scratch::ImageStage;
 use super::state::{Delay, Outdated, StopCause};
-use super::{Call, Machine};
 use crate::spec::{Pod, Role};
 
 impl Machine {
@@ -40,7 +40,7 @@ impl Machine {
     }
 
     fn change_image(&mut self, index: usize, image: String) {
-        let is_being_made = matches!(self.calls.call(Slot::Launch(index)), Some(Call::Create { .. }));
+        let is_being_made = self.is_being_created(index);
         let state = &mut self.state.containers[index];
         state.backoff = Delay::default();
         self.state.pulls.remove(&image);

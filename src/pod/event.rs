@@ -52,6 +52,16 @@ pub enum EventKind {
     ProbeError,
     ProbeWarning,
     ProbeVerdict,
+    ValuesChanged,
+    // The rest are of a pod's owner.
+    RolloutStarted,
+    RolloutComplete,
+    RolloutStalled,
+    JobCreated,
+    JobFinished,
+    JobRemoved,
+    TickDelayed,
+    TickSkipped,
 }
 
 impl fmt::Display for EventKind {
@@ -99,7 +109,7 @@ pub struct Event {
 }
 
 impl Event {
-    pub(super) fn new(timestamp: Wall, event: EventKind, message: String) -> Self {
+    pub fn new(timestamp: Wall, event: EventKind, message: String) -> Self {
         Self {
             timestamp,
             level: Level::Info,
@@ -119,21 +129,21 @@ impl Event {
         }
     }
 
-    pub(super) fn warn(&mut self) -> &mut Self {
+    pub fn warn(&mut self) -> &mut Self {
         self.warn_if(true)
     }
 
-    pub(super) fn warn_if(&mut self, trouble: bool) -> &mut Self {
+    pub fn warn_if(&mut self, trouble: bool) -> &mut Self {
         self.level = if trouble { Level::Warn } else { Level::Info };
         self
     }
 
-    pub(super) fn cause(&mut self, cause: impl fmt::Display) -> &mut Self {
+    pub fn cause(&mut self, cause: impl fmt::Display) -> &mut Self {
         self.cause = Some(cause.to_string());
         self
     }
 
-    pub(super) fn elapsed(&mut self, span: Duration) -> &mut Self {
+    pub fn elapsed(&mut self, span: Duration) -> &mut Self {
         self.elapsed_ms = u64::try_from(span.as_millis()).ok();
         self
     }

@@ -90,13 +90,20 @@ impl Machine {
         let Some(sandbox) = self.state.sandbox.as_ref().map(|state| state.sandbox.clone()) else { return };
         let attempt = self.state.containers[index].next_attempt();
         match self.target_of(index) {
-            Ok(target) => self.begin(Call::Create { container: index, attempt, sandbox, image, target }),
+            Ok(target) => {
+                self.give_values(index);
+                self.begin(Call::Create { container: index, attempt, sandbox, image, target });
+            }
             Err(failure) => {
                 self.create_failed(index, &failure);
                 let retry = self.calls.pause(slot, RetryDelay::SLOW, self.now.boot);
                 self.due(retry);
             }
         }
+    }
+
+    pub(super) fn is_being_created(&self, index: usize) -> bool {
+        matches!(self.calls.call(Slot::Launch(index)), Some(Call::Create { .. }))
     }
 
     fn target_of(&self, index: usize) -> Result<Option<Id>, Failure> {

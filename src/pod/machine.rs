@@ -246,6 +246,10 @@ impl Machine {
             Input::Shutdown(limit) => self.request_shutdown(limit),
             Input::ShutdownCalledOff => self.state.shutdown = None,
             Input::Services(names) => self.services.names = names,
+            Input::Values(values) => {
+                self.take_values(values);
+                self.calls.resume_all();
+            }
             Input::Gates { closed } => self.state.closed_gates = closed,
         }
     }

@@ -44,6 +44,7 @@ mod state;
 mod status;
 mod stop;
 mod time;
+mod values;
 mod why;
 
 pub use backoff::doubled;
@@ -59,3 +60,4 @@ pub use stage::Stage;
 pub use state::{Outcome, State};
 pub use status::*;
 pub use time::{Moment, Now, Wall, human};
+pub use values::Values;

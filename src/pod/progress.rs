@@ -4,13 +4,17 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use super::restart::Fate;
 use super::state::{Ended, StopCause};
-use super::{Machine, Moment, Wall};
+use super::{Machine, Moment, Now, Wall};
 use crate::spec::Role;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Progress {
-    pub accepted: Moment,
+    pub accepted: Now,
     pub ready_since: Option<Wall>,
+    /// The latest start of a container that runs. It has not been ready for longer, whatever the wall clock says.
+    pub running_since: Moment,
+    /// It is shown as ready, but the runtime has not confirmed that, or has told of an exit that is yet to be shown.
+    pub is_in_doubt: bool,
     /// Failures of inits and apps that were, or will be, followed by a restart.
     pub retries: u32,
     pub end: Option<End>,
@@ -18,6 +22,10 @@ pub struct Progress {
     pub address: Option<Ipv4Addr>,
     /// In any pod-wide stop, also one that it comes back from.
     pub is_stopping: bool,
+    /// Whether any container has.
+    pub has_run: bool,
+    /// A ConfigMap or Secret has changed since a container began with it.
+    pub has_changed_values: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -25,6 +33,10 @@ pub struct End {
     pub succeeded: bool,
     pub reason: Option<String>,
     pub at: Moment,
+    /// Unlike `at`, a reboot leaves it as it is.
+    pub finished: Wall,
+    /// The containers whose exit code is not 0, with that code.
+    pub failed: Vec<(String, i32)>,
 }
 
 impl Machine {
@@ -35,17 +47,34 @@ impl Machine {
             let is_retried = state.ended.as_ref().is_some_and(Ended::has_failed) && self.fate(index) == Fate::Run;
             state.earlier_failures.saturating_add(is_retried.into())
         });
+        let exits =
+            || self.indexes().filter_map(|index| Some((index, &self.state.containers[index].ended.as_ref()?.exit)));
         Progress {
-            accepted: self.state.accepted.boot,
+            accepted: self.state.accepted,
             ready_since: ready.holds.then_some(ready.since),
+            running_since: self
+                .state
+                .containers
+                .iter()
+                .filter_map(|it| it.running())
+                .map(|it| it.since.boot)
+                .max()
+                .unwrap_or_default(),
+            is_in_doubt: ready.holds && (!self.is_current() || self.unready().next().is_some()),
             retries: retries.fold(0, u32::saturating_add),
             has_sandbox: self.has_sandbox(),
             address: self.ips().iter().find_map(|ip| if let IpAddr::V4(ip) = ip { Some(*ip) } else { None }),
             is_stopping: self.state.stop.is_some(),
+            has_run: self.state.containers.iter().any(|container| container.has_run()),
+            has_changed_values: self.has_changed_values(),
             end: (self.state.outcome.as_ref()).map(|outcome| End {
                 succeeded: outcome.succeeded,
                 reason: outcome.reason.clone(),
                 at: outcome.at,
+                finished: exits().map(|(_, exit)| exit.finished).fold(self.state.accepted.wall, Wall::max),
+                failed: (exits().filter(|(index, exit)| exit.code != 0 && self.role(*index) != Role::Sidecar))
+                    .map(|(index, exit)| (self.spec(index).name.clone(), exit.code))
+                    .collect(),
             }),
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, ExitReason, ProbeAttempt, Wall};
+use super::{Event, ExitReason, ProbeAttempt, Values, Wall};
 use crate::spec::{HookKind, ProbeKind, Signal};
 
 /// The runtime's id of a sandbox or container.
@@ -66,6 +66,8 @@ pub enum Input {
     ShutdownCalledOff,
     /// The names of the Services that select the pod now.
     Services(Vec<String>),
+    /// For each container, what its ConfigMaps and Secrets hold now. The pod may have been waiting for one of them.
+    Values(Vec<Vec<Values>>),
     /// The readiness gates whose conditions do not hold now.
     Gates {
         closed: Vec<String>,

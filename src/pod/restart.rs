@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::state::{Certainty, Delay, Ended, StopCause};
 use super::{EventKind, Machine, Moment, Stage, human};
-use crate::spec::{ExitCodes, RestartPolicy, Role};
+use crate::spec::{RestartPolicy, Role};
 
 /// What a container's last exit means for it.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -66,10 +66,7 @@ impl Machine {
     }
 
     fn matches_rule(&self, index: usize, code: i32) -> bool {
-        self.spec(index).restart_policy_rules.iter().any(|rule| match &rule.exit_codes {
-            ExitCodes::In(codes) => codes.contains(&code),
-            ExitCodes::NotIn(codes) => !codes.contains(&code),
-        })
+        self.spec(index).restart_policy_rules.iter().any(|rule| rule.exit_codes.matches(code))
     }
 
     /// Works out the back-off for the exit that was just recorded.

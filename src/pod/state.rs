@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::backoff::Backoff;
+use super::values::Given;
 use super::{ExitReason, Grace, Id, Moment, Now, Phase, Sandbox, Wall};
 use crate::spec::{PodSpec, Signal, is_default};
 
@@ -73,6 +74,11 @@ impl State {
     /// `None` until the pod has succeeded or failed.
     pub fn outcome(&self) -> Option<&Outcome> {
         self.outcome.as_ref()
+    }
+
+    /// Of two pods with one name, the greater is likely to be the one that is wanted.
+    pub fn claim_to_name(&self) -> (bool, Wall) {
+        (self.deletion.is_none(), self.accepted.wall)
     }
 
     /// Carries the state, last written at `written`, into a new boot, where its moments mean nothing.
@@ -145,6 +151,9 @@ pub(super) struct ContainerState {
     /// How many of the runs before `ended` failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub earlier_failures: u32,
+    /// What its latest instance was made with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub given: Vec<Given>,
 }
 
 /// The last instance that was made before the container's image was edited.

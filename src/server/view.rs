@@ -53,7 +53,7 @@ impl PodView {
             api_version: "v1".into(),
             kind: "Pod".into(),
             metadata: MetaView {
-                meta: machine.pod().metadata.clone(),
+                meta: Meta { name: pod.listed_key().name, ..machine.pod().metadata.clone() },
                 uid: machine.uid().to_owned(),
                 creation_timestamp: machine.accepted().whole_seconds(),
                 deletion_timestamp: deletion

@@ -133,6 +133,15 @@ pub enum ExitCodes {
     NotIn(Vec<i32>),
 }
 
+impl ExitCodes {
+    pub fn matches(&self, code: i32) -> bool {
+        match self {
+            Self::In(codes) => codes.contains(&code),
+            Self::NotIn(codes) => !codes.contains(&code),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EnvVar {

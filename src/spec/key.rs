@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Kind, Meta, Pod};
 
+const PREDECESSOR: &str = "-old-";
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectKey {
     pub kind: Kind,
@@ -17,6 +19,11 @@ impl ObjectKey {
     /// Such as `deployment/web`.
     pub fn short(&self) -> String {
         format!("{}/{}", self.kind.lower_case(), self.name)
+    }
+
+    pub fn not_found(&self) -> String {
+        let Self { kind, namespace, name } = self;
+        format!("there is no {kind:?} {name:?} in namespace {namespace}; `podward get all -A` lists what there is")
     }
 
     pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
@@ -92,6 +99,17 @@ impl PodKey {
 
     pub fn named(key: &ObjectKey) -> Self {
         Self { namespace: key.namespace.clone(), name: key.name.clone() }
+    }
+
+    /// What the pod of this name and UID is listed as while another has its name.
+    pub fn as_predecessor(&self, uid: &str) -> Self {
+        Self { namespace: self.namespace.clone(), name: format!("{}{PREDECESSOR}{uid:.5}", self.name) }
+    }
+
+    /// If this looks like a predecessor's name: its own, and the start of its UID.
+    pub fn of_predecessor(&self) -> Option<(Self, &str)> {
+        let (name, uid) = self.name.rsplit_once(PREDECESSOR).filter(|(_, uid)| uid.len() == 5)?;
+        Some((Self { namespace: self.namespace.clone(), name: name.to_owned() }, uid))
     }
 
     /// `<namespace>_<name>_<uid>` as with the kubelet, with the name cut to fit a file name.

@@ -7,6 +7,7 @@ mod container;
 mod expand;
 mod handler;
 mod image;
+mod job;
 mod key;
 mod object;
 mod pod;
@@ -14,29 +15,35 @@ mod quantity;
 mod references;
 mod resources;
 mod routing;
+mod schedule;
 mod security;
 mod selector;
 mod service;
 mod signal;
 mod subnet;
 mod volume;
+mod workload;
 
 pub use container::*;
 pub use expand::expand;
 pub use handler::*;
 pub use image::ImageRef;
+pub use job::*;
 pub use key::{AnyKey, ObjectKey, PodKey};
 pub use object::*;
 pub use pod::*;
 pub use quantity::Quantity;
+pub use references::{DataUse, Delivery};
 pub use resources::*;
 pub use routing::*;
+pub use schedule::{Schedule, TimeZone};
 pub use security::*;
 pub use selector::Selector;
 pub use service::*;
 pub use signal::Signal;
 pub use subnet::Subnet;
 pub use volume::*;
+pub use workload::*;
 
 /// Keeps unset fields out of the JSON, as Kubernetes does.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -7,7 +7,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
-use super::{EndpointSlice, Endpoints, HostPath, ObjectKey, Pod, PodSpec, Service, is_default};
+use super::*;
+
+pub const RESTART_ON_CHANGE: &str = "podward.io/restart-on-change";
 
 /// Names and namespaces are valid DNS names, so they are safe in paths.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -31,6 +33,7 @@ pub enum Object {
     StatefulSet(Workload),
     DaemonSet(Workload),
     Job(Job),
+    CronJob(Box<CronJob>),
     ConfigMap(ConfigMap),
     Secret(Secret),
     PersistentVolumeClaim(Claim),
@@ -49,6 +52,7 @@ pub enum Kind {
     StatefulSet,
     DaemonSet,
     Job,
+    CronJob,
     ConfigMap,
     Secret,
     PersistentVolumeClaim,
@@ -59,7 +63,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Pod,
         Self::Deployment,
         Self::ReplicaSet,
@@ -67,6 +71,7 @@ impl Kind {
         Self::StatefulSet,
         Self::DaemonSet,
         Self::Job,
+        Self::CronJob,
         Self::ConfigMap,
         Self::Secret,
         Self::PersistentVolumeClaim,
@@ -80,6 +85,12 @@ impl Kind {
         matches!(self, Self::Service | Self::Endpoints | Self::EndpointSlice)
     }
 
+    /// Whether it keeps replicas running, and rolls them.
+    pub fn is_workload(self) -> bool {
+        use Kind::*;
+        matches!(self, Deployment | ReplicaSet | ReplicationController | StatefulSet | DaemonSet)
+    }
+
     pub fn lower_case(self) -> String {
         format!("{self:?}").to_lowercase()
     }
@@ -87,7 +98,7 @@ impl Kind {
     pub fn api_version(self) -> &'static str {
         match self {
             Self::Deployment | Self::ReplicaSet | Self::StatefulSet | Self::DaemonSet => "apps/v1",
-            Self::Job => "batch/v1",
+            Self::Job | Self::CronJob => "batch/v1",
             Self::EndpointSlice => "discovery.k8s.io/v1",
             _ => "v1",
         }
@@ -113,6 +124,7 @@ impl Object {
             Self::StatefulSet(workload) => (Kind::StatefulSet, &workload.metadata),
             Self::DaemonSet(workload) => (Kind::DaemonSet, &workload.metadata),
             Self::Job(job) => (Kind::Job, &job.metadata),
+            Self::CronJob(cron) => (Kind::CronJob, &cron.metadata),
             Self::ConfigMap(map) => (Kind::ConfigMap, &map.metadata),
             Self::Secret(secret) => (Kind::Secret, &secret.metadata),
             Self::PersistentVolumeClaim(claim) => (Kind::PersistentVolumeClaim, &claim.metadata),
@@ -131,9 +143,24 @@ impl Object {
     pub fn pod_labels(&self) -> Option<&BTreeMap<String, String>> {
         match self {
             Self::Pod(pod) => Some(&pod.metadata.labels),
-            Self::Job(job) => Some(&job.spec.template.metadata.labels),
-            other => Some(&other.workload()?.spec.template.metadata.labels),
+            other => Some(&other.template()?.metadata.labels),
         }
+    }
+
+    pub fn template(&self) -> Option<&Template> {
+        match self {
+            Self::Job(job) => Some(&job.spec.template),
+            Self::CronJob(cron) => Some(&cron.spec.job_template.spec.template),
+            other => Some(&other.workload()?.spec.template),
+        }
+    }
+
+    /// Whether its pods are replaced when a ConfigMap or Secret that they use changes.
+    pub fn restarts_on_change(&self) -> bool {
+        let of_template = self.workload().map(|workload| &workload.spec.template.metadata.annotations);
+        let mut annotations = of_template.into_iter().chain([&self.metadata().annotations]);
+        self.pod_spec().is_some_and(|spec| !spec.can_finish())
+            && annotations.any(|all| all.get(RESTART_ON_CHANGE).is_some_and(|value| value == "true"))
     }
 
     pub fn workload(&self) -> Option<&Workload> {
@@ -155,91 +182,9 @@ impl Object {
     pub fn pod_spec(&self) -> Option<&PodSpec> {
         match self {
             Self::Pod(pod) => Some(&pod.spec),
-            Self::Job(job) => Some(&job.spec.template.spec),
-            other => Some(&other.workload()?.spec.template.spec),
+            other => Some(&other.template()?.spec),
         }
     }
-}
-
-/// A template that is kept running `replicas` times.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Workload {
-    pub metadata: Meta,
-    pub spec: WorkloadSpec,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct WorkloadSpec {
-    /// 1 for a DaemonSet.
-    pub replicas: u32,
-    pub template: Template,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub min_ready_seconds: u32,
-    /// A StatefulSet's subdomain.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub service_name: Option<String>,
-    /// Set for a StatefulSet, and only there.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub pod_management_policy: Option<PodManagementPolicy>,
-    /// A StatefulSet's claims. The template may mount them without declaring a volume.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub volume_claim_templates: Vec<Claim>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum PodManagementPolicy {
-    OrderedReady,
-    Parallel,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Template {
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub metadata: TemplateMeta,
-    pub spec: PodSpec,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct TemplateMeta {
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub labels: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub annotations: BTreeMap<String, String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Job {
-    pub metadata: Meta,
-    pub spec: JobSpec,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct JobSpec {
-    /// Unset with `parallelism` given, the Job is a work queue: it is done once any pod has succeeded.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub completions: Option<u32>,
-    pub parallelism: u32,
-    pub backoff_limit: u32,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub active_deadline_seconds: Option<u32>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub completion_mode: CompletionMode,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub suspend: bool,
-    pub template: Template,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CompletionMode {
-    #[default]
-    NonIndexed,
-    Indexed,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -2,34 +2,80 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::*;
 
+/// One way in which a container sees a ConfigMap or Secret.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DataUse<'a> {
+    pub kind: Kind,
+    pub name: &'a str,
+    /// Empty for all of them.
+    pub keys: Vec<&'a str>,
+    pub is_optional: bool,
+    pub delivery: Delivery,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Delivery {
+    Variables,
+    /// Like variables, it keeps what it had when the container started.
+    SubPath,
+    /// Its files follow an edit.
+    Volume,
+}
+
+impl VolumeSource {
+    fn data_uses(&self, delivery: Delivery) -> Vec<DataUse<'_>> {
+        fn of<'a>(it: (Kind, &'a String, &'a [KeyToPath], bool), delivery: Delivery) -> DataUse<'a> {
+            let (kind, name, items, is_optional) = it;
+            DataUse { kind, name, keys: items.iter().map(|item| item.key.as_str()).collect(), is_optional, delivery }
+        }
+        let sources = match self {
+            Self::Secret(it) => vec![(Kind::Secret, &it.secret_name, &it.items[..], it.optional)],
+            Self::ConfigMap(it) => vec![(Kind::ConfigMap, &it.name, &it.items[..], it.optional)],
+            Self::Projected(projected) => (projected.sources.iter())
+                .filter_map(|source| match source {
+                    Projection::Secret(it) => Some((Kind::Secret, &it.name, &it.items[..], it.optional)),
+                    Projection::ConfigMap(it) => Some((Kind::ConfigMap, &it.name, &it.items[..], it.optional)),
+                    _ => None,
+                })
+                .collect(),
+            _ => Vec::new(),
+        };
+        sources.into_iter().map(|it| of(it, delivery)).collect()
+    }
+}
+
 impl PodSpec {
+    pub fn data_uses<'a>(&'a self, container: &'a Container) -> BTreeSet<DataUse<'a>> {
+        let variables =
+            |kind, name, keys, is_optional| DataUse { kind, name, keys, is_optional, delivery: Delivery::Variables };
+        let whole = container.env_from.iter().map(|from| match &from.source {
+            EnvFromSource::SecretRef(it) => variables(Kind::Secret, &it.name, Vec::new(), it.optional),
+            EnvFromSource::ConfigMapRef(it) => variables(Kind::ConfigMap, &it.name, Vec::new(), it.optional),
+        });
+        let single = container.env.iter().filter_map(|variable| {
+            let (kind, it) = match &variable.source {
+                EnvValue::ValueFrom(EnvSource::SecretKey(it)) => (Kind::Secret, it),
+                EnvValue::ValueFrom(EnvSource::ConfigMapKey(it)) => (Kind::ConfigMap, it),
+                _ => return None,
+            };
+            Some(variables(kind, &it.name, vec![it.key.as_str()], it.optional))
+        });
+        let mounted = container.volume_mounts.iter().flat_map(|mount| {
+            let delivery = if mount.sub_path.is_some() { Delivery::SubPath } else { Delivery::Volume };
+            let volume = self.volumes.iter().find(|volume| volume.name == mount.name);
+            volume.map(|volume| volume.source.data_uses(delivery)).unwrap_or_default()
+        });
+        whole.chain(single).chain(mounted).collect()
+    }
+
     /// The ConfigMaps and Secrets whose values the containers can see.
     pub fn data_sources(&self) -> BTreeSet<(Kind, &str)> {
-        let mut found = BTreeSet::new();
-        for container in self.all_containers() {
-            found.extend(container.env_from.iter().map(|from| match &from.source {
-                EnvFromSource::SecretRef(secret) => (Kind::Secret, secret.name.as_str()),
-                EnvFromSource::ConfigMapRef(map) => (Kind::ConfigMap, map.name.as_str()),
-            }));
-            found.extend(container.env.iter().filter_map(|variable| match &variable.source {
-                EnvValue::ValueFrom(EnvSource::SecretKey(secret)) => Some((Kind::Secret, secret.name.as_str())),
-                EnvValue::ValueFrom(EnvSource::ConfigMapKey(map)) => Some((Kind::ConfigMap, map.name.as_str())),
-                _ => None,
-            }));
-        }
-        found.extend(self.mounted_volumes().filter_map(|volume| match &volume.source {
-            VolumeSource::Secret(secret) => Some((Kind::Secret, secret.secret_name.as_str())),
-            VolumeSource::ConfigMap(map) => Some((Kind::ConfigMap, map.name.as_str())),
-            _ => None,
-        }));
-        found.extend(self.projections().filter_map(|source| match source {
-            Projection::Secret(secret) => Some((Kind::Secret, secret.name.as_str())),
-            Projection::ConfigMap(map) => Some((Kind::ConfigMap, map.name.as_str())),
-            _ => None,
-        }));
-        found
+        self.all_containers().flat_map(|container| self.data_uses(container)).map(|it| (it.kind, it.name)).collect()
     }
 
     pub fn tokens(&self) -> impl Iterator<Item = &TokenKind> {

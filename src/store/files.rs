@@ -8,9 +8,10 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Change, JobStatus, Source, Store, Stored};
+use super::{Source, Status, Store, Stored};
 use crate::disk::{DRAFT_EXTENSION, Disk, FORMAT, Unreadable};
-use crate::spec::{AnyKey, Object, ObjectKey};
+use crate::pod::Wall;
+use crate::spec::{AnyKey, Object, ObjectKey, is_default};
 use crate::text::fingerprint;
 
 const SOURCES: &str = "sources";
@@ -32,6 +33,8 @@ struct Entry {
     number: u64,
     #[serde(default)]
     generation: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    created: Option<Wall>,
     key: Option<AnyKey>,
     document: Option<Box<RawValue>>,
     #[serde(skip_serializing)]
@@ -39,10 +42,10 @@ struct Entry {
 }
 
 #[derive(Serialize, Deserialize)]
-struct StatusFile {
+struct StatusFile<S> {
     format: u32,
     key: ObjectKey,
-    status: JobStatus,
+    status: S,
 }
 
 impl Store {
@@ -60,6 +63,7 @@ impl Store {
             bindings: Default::default(),
             writes: Default::default(),
             changes: Vec::new(),
+            time: None,
         };
         for file in store.whole_files(disk, &home.join(SOURCES)) {
             match disk.load(&file).and_then(decode) {
@@ -75,11 +79,13 @@ impl Store {
             }
         }
         for file in store.whole_files(disk, &home.join(STATUSES)) {
-            match disk.load(&file) {
-                Ok(StatusFile { key, status, .. }) => {
-                    store.changes.push(Change::Object(key.clone()));
-                    store.statuses.insert(key, status);
-                }
+            let decode = |StatusFile::<Box<RawValue>> { key, status, .. }| match Status::decode(key.kind, &status) {
+                Ok(status) => Ok((key, status)),
+                // The parser's own message may quote a template.
+                Err(_) => Err(Unreadable::Damaged(format!("it holds no status of a {:?}", key.kind))),
+            };
+            match disk.load(&file).and_then(decode) {
+                Ok((key, status)) => store.take_status(key, Some(status)),
                 Err(why) => store.set_unreadable(file, Some(why)),
             }
         }
@@ -116,6 +122,7 @@ impl Store {
             Source::Applied(key) => format!("applied-{}", fingerprint(key.to_string(), 32)),
             Source::Run => "run".to_owned(),
             Source::Cluster => "cluster".to_owned(),
+            Source::CronJob(key) => return self.status_file(key),
         };
         self.home.join(SOURCES).join(name + ".json")
     }
@@ -135,8 +142,12 @@ pub(super) fn is_status(file: &Path) -> bool {
 }
 
 fn decode(SourceFile { source, objects, .. }: SourceFile) -> Result<(Source, Vec<Arc<Stored>>), Unreadable> {
-    let recover = |Entry { number, generation, key, document, object }| match (key, document, object) {
-        (Some(key), Some(json), _) => Ok(Stored::recover(source.clone(), number, generation, key, json.into())),
+    let recover = |Entry { number, generation, created, key, document, object }| match (key, document, object) {
+        (Some(key), Some(json), _) => {
+            let mut stored = Stored::recover(source.clone(), number, generation, key, json.into());
+            stored.created = created;
+            Ok(stored)
+        }
         (_, _, Some(object)) => Ok(Stored::of_format_1(source.clone(), number, object)),
         _ => Err(Unreadable::Damaged("an entry holds no object".into())),
     };
@@ -148,6 +159,7 @@ pub(super) fn encode(source: &Source, objects: &[Arc<Stored>]) -> Vec<u8> {
     let entry = |stored: &Arc<Stored>| Entry {
         number: stored.number,
         generation: stored.generation,
+        created: stored.created,
         key: Some(stored.key.clone()),
         document: stored.json.as_deref().map(ToOwned::to_owned),
         object: None,
@@ -179,7 +191,7 @@ pub struct BatchResult {
 pub(super) enum Work {
     Sources(BTreeMap<PathBuf, Option<SourceContent>>),
     Flushes(Vec<PathBuf>),
-    Statuses(BTreeMap<PathBuf, (ObjectKey, Option<JobStatus>)>),
+    Statuses(BTreeMap<PathBuf, (ObjectKey, Option<Status>)>),
 }
 
 type SourceContent = (Source, Vec<Arc<Stored>>);
@@ -213,8 +225,8 @@ fn save_copy(disk: &dyn Disk, file: &Path, content: &Option<SourceContent>) -> R
     }
 }
 
-fn save_status(disk: &dyn Disk, file: &Path, key: &ObjectKey, status: &Option<JobStatus>) -> Result<()> {
-    match status.clone() {
+fn save_status(disk: &dyn Disk, file: &Path, key: &ObjectKey, status: &Option<Status>) -> Result<()> {
+    match status {
         Some(status) => {
             save_durably(disk, file, &serde_json::to_vec(&StatusFile { format: FORMAT, key: key.clone(), status })?)
         }

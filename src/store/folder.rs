@@ -61,6 +61,11 @@ impl Store {
         }
     }
 
+    /// Whether its present contents are refused, so that an earlier version is in use.
+    pub fn is_refused(&self, source: &Source) -> bool {
+        matches!(source, Source::File(file) if self.folder.unsettled.get(file) == Some(&Unsettled::Refused))
+    }
+
     pub fn has_read_folder(&self) -> bool {
         self.folder.listing != Listing::Awaited
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Source;
-use crate::spec::{Kind, Object, ObjectKey, is_default};
+use crate::spec::{Kind, Object, ObjectKey, PodFailurePolicy, is_default};
 use crate::text::fingerprint;
 
 /// A digest of the part of an object that its pods are made from, as it was submitted.
@@ -31,7 +31,7 @@ impl Revision {
             completion_mode: Option<&'a RawValue>,
         }
         const APP_ARMOR: &str = "container.apparmor.security.beta.kubernetes.io/";
-        object.pod_spec()?;
+        object.pod_spec().filter(|_| !matches!(object, Object::CronJob(_)))?;
         let text = match object {
             // Of a Pod's metadata, only these bear on its containers.
             Object::Pod(pod) => {
@@ -76,9 +76,24 @@ pub struct Origin {
     pub slot: Option<Slot>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: Option<Revision>,
+    /// How many `rollout restart`s its owner had had.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restarts: u32,
+    /// Its Job's, as it was when the pod was made, so that no edit or upgrade changes a verdict.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure_policy: PodFailurePolicy,
 }
 
 impl Origin {
+    pub fn new(source: Source, owner: ObjectKey) -> Self {
+        Self { source, owner, slot: None, revision: None, restarts: 0, failure_policy: PodFailurePolicy::default() }
+    }
+
+    /// Its owner, and that one's.
+    pub fn owners(&self) -> impl Iterator<Item = &ObjectKey> {
+        [&self.owner].into_iter().chain(if let Source::CronJob(cron) = &self.source { Some(cron) } else { None })
+    }
+
     /// Whether an API server has bound the pod to this node, and so decides when it goes.
     pub fn is_bound(&self) -> bool {
         self.source == Source::Cluster

@@ -4,10 +4,13 @@
 
 mod apply;
 mod binding;
+mod cron_status;
 mod files;
 mod folder;
 pub mod format1;
+mod history;
 mod identity;
+mod job_status;
 mod object;
 mod status;
 mod writes;
@@ -18,13 +21,17 @@ use std::sync::Arc;
 
 pub use apply::Edit;
 pub use binding::BoundPod;
+pub use cron_status::{CronStatus, Run};
 pub use files::WriteBatch;
+pub use history::History;
 pub use identity::{Origin, Revision, Slot, derive_uid};
+pub use job_status::{Expired, JobFailure, JobStatus, JobSummary, JobVerdict};
 pub use object::{Source, Stored};
-pub use status::JobStatus;
+pub use status::{Json, Status};
 
 use crate::disk::Unreadable;
 use crate::manifest::Document;
+use crate::pod::Wall;
 use crate::problem::Problem;
 use crate::spec::{AnyKey, Kind, ObjectKey, PodKey};
 use folder::FolderState;
@@ -58,10 +65,12 @@ pub struct Store {
     unreadable: BTreeMap<PathBuf, Unreadable>,
     folder: FolderState,
     /// As they are on disk.
-    statuses: BTreeMap<ObjectKey, JobStatus>,
+    statuses: BTreeMap<ObjectKey, Status>,
     bindings: binding::Bindings,
     writes: Writes,
     changes: Vec<Change>,
+    /// For the age of new objects.
+    pub time: Option<Wall>,
 }
 
 impl Store {
@@ -98,7 +107,9 @@ impl Store {
             Source::File(file) if self.folder.unconfirmed.contains(file) => false,
             _ if self.sources.contains_key(source) => true,
             Source::File(file) => self.folder.lacks(file),
-            Source::Applied(_) | Source::Run => !self.unreadable.contains_key(&self.file_of(source)),
+            Source::Applied(_) | Source::Run | Source::CronJob(_) => {
+                !self.unreadable.contains_key(&self.file_of(source))
+            }
         }
     }
 
@@ -137,7 +148,9 @@ impl Store {
             Some(before) => Arc::new(before.followed_by(source.clone(), document)),
             None => {
                 self.last_number += 1;
-                Arc::new(Stored::new(source.clone(), self.last_number, document))
+                let mut stored = Stored::new(source.clone(), self.last_number, document);
+                stored.created = self.time;
+                Arc::new(stored)
             }
         }
     }
@@ -199,7 +212,9 @@ impl Store {
     fn set_unreadable(&mut self, file: PathBuf, why: Option<Unreadable>) {
         let problem = why.as_ref().map(|why| {
             let (what, fix) = match files::is_status(&file) {
-                true => ("a Job's progress", "it starts no further pod; remove the Job, or edit its template"),
+                true => {
+                    ("an object's status", "if that is a Job it starts no further pod; remove it, or edit its template")
+                }
                 false => ("the stored objects", "their pods are left running; apply them again, or delete that file"),
             };
             let message = format!("cannot read {what} in {}, so {fix}", file.display());

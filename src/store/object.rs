@@ -9,8 +9,9 @@ use serde_json::value::RawValue;
 
 use super::{Revision, derive_uid, format1};
 use crate::manifest::{Document, weight_of};
+use crate::pod::Wall;
 use crate::problem::Problem;
-use crate::spec::{AnyKey, Object};
+use crate::spec::{AnyKey, Object, ObjectKey};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,6 +22,8 @@ pub enum Source {
     Run,
     /// The API server, whose pods are [bindings](super::BoundPod).
     Cluster,
+    /// Its status, which holds its Jobs.
+    CronJob(ObjectKey),
 }
 
 impl fmt::Display for Source {
@@ -30,6 +33,7 @@ impl fmt::Display for Source {
             Self::Applied(_) => f.write_str("`podward apply`"),
             Self::Run => f.write_str("`podward run`"),
             Self::Cluster => f.write_str("the cluster"),
+            Self::CronJob(key) => key.short().fmt(f),
         }
     }
 }
@@ -42,6 +46,8 @@ pub struct Stored {
     pub number: u64,
     /// Counts its versions, from 1.
     pub generation: u64,
+    /// `None` if an earlier podward has stored it.
+    pub created: Option<Wall>,
     /// `None` for an object of format 1, which kept only what it had decoded.
     pub(super) json: Option<Arc<RawValue>>,
     /// Set for what has pods, unless it is of format 1.
@@ -61,7 +67,7 @@ impl Stored {
     pub(super) fn new(source: Source, number: u64, Document { key, json, object }: Document) -> Self {
         let revision = object.as_ref().and_then(|object| Revision::of(object, &json));
         let content = object.map_or(Content::Skipped, Content::Known);
-        Self { key, source, number, generation: 1, json: Some(json), revision, content }
+        Self { key, source, number, generation: 1, created: None, json: Some(json), revision, content }
     }
 
     /// Decodes it anew, so that this version honours the fields that the one which stored it ignored.
@@ -78,12 +84,12 @@ impl Stored {
 
     pub(super) fn of_format_1(source: Source, number: u64, object: Object) -> Self {
         let (key, content) = (AnyKey::Known(object.key()), Content::Known(Arc::new(object)));
-        Self { key, source, number, generation: 1, json: None, revision: None, content }
+        Self { key, source, number, generation: 1, created: None, json: None, revision: None, content }
     }
 
     pub(super) fn followed_by(&self, source: Source, document: Document) -> Self {
         let generation = self.generation + u64::from(!self.says_the_same_as(&document));
-        Self { generation, ..Self::new(source, self.number, document) }
+        Self { generation, created: self.created, ..Self::new(source, self.number, document) }
     }
 
     pub(super) fn is_from(&self, document: &Document) -> bool {
@@ -95,6 +101,10 @@ impl Stored {
             (None, Some((old, new))) => format1::is_same_object(old, new),
             _ => self.is_from(document),
         }
+    }
+
+    pub fn json(&self) -> Option<&Arc<RawValue>> {
+        self.json.as_ref()
     }
 
     pub fn object(&self) -> Option<&Arc<Object>> {

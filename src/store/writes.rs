@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::files::{BatchResult, Work, WriteBatch, is_status};
-use super::{Change, JobStatus, Source, Store};
+use super::{Change, Source, Status, Store};
 use crate::pod::Moment;
 use crate::spec::ObjectKey;
 
@@ -19,7 +19,7 @@ pub(super) struct Writes {
     /// `None` for a file that stands for no source.
     pub sources: Queue<Option<Source>>,
     pub flushes: Queue<()>,
-    pub statuses: Queue<(ObjectKey, Option<JobStatus>)>,
+    pub statuses: Queue<(ObjectKey, Option<Status>)>,
 }
 
 pub(super) struct Queue<T> {
@@ -53,6 +53,10 @@ impl<T> Queue<T> {
         self.waiting.get(file).or(self.running.get(file))
     }
 
+    fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.running.is_empty()
+    }
+
     fn deadline(&self) -> Option<Moment> {
         (self.running.is_empty() && !self.waiting.is_empty()).then(|| self.retry_at.unwrap_or_default())
     }
@@ -69,7 +73,7 @@ impl<T> Queue<T> {
     /// Returns what was written. The first of a run of failures is logged.
     fn finish(&mut self, failures: Vec<(PathBuf, String)>, now: Moment) -> BTreeMap<PathBuf, T> {
         if let (Some((_, cause)), None) = (failures.first(), self.retry_at) {
-            let message = "cannot store an object or a Job's progress; trying again. Free or repair the disk";
+            let message = "cannot store an object or its status; trying again. Free or repair the disk";
             tracing::error!(event = "record_failed", cause, message);
         }
         self.retry_at = (!failures.is_empty()).then(|| now + RETRY_DELAY);
@@ -118,9 +122,7 @@ impl Store {
             Work::Statuses(_) => {
                 for (file, (key, status)) in self.writes.statuses.finish(failures, now) {
                     self.set_unreadable(file, None);
-                    self.statuses.remove(&key);
-                    self.statuses.extend(status.map(|status| (key.clone(), status)));
-                    self.changes.push(Change::Object(key));
+                    self.take_status(key, status);
                 }
             }
         }
@@ -138,8 +140,13 @@ impl Store {
         [sources.deadline(), flushes.deadline(), statuses.deadline(), self.held_until()].into_iter().flatten().min()
     }
 
+    pub fn are_statuses_failing(&self) -> bool {
+        self.writes.statuses.retry_at.is_some()
+    }
+
     /// Whether a restart of the agent would find all that is in use.
     pub fn is_written(&self) -> bool {
-        self.writes.sources.waiting.is_empty() && self.writes.sources.running.is_empty()
+        let Writes { sources, statuses, .. } = &self.writes;
+        sources.is_empty() && statuses.is_empty()
     }
 }

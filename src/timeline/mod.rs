@@ -1,5 +1,6 @@
 //! A pod's events as a chart: a row for each container, and an account of each grace period.
 
+mod rollout;
 mod scenes;
 mod svg;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use crate::worker::io::PodEvent;
 pub struct Timeline {
     namespace: String,
     pod: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
     uid: String,
     start: Wall,
     end_ms: u64,
@@ -29,6 +31,9 @@ pub struct Timeline {
 
 #[derive(Debug, Default, Serialize)]
 struct Row {
+    /// In a rollout's chart, such as `web-0 old`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     container: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,7 +107,7 @@ fn length(millis: u64) -> String {
 
 impl Row {
     fn name(&self) -> &str {
-        self.container.as_deref().unwrap_or("(pod)")
+        self.container.as_deref().or(self.pod.as_deref()).unwrap_or("(pod)")
     }
 
     fn open(&mut self, kind: SpanKind, at: u64) {
@@ -187,9 +192,9 @@ fn mark(event: &Event) -> Option<(MarkKind, String)> {
 }
 
 impl Timeline {
-    /// The latest life in a history, which may hold several pods of one name. `now` is the end of one that goes on.
-    pub fn of(history: &[PodEvent], now: Wall) -> Option<Self> {
-        let life = PodEvent::latest_life(history);
+    /// The latest life in a history, which may hold several pods of one name, or the life of that UID. `now` is the end of one that goes on.
+    pub fn of(history: &[PodEvent], uid: Option<&str>, now: Wall) -> Option<Self> {
+        let life = &PodEvent::latest_life(history, uid);
         let first = life.first()?;
         let mut timeline = Self {
             namespace: first.namespace.clone(),

@@ -62,6 +62,9 @@ impl Scene<'_> {
                 let whose = stop.container.as_ref().map(|name| format!(" of {name}")).unwrap_or_default();
                 format!("Stop{whose} at {} UTC, because {}", time(start).strftime("%H:%M:%S"), stop.cause)
             }
+            None if start == 0 && self.timeline.uid.is_empty() => {
+                format!("Rollout at {} UTC", time(start).strftime("%Y-%m-%d %H:%M:%S"))
+            }
             None if start == 0 => format!("Start at {} UTC", time(start).strftime("%Y-%m-%d %H:%M:%S")),
             None => format!("{} later, at {} UTC", length(start), time(start).strftime("%H:%M:%S")),
         }

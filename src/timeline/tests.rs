@@ -9,9 +9,10 @@ fn timeline(run: &Run) -> Timeline {
         namespace: "default".into(),
         pod: "p".into(),
         uid: "u".into(),
+        owner: None,
     };
     let history: Vec<PodEvent> = run.events.iter().map(stamp).collect();
-    Timeline::of(&history, history.last().unwrap().event.timestamp).unwrap()
+    Timeline::of(&history, None, history.last().unwrap().event.timestamp).unwrap()
 }
 
 const SPEC: &str = "terminationGracePeriodSeconds: 10, initContainers: [{@proxy, SIDECAR, lifecycle: {preStop: {EXEC}}}], \

@@ -38,6 +38,13 @@ fn mark_glyph(kind: MarkKind) -> (char, Colour) {
     }
 }
 
+impl Row {
+    /// The pods of a rollout differ at the end of their names.
+    fn short_name(&self, width: usize) -> &str {
+        self.pod.as_ref().map_or(self.name(), |pod| &pod[pod.len().saturating_sub(width)..])
+    }
+}
+
 impl Timeline {
     pub fn to_text(&self, width: usize, palette: Palette) -> String {
         let names = self.rows.iter().map(|row| row.name().len()).max().unwrap_or(0).min(MAX_NAME_LENGTH);
@@ -58,7 +65,7 @@ impl Timeline {
                 let mut said = pack(&said, ", ", notes).into_iter();
                 let first = format!(
                     "{:names$.names$}  {}  {}",
-                    row.name(),
+                    row.short_name(names),
                     draw(&scene, row, chart, palette),
                     said.next().unwrap_or_default()
                 );

@@ -61,6 +61,7 @@ pub enum RecordOnDisk {
 }
 
 pub struct Worker {
+    /// What it is listed as: its own name, unless a successor has that.
     pub key: PodKey,
     /// The runtime keeps writing where it was told to, whatever `podLogsDir` says now.
     pub log_dir: PathBuf,
@@ -79,10 +80,17 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(machine: Machine, origin: Origin, log_dir: PathBuf, boot_id: Arc<str>, on_disk: RecordOnDisk) -> Self {
+    pub fn new(
+        key: PodKey,
+        machine: Machine,
+        origin: Origin,
+        log_dir: PathBuf,
+        boot_id: Arc<str>,
+        on_disk: RecordOnDisk,
+    ) -> Self {
         let is_refused = on_disk == RecordOnDisk::Never;
         Self {
-            key: PodKey::of(machine.pod()),
+            key,
             log_dir,
             is_refused,
             state: machine.state().clone(),

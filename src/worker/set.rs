@@ -50,6 +50,18 @@ impl Workers {
         self.step(&worker, Input::Pod(first), now, true);
     }
 
+    pub fn rename(&mut self, from: &PodKey, to: PodKey) {
+        let Some(mut entry) = self.by_name.remove(from) else { return };
+        let before = std::mem::replace(&mut entry.key, Rc::new(to.clone()));
+        entry
+            .deadline
+            .map(|at| (self.timers.remove(&(at, before.clone())), self.timers.insert((at, entry.key.clone()))));
+        self.changed.extend([before, entry.key.clone()]);
+        entry.worker.borrow_mut().key = to.clone();
+        self.emit(&entry.worker, Effect::Changed);
+        assert!(self.by_name.insert(to, entry).is_none(), "the controller gives no pod a name that is taken");
+    }
+
     pub fn send(&mut self, worker: &SharedWorker, input: Input, now: Now) {
         if worker.borrow().machine.stage() != Stage::Gone {
             self.step(worker, input, now, false);

@@ -261,7 +261,10 @@ impl Services {
         services.sort_by_key(|key| self.known.get(key).map(|known| known.number));
         let with_route = |key| (self.known.get(&key).and_then(|known| known.route.clone()), key);
         let services = services.into_iter().map(with_route).map(|(route, key)| (key, route)).collect();
-        let pods = pods.iter().map(|key| (key.clone(), self.pods.get(key).and_then(Member::route))).collect();
+        let mut pods: Vec<_> =
+            pods.iter().map(|key| (key.clone(), self.pods.get(key).and_then(Member::route))).collect();
+        // A renamed pod's address must not be under two names at once.
+        pods.sort_by_key(|(_, route)| route.is_some());
         RouteChanges { services, pods }
     }
 

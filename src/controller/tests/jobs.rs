@@ -93,7 +93,7 @@ fn an_endless_job_keeps_a_few_pods_and_runs_each_completion_once() {
         assert_eq!(made, [format!("+w-{}:v1", index + 1)]);
         assert!(world.pods.len() <= MAX_FINISHED + 4, "{:?}", world.pods.keys());
     }
-    let status = world.store.status(&world.key()).unwrap();
+    let status = world.store.job_status(&world.key()).unwrap();
     assert!(serde_json::to_string(status).unwrap().len() < 80 && status.succeeded() > 290 && status.failed > 25);
 }
 
@@ -130,7 +130,6 @@ fn a_stored_copy_stops_no_pod_and_starts_no_job_until_its_file_is_read() {
     };
     let version = |image| vec![object("Job", "w", image, ""), object("Deployment", "d", image, "replicas: 1")];
     let mut world = World::new("Job", "");
-    world.store.set_run(Vec::new());
     world.store.update_folder("/".as_ref(), file(version("v1")));
     assert_eq!(world.step(), "+d-0:v1 +w-0:v1");
 
@@ -147,4 +146,44 @@ fn a_stored_copy_stops_no_pod_and_starts_no_job_until_its_file_is_read() {
     world.store.update_folder("/".as_ref(), file(version("v2")));
     assert_eq!(world.step(), "-d-0 +w-0:v2");
     assert_eq!(world.problems(), [""; 0]);
+}
+
+#[test]
+fn a_job_whose_pods_have_expired_stays_finished_until_its_template_changes() {
+    let spec = "ttlSecondsAfterFinished: 60";
+    let mut world = World::new("Job", spec);
+    world.next();
+    assert_eq!(world.wait(100).end("w-0", true, None).review_in(), Some(seconds(60)));
+    assert_eq!([world.wait(59).next(), world.wait(1).next(), world.next()], ["", "-w-0", ""]);
+    world.restart_agent().edit("v1; dnsPolicy: ClusterFirst", spec);
+    assert_eq!([&world.next(), world.verdict()], ["", "Complete"]);
+    assert_eq!(world.edit("v2", spec).next(), "+w-0:v2");
+}
+
+#[test]
+fn a_failure_policy_fails_the_job_or_spares_its_retries_and_only_for_pods_made_under_it() {
+    let rule = |action, code| format!("{{action: {action}, onExitCodes: {{operator: In, values: [{code}]}}}}");
+    let policy =
+        format!("backoffLimit: 1, podFailurePolicy: {{rules: [{}, {}]}}", rule("Ignore", 3), rule("FailJob", 4));
+    let exit = |world: &mut World, name: &str, code| {
+        let failed = |progress: &mut Progress| progress.end.as_mut().unwrap().failed = vec![("c".into(), code)];
+        world.end(name, false, None).change(name, failed).wait(30).next();
+        world.verdict()
+    };
+    let mut world = World::new("Job", &policy);
+    world.next();
+    // More than the Job keeps pods of.
+    for retry in 0..12 {
+        assert_eq!(exit(&mut world, &if retry == 0 { "w-0".into() } else { format!("w-0-{retry}") }, 3), "");
+    }
+    assert_eq!([exit(&mut world, "w-0-12", 1), exit(&mut world, "w-0-13", 1)], ["", "BackoffLimitExceeded"]);
+
+    let mut world = World::new("Job", &policy);
+    world.next();
+    assert_eq!(exit(&mut world, "w-0", 4), "PodFailurePolicy");
+
+    let mut world = World::new("Job", "backoffLimit: 1");
+    world.next();
+    assert_eq!([exit(&mut world, "w-0", 3), exit(&mut world, "w-0-1", 3)], ["", "BackoffLimitExceeded"]);
+    assert_eq!([&world.edit("v1", &policy).next(), world.verdict()], ["", "BackoffLimitExceeded"]);
 }

@@ -1,5 +1,6 @@
 //! The controller and the store, step by step, against pods that do as the test says.
 
+mod cron_jobs;
 mod identity;
 mod jobs;
 mod names_and_room;
@@ -28,9 +29,11 @@ struct World {
     pods: BTreeMap<String, PodInfo>,
     problems: BTreeMap<String, Vec<Problem>>,
     data: BTreeMap<String, Vec<Arc<Object>>>,
-    /// What the controller has done since the last step: `-name` is a delete, `+name:image` a new pod, `!name` one
+    /// What the controller has done since the last step: `-name` is a delete, `-name:image` that of a predecessor, `+name:image` a new pod, `!name` one
     /// that is refused, `=name` one that is given its data, and `~name` an orphan that is removed.
     done: Vec<String>,
+    events: Vec<Event>,
+    missing_image: &'static str,
     now: Now,
 }
 
@@ -41,7 +44,7 @@ fn document(text: &str) -> Document {
 /// `image` may go on with more of the container and the pod.
 fn object(kind: &str, name: &str, image: &str, spec: &str) -> Document {
     let (version, policy, selector) = match kind {
-        "Job" => ("batch/v1", "Never", ""),
+        "Job" | "CronJob" => ("batch/v1", "Never", ""),
         _ => ("apps/v1", "Always", "selector: {matchLabels: {a: b}},"),
     };
     let (image, more) = image.split_once(';').unwrap_or((image, ""));
@@ -49,7 +52,11 @@ fn object(kind: &str, name: &str, image: &str, spec: &str) -> Document {
     if kind == "Pod" {
         return document(&format!("{{apiVersion: v1, kind: Pod, metadata: {{name: {name}, {spec}}}, spec: {pod}}}"));
     }
-    let spec = format!("{{{selector} template: {{metadata: {{labels: {{a: b}}}}, spec: {pod}}}, {spec}}}");
+    let template = format!("template: {{metadata: {{labels: {{a: b}}}}, spec: {pod}}}");
+    let spec = match kind {
+        "CronJob" => format!("{{jobTemplate: {{spec: {{backoffLimit: 0, {template}}}}}, {spec}}}"),
+        _ => format!("{{{selector} {template}, {spec}}}"),
+    };
     document(&format!("{{apiVersion: {version}, kind: {kind}, metadata: {{name: {name}}}, spec: {spec}}}"))
 }
 
@@ -62,6 +69,8 @@ fn controller(max_pods: usize) -> Controller {
         capacity,
         max_restart_delay,
         max_finished_pods: MAX_FINISHED,
+        min_ready_without_probe: Duration::ZERO,
+        time_zone: TimeZone::UTC,
     });
     controller.listed(None);
     controller
@@ -75,17 +84,43 @@ impl World {
     fn with_room(kind: &'static str, spec: &str, max_pods: usize) -> Self {
         let (others, disk, pods, problems, data, done, now): (_, ModelDisk, _, _, _, _, _) = Default::default();
         let (store, controller) = (Store::load(&disk, "/home".as_ref()), controller(max_pods));
-        let mut world = Self { kind, others, store, disk, controller, pods, problems, data, done, now };
+        let mut world = Self {
+            kind,
+            others,
+            store,
+            disk,
+            controller,
+            pods,
+            problems,
+            data,
+            done,
+            events: Vec::new(),
+            missing_image: "missing",
+            now,
+        };
         world.edit("v1", spec);
         world
     }
 
     fn key(&self) -> ObjectKey {
-        object(self.kind, "w", "v1", "").key.known().unwrap().clone()
+        object(self.kind, "w", "v1", if self.kind == "CronJob" { "schedule: '@daily'" } else { "" })
+            .key
+            .known()
+            .unwrap()
+            .clone()
     }
 
     fn edit(&mut self, image: &str, spec: &str) -> &mut Self {
-        self.store.set_run([object(self.kind, "w", image, spec)].into_iter().chain(self.others.clone()).collect());
+        let documents = [object(self.kind, "w", image, spec)].into_iter().chain(self.others.clone()).collect();
+        let files = vec![("/f".into(), manifest::FileState::Valid(documents, Vec::new()))];
+        self.store.update_folder("/".as_ref(), manifest::FolderUpdate { files, error: None });
+        self
+    }
+
+    /// It has yet to read the folder.
+    fn restart_agent(&mut self) -> &mut Self {
+        (self.store, self.controller) = (Store::load(&self.disk, "/home".as_ref()), controller(110));
+        self.pods.keys().cloned().collect::<Vec<_>>().iter().for_each(|name| self.tell(name));
         self
     }
 
@@ -121,7 +156,7 @@ impl World {
                 } else {
                     format!("+{name}:{}", pod.spec.containers[0].image)
                 });
-                let progress = Progress { accepted: self.now.boot, ..Progress::default() };
+                let progress = Progress { accepted: self.now, ..Progress::default() };
                 self.pods.insert(
                     name.clone(),
                     PodInfo { uid, pod, origin, is_refused, is_deleted: false, stage: Stage::Active, progress },
@@ -133,11 +168,27 @@ impl World {
                 return Some(key.name);
             }
             Action::Send(PodKey { name, .. }, Input::Delete(_)) => {
-                let has_changed = !std::mem::replace(&mut self.pods.get_mut(&name)?.is_deleted, true);
-                self.done.extend(has_changed.then(|| format!("-{name}")));
+                let pod = self.pods.get_mut(&name)?;
+                let has_changed = !std::mem::replace(&mut pod.is_deleted, true);
+                let is_beside = name != pod.pod.metadata.name;
+                let label = if is_beside {
+                    format!("{}:{}", pod.pod.metadata.name, pod.pod.spec.containers[0].image)
+                } else {
+                    name.clone()
+                };
+                self.done.extend(has_changed.then(|| format!("-{label}")));
                 return Some(name);
             }
-            Action::Provide(key, objects) => {
+            Action::Rename { from, to } => {
+                let pod = self.pods.remove(&from.name)?;
+                self.pods.insert(to.name, pod);
+            }
+            Action::Event(_, event) => self.events.push(*event),
+            Action::Request(Request::Fetch(fetch)) => {
+                let is_missing = fetch.pod.spec.containers[0].image.as_str() == self.missing_image;
+                self.controller.fetched(&fetch, if is_missing { Err("no image".into()) } else { Ok(()) }, self.now);
+            }
+            Action::Provide { key, objects, .. } => {
                 self.done.push(format!("={}", key.name));
                 self.data.insert(key.name, objects);
             }
@@ -147,7 +198,8 @@ impl World {
             Action::EndpointsChanged(service, change) => {
                 self.done.push(format!("{}{}{}", service.name, if change.is_added { '>' } else { '<' }, change.pod?))
             }
-            Action::Send(..) | Action::JobFinished(..) | Action::Request(_) => {}
+            Action::Request(Request::ReadOthers) => self.controller.others_read(&[]),
+            Action::Send(..) | Action::Request(_) => {}
         }
         None
     }
@@ -177,7 +229,7 @@ impl World {
     fn all_ready(&mut self) -> &mut Self {
         let now = self.now.wall;
         for name in self.pods.keys().cloned().collect::<Vec<_>>() {
-            self.change(&name, |progress| _ = progress.ready_since.get_or_insert(now));
+            self.change(&name, |progress| (_, progress.has_run) = (progress.ready_since.get_or_insert(now), true));
         }
         self
     }
@@ -188,7 +240,13 @@ impl World {
     }
 
     fn end(&mut self, name: &str, succeeded: bool, reason: Option<&str>) -> &mut Self {
-        let end = End { succeeded, reason: reason.map(Into::into), at: self.now.boot };
+        let end = End {
+            succeeded,
+            reason: reason.map(Into::into),
+            at: self.now.boot,
+            finished: self.now.wall,
+            failed: Vec::new(),
+        };
         self.change(name, |progress| progress.end = Some(end))
     }
 
@@ -207,7 +265,7 @@ impl World {
         match self.controller.jobs()[&self.key()] {
             None => "",
             Some(JobVerdict::Complete) => "Complete",
-            Some(JobVerdict::Failed { reason, .. }) => reason,
+            Some(JobVerdict::Failed { reason, .. }) => reason.name(),
         }
     }
 

@@ -149,7 +149,7 @@ fn restart_rules(fields: &Fields, container: &Field, policy: Option<RestartPolic
 fn restart_rule(field: &Field) -> Option<RestartRule> {
     let fields = field.fields()?;
     let action = fields.require("action", restart_action);
-    let exit_codes = fields.require("exitCodes", exit_codes);
+    let exit_codes = fields.require("exitCodes", |field| exit_codes(field, &field.fields()?));
     Some(RestartRule { action: action?, exit_codes: exit_codes? })
 }
 
@@ -160,8 +160,7 @@ fn restart_action(field: &Field) -> Option<RestartAction> {
     field.choice()
 }
 
-fn exit_codes(field: &Field) -> Option<ExitCodes> {
-    let fields = field.fields()?;
+pub fn exit_codes(field: &Field, fields: &Fields) -> Option<ExitCodes> {
     let values = fields.list("values", |code| code.integer(i32::MIN..=i32::MAX));
     if values.len() > MAX_EXIT_CODES {
         field.child("values").error("too many exit codes", format!("keep at most {MAX_EXIT_CODES}"));

@@ -7,7 +7,7 @@ use crate::manifest::field::Field;
 use crate::manifest::fields::Fields;
 use crate::manifest::limits;
 use crate::manifest::names::{self, Rule};
-use crate::spec::{Kind, Meta, TemplateMeta};
+use crate::spec::{Kind, Meta, RESTART_ON_CHANGE, TemplateMeta};
 
 const SERVER_FIELDS: [&str; 10] = [
     "creationTimestamp",
@@ -36,12 +36,20 @@ const JOB_NAME: Rule = Rule {
     allows: |text| text.len() <= 63 && (names::DNS_SUBDOMAIN.allows)(text),
 };
 
+/// Its Jobs' names are 11 characters longer.
+const CRON_JOB_NAME: Rule = Rule {
+    what: "name",
+    fix: "use at most 52 lower-case letters, digits, '-' and '.', with a letter or digit at each end of each part",
+    allows: |text| text.len() <= 52 && (names::DNS_SUBDOMAIN.allows)(text),
+};
+
 pub fn object_meta(field: &Field, kind: Kind, default_namespace: &str) -> Option<Meta> {
     let rule = match kind {
         // Its pods' host names are made from it.
         Kind::StatefulSet => &names::DNS_LABEL,
         Kind::Service => &names::DNS_LABEL,
         Kind::Job => &JOB_NAME,
+        Kind::CronJob => &CRON_JOB_NAME,
         _ => &names::DNS_SUBDOMAIN,
     };
     named_meta(field, rule, default_namespace)
@@ -98,6 +106,9 @@ fn annotations(field: &Field) -> BTreeMap<String, String> {
     field.for_each_entry(&names::ANNOTATION_KEY, |key, value| {
         if !BOOKKEEPING_ANNOTATIONS.contains(&key) {
             let value = if value.is_null() { None } else { value.data() };
+            if key == RESTART_ON_CHANGE && !matches!(value, Some("true" | "false")) {
+                field.child(key).warn("only \"true\" turns this on", "write \"true\" or \"false\", in quotes");
+            }
             annotations.insert(key.to_owned(), value.unwrap_or_default().to_owned());
         }
     });

@@ -5,6 +5,7 @@
 
 mod claim;
 mod container;
+mod cron_job;
 mod data;
 mod dns;
 mod endpoints;
@@ -20,6 +21,7 @@ mod resources;
 mod security;
 mod selector;
 mod service;
+mod strategy;
 mod volume;
 mod workload;
 
@@ -27,9 +29,9 @@ use super::diagnostic::{nearest, quote};
 use super::field::Field;
 use super::references::Reference;
 use super::yaml::{self, Value};
-use crate::spec::{AnyKey, Claim, Kind, Meta, Object, ObjectKey, Pod};
+use crate::spec::{AnyKey, Claim, Job, Kind, Meta, Object, ObjectKey, Pod};
 
-const KINDS: [(&str, Kind); 14] = [
+const KINDS: [(&str, Kind); 15] = [
     ("Pod", Kind::Pod),
     ("Deployment", Kind::Deployment),
     ("ReplicaSet", Kind::ReplicaSet),
@@ -37,6 +39,7 @@ const KINDS: [(&str, Kind); 14] = [
     ("StatefulSet", Kind::StatefulSet),
     ("DaemonSet", Kind::DaemonSet),
     ("Job", Kind::Job),
+    ("CronJob", Kind::CronJob),
     ("ConfigMap", Kind::ConfigMap),
     ("Secret", Kind::Secret),
     ("PersistentVolumeClaim", Kind::PersistentVolumeClaim),
@@ -45,7 +48,8 @@ const KINDS: [(&str, Kind); 14] = [
     ("Endpoints", Kind::Endpoints),
     ("EndpointSlice", Kind::EndpointSlice),
 ];
-const RETIRED_VERSIONS: [&str; 4] = ["extensions/v1beta1", "apps/v1beta1", "apps/v1beta2", "batch/v2alpha1"];
+const RETIRED_VERSIONS: [&str; 5] =
+    ["extensions/v1beta1", "apps/v1beta1", "apps/v1beta2", "batch/v1beta1", "batch/v2alpha1"];
 
 pub struct Decoded<'a> {
     pub key: AnyKey,
@@ -193,7 +197,10 @@ fn object<'a>(field: &Field<'a>, kind: Kind, default_namespace: &str) -> Option<
             Kind::ReplicationController => workload(metadata).map(Object::ReplicationController),
             Kind::StatefulSet => workload(metadata).map(Object::StatefulSet),
             Kind::DaemonSet => workload(metadata).map(Object::DaemonSet),
-            Kind::Job => fields.require("spec", |spec| job::job(spec, metadata)).map(Object::Job),
+            Kind::Job => fields.require("spec", job::spec).map(|spec| Object::Job(Job { metadata, spec })),
+            Kind::CronJob => {
+                fields.require("spec", |spec| cron_job::cron_job(spec, metadata)).map(|it| Object::CronJob(it.into()))
+            }
             Kind::ConfigMap => Some(Object::ConfigMap(data::config_map(&field, &fields, metadata))),
             Kind::Secret => Some(Object::Secret(data::secret(&field, &fields, metadata))),
             Kind::PersistentVolumeClaim => {

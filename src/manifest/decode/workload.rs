@@ -2,20 +2,30 @@
 
 use std::collections::HashSet;
 
-use super::{claim, meta, pod, selector};
+use super::{claim, meta, pod, selector, strategy};
 use crate::manifest::field::Field;
-use crate::manifest::fields::Fields;
-use crate::manifest::yaml::Value;
 use crate::manifest::{limits, names};
 use crate::spec::{Claim, Kind, Meta, PodManagementPolicy, RestartPolicy, Template, Workload, WorkloadSpec};
-
-const ONE_AT_A_TIME: &str = "an edit always replaces the pods, one at a time";
 
 pub fn workload(field: &Field, kind: Kind, metadata: Meta) -> Option<Workload> {
     let fields = field.fields()?;
     let replicas = if kind == Kind::DaemonSet { None } else { fields.get("replicas").and_then(pod_count) };
     let min_ready_seconds = fields.count("minReadySeconds").unwrap_or(0);
-    check_rollout(&fields, kind);
+    let (mut paused, mut progress_deadline_seconds) = (false, None);
+    if kind == Kind::Deployment {
+        (paused, progress_deadline_seconds) = (fields.flag("paused"), fields.count("progressDeadlineSeconds"));
+        if progress_deadline_seconds.is_some_and(|deadline| deadline <= min_ready_seconds) {
+            let cause = "no pod could be available by then";
+            field.child("progressDeadlineSeconds").error(cause, "make it greater than minReadySeconds");
+        }
+    }
+    let strategy_name = match kind {
+        Kind::Deployment => Some("strategy"),
+        Kind::StatefulSet | Kind::DaemonSet => Some("updateStrategy"),
+        _ => None,
+    };
+    let strategy = strategy_name.and_then(|name| fields.read(name, |field| strategy::strategy(field, kind)));
+    let revision_history_limit = strategy_name.and_then(|_| fields.count("revisionHistoryLimit"));
 
     let (mut service_name, mut pod_management_policy, mut claims) = (None, None, Vec::new());
     if kind == Kind::StatefulSet {
@@ -44,6 +54,10 @@ pub fn workload(field: &Field, kind: Kind, metadata: Meta) -> Option<Workload> {
         replicas: replicas.unwrap_or(1),
         template,
         min_ready_seconds,
+        strategy: strategy.unwrap_or_default(),
+        paused,
+        progress_deadline_seconds,
+        revision_history_limit,
         service_name,
         pod_management_policy,
         volume_claim_templates: claims,
@@ -71,43 +85,6 @@ fn check_runs_for_ever(template: &Template, spec: &Field, kind: Kind) {
     if template.spec.active_deadline_seconds.is_some() {
         spec.child("activeDeadlineSeconds").error(format!("a {kind:?}'s pods cannot have a deadline"), FIX);
     }
-}
-
-fn check_rollout(fields: &Fields, kind: Kind) {
-    let strategy = match kind {
-        Kind::Deployment => {
-            fields.count("progressDeadlineSeconds");
-            if let Some(paused) = fields.get("paused").filter(|paused| paused.boolean() == Some(true)) {
-                paused.skip(ONE_AT_A_TIME);
-            }
-            fields.given("strategy")
-        }
-        Kind::StatefulSet | Kind::DaemonSet => fields.given("updateStrategy"),
-        _ => return,
-    };
-    fields.count("revisionHistoryLimit");
-    if let Some(strategy) = strategy.filter(|strategy| asks_for_another_pace(strategy, kind) == Some(true)) {
-        strategy.skip(ONE_AT_A_TIME);
-    }
-}
-
-/// Kubernetes' defaults, which `kubectl get` spells out, ask for nothing.
-fn asks_for_another_pace(strategy: &Field, kind: Kind) -> Option<bool> {
-    let fields = strategy.fields()?;
-    let other_type = if kind == Kind::Deployment { "Recreate" } else { "OnDelete" };
-    let mut differs = fields.read("type", |field| field.keyword(&["RollingUpdate", other_type])) == Some(other_type);
-    if let Some(rolling) = fields.read("rollingUpdate", Field::fields) {
-        let second = if kind == Kind::StatefulSet { "partition" } else { "maxSurge" };
-        for (name, one_at_a_time) in [("maxUnavailable", 1), (second, 0)] {
-            differs |= rolling.given(name).is_some_and(|field| match field.value {
-                Value::Text(text) if text.strip_suffix('%').is_some_and(|percent| percent.parse::<u32>().is_ok()) => {
-                    !(kind == Kind::Deployment && **text == *"25%")
-                }
-                _ => field.count().is_some_and(|count| count != one_at_a_time),
-            });
-        }
-    }
-    Some(differs)
 }
 
 fn check_ordinals(field: &Field) -> Option<()> {

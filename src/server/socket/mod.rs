@@ -4,9 +4,12 @@ mod apply;
 mod client;
 mod exchange;
 mod images;
+mod objects;
 pub mod protocol;
+mod rollout;
 mod routes;
 mod usage;
+mod wait;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;

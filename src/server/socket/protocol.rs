@@ -10,12 +10,15 @@ use serde::{Deserialize, Serialize};
 
 pub use super::apply::*;
 pub use super::images::*;
+pub use super::objects::*;
+pub use super::rollout::*;
 pub use super::usage::*;
+pub use super::wait::*;
 use crate::pod::{Grace, ProbeReport};
 use crate::problem::Problem;
 use crate::server::PodView;
 use crate::spec::PodKey;
-use crate::spec::{AnyKey, ProbeKind};
+use crate::spec::{AnyKey, ObjectKey, ProbeKind};
 use crate::worker::io::PodEvent;
 
 /// A frozen agent still accepts connections.
@@ -136,26 +139,6 @@ impl Request for Restart {
     type Answer = String;
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Wait {
-    pub pod: PodKey,
-    pub until: Condition,
-    pub timeout: Duration,
-}
-
-impl Request for Wait {
-    const PATH: &str = "/wait";
-    type Answer = String;
-
-    fn first_answer_timeout(&self) -> Option<Duration> {
-        self.timeout.checked_add(FIRST_ANSWER_TIMEOUT)
-    }
-
-    fn is_lasting(&self) -> bool {
-        true
-    }
-}
-
 /// What is unset matches everything.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Scope {
@@ -173,18 +156,14 @@ impl Scope {
             && self.name.as_ref().is_none_or(|wanted| wanted == name)
     }
 
+    /// A name has its predecessors' events too.
+    pub fn covers_event(&self, event: &PodEvent) -> bool {
+        self.covers(&event.namespace, &event.pod) || self.covers(&event.namespace, &event.key().name)
+    }
+
     pub fn key(&self) -> Option<PodKey> {
         Some(PodKey { namespace: self.namespace.clone()?, name: self.name.clone()? })
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Condition {
-    #[value(alias = "condition=Ready", alias = "condition=ready")]
-    Ready,
-    Succeeded,
-    #[value(alias = "delete")]
-    Deleted,
 }
 
 /// After the first, a snapshot holds only the pods that have changed.
@@ -201,6 +180,10 @@ pub struct PodReport {
     pub view: PodView,
     pub why: String,
     pub source: String,
+    /// Its workload or Job, and that one's CronJob.
+    pub owners: Vec<ObjectKey>,
+    /// Why it has not been replaced yet, though it is of an earlier version.
+    pub update: Option<String>,
     pub record_trouble: Option<String>,
     pub log_dir: PathBuf,
     /// In the spec's order.
@@ -211,12 +194,15 @@ pub struct PodReport {
 pub struct ContainerReport {
     /// The attempt that ended last, and how.
     pub last_exit: Option<(u32, String)>,
+    /// The ConfigMaps and Secrets that have changed since it started.
+    pub older_values: Vec<String>,
     pub probes: Vec<(ProbeKind, Option<ProbeReport>)>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct ObjectRow {
     pub key: AnyKey,
+    pub labels: std::collections::BTreeMap<String, String>,
     pub source: String,
     /// With the generation. `None` for a claim that is only a folder.
     pub uid: Option<(String, u64)>,

@@ -14,12 +14,13 @@ use tokio::time::{sleep, timeout};
 
 use super::exchange::{Answers, line, not_understood, route};
 use super::protocol::*;
-use crate::agent::Agent;
+use crate::agent::{Agent, ObjectSummary};
 use crate::clock;
-use crate::pod::{Input, Phase, Stage, human};
+use crate::pod::{Input, Stage};
 use crate::server::{PodView, local};
-use crate::spec::{Pod, PodKey, ProbeKind};
-use crate::worker::io::PodHandle;
+use crate::spec::{AnyKey, Pod, PodKey, ProbeKind};
+use crate::store::Source;
+use crate::worker::io::{PodEvent, PodHandle};
 
 /// A watcher hears at most this often, and at least this often if a status changes by time alone.
 const WATCH_GAPS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
@@ -34,7 +35,9 @@ pub fn all(agent: &Rc<Agent>) -> Router {
         .route(Events::PATH, route(agent, events))
         .route(Delete::PATH, route(agent, delete))
         .route(Restart::PATH, route(agent, restart))
-        .route(Wait::PATH, route(agent, wait))
+        .merge(super::wait::routes(agent))
+        .merge(super::objects::routes(agent))
+        .merge(super::rollout::routes(agent))
         .merge(super::apply::routes(agent))
         .merge(super::images::routes(agent))
         .merge(super::usage::routes(agent))
@@ -42,7 +45,14 @@ pub fn all(agent: &Rc<Agent>) -> Router {
 }
 
 async fn objects(agent: Rc<Agent>, _: Objects, answers: Answers<Objects>) -> Result<()> {
-    let rows = agent.objects().await.into_iter().map(|(key, it)| ObjectRow { key, source: it.source, uid: it.uid });
+    let labels = |key: &AnyKey| Some(agent.core().store.holder(key)?.object()?.metadata().labels.clone());
+    let row = |(key, it): (AnyKey, ObjectSummary)| ObjectRow {
+        labels: labels(&key).unwrap_or_default(),
+        key,
+        source: it.source,
+        uid: it.uid,
+    };
+    let rows = agent.objects().await.into_iter().map(row);
     answers.send(&rows.collect()).await
 }
 
@@ -75,7 +85,15 @@ pub(super) async fn carry_through<T: 'static>(
 
 async fn delete(agent: Rc<Agent>, request: Delete, answers: Answers<Delete>) -> Result<()> {
     let (Delete { keys, grace, wait, ignore_missing }, deleter) = (request, agent.clone());
+    let cron_of = |key: &AnyKey| match &agent.core().store.holder(key)?.source {
+        Source::CronJob(cron) => Some(cron.clone()),
+        _ => None,
+    };
+    let crons: Vec<_> = keys.iter().filter_map(cron_of).collect();
     let deletion = carry_through(&agent, async move { deleter.delete(keys, grace, ignore_missing).await }).await?;
+    for cron in &crons {
+        agent.until_status_written(cron).await?;
+    }
     // A pod whose folder the disk will not give up has stopped all the same.
     let is_over = |pod: &Rc<PodHandle>| match pod.machine().stage() {
         Stage::Gone => true,
@@ -85,19 +103,22 @@ async fn delete(agent: Rc<Agent>, request: Delete, answers: Answers<Delete>) -> 
     answers.send(&deletion.lines.join("\n")).await
 }
 
-fn report(pod: &PodHandle, view: PodView) -> PodReport {
+fn report(agent: &Agent, pod: &PodHandle, view: PodView) -> PodReport {
     let machine = pod.machine();
     let containers = machine.pod().spec.all_containers().enumerate().map(|(index, container)| {
         let kinds = ProbeKind::ALL.into_iter().filter(|&kind| container.probe(kind).is_some());
         ContainerReport {
             last_exit: machine.last_ending(index),
+            older_values: machine.older_values(index),
             probes: kinds.map(|kind| (kind, machine.probe_report(index, kind).cloned())).collect(),
         }
     });
     PodReport {
         view,
-        why: format!("Pod {} {}", pod.key, machine.why(clock::now())),
+        why: format!("Pod {} {}", pod.listed_key(), machine.why(clock::now())),
         source: pod.origin().to_string(),
+        owners: pod.origin().owners().cloned().collect(),
+        update: agent.core().controller.rollout_of(&pod.listed_key()).and_then(|_| agent.why(&pod.origin().owner)),
         record_trouble: pod.record_trouble(),
         log_dir: pod.host.log_dir.clone(),
         containers: containers.collect(),
@@ -107,7 +128,12 @@ fn report(pod: &PodHandle, view: PodView) -> PodReport {
 fn pods_in(agent: &Agent, scope: &Scope) -> Vec<Rc<PodHandle>> {
     match scope.key() {
         Some(key) => agent.pod(&key).into_iter().collect(),
-        None => agent.pods().into_iter().filter(|pod| scope.covers(&pod.key.namespace, &pod.key.name)).collect(),
+        None => {
+            let mut pods = agent.pods();
+            pods.retain(|pod| scope.covers(&pod.key.namespace, &pod.listed_key().name));
+            pods.sort_by_cached_key(|pod| pod.listed_key());
+            pods
+        }
     }
 }
 
@@ -135,10 +161,10 @@ async fn get(agent: Rc<Agent>, Get { scope, watch }: Get, answers: Answers<Get>)
             let (mut before, mut pods, covered) = (std::mem::take(&mut told), Vec::new(), pods_in(&agent, &scope));
             for pod in &covered {
                 let now = Told::of(pod);
-                if before.remove(&pod.key).is_none_or(|before| !before.is(&now)) {
-                    pods.push(report(pod, PodView::of(pod)));
+                if before.remove(&pod.listed_key()).is_none_or(|before| !before.is(&now)) {
+                    pods.push(report(&agent, pod, PodView::of(pod)));
                 }
-                told.insert(pod.key.clone(), now);
+                told.insert(pod.listed_key(), now);
             }
             let (gone, problems, mut digest) =
                 (Vec::from_iter(before.into_keys()), agent.problems(), DefaultHasher::new());
@@ -166,8 +192,8 @@ async fn events(agent: Rc<Agent>, Events { scope, follow }: Events, answers: Ans
     let (sender, mut fresh) = tokio::sync::mpsc::channel(EVENT_BACKLOG);
     if follow {
         let (scope, place) = (scope.clone(), answers.place.weak());
-        agent.listen(move |_, event| {
-            if scope.covers(&event.namespace, &event.pod) {
+        agent.listen_to_all(move |_, event| {
+            if scope.covers_event(event) {
                 place().is_some_and(|place| sender.try_send(line(&place, Ok(&[event]))).is_ok())
             } else {
                 !sender.is_closed()
@@ -177,8 +203,13 @@ async fn events(agent: Rc<Agent>, Events { scope, follow }: Events, answers: Ans
     static READING: Mutex<()> = Mutex::const_new(());
     let turn = READING.lock().await;
     let past = match scope.key() {
-        Some(key) => agent.history.read(&key).await,
-        None => agent.history.read_latest(move |event| scope.covers(&event.namespace, &event.pod)).await,
+        Some(key) => match (agent.history.read(&key).await, key.of_predecessor()) {
+            (events, Some((own, uid))) if events.is_empty() => {
+                PodEvent::latest_life(&agent.history.read(&own).await, Some(uid))
+            }
+            (events, _) => events,
+        },
+        None => agent.history.read_latest(move |event| scope.covers_event(event)).await,
     };
     // An event that came while the history was being read is in both.
     let latest = past.iter().rev().take(fresh.len());
@@ -215,28 +246,4 @@ async fn restart(agent: Rc<Agent>, Restart { pod: key, container }: Restart, ans
     agent.until(|| pod.machine().running().all(|(_, id, _)| !old.contains(id)).then_some(())).await;
     let subject = container.map(|name| format!("container {name} of ")).unwrap_or_default();
     answers.send(&format!("{subject}pod/{} restarted", key.name)).await
-}
-
-async fn wait(agent: Rc<Agent>, request: Wait, answers: Answers<Wait>) -> Result<()> {
-    let Wait { pod: ref key, until, timeout: limit } = request;
-    let why = |pod: Rc<PodHandle>| format!("pod {key} {}", pod.machine().why(clock::now()));
-    let verdict = agent.until(|| {
-        let Some(pod) = agent.pod(key) else { return (until == Condition::Deleted).then_some(Ok(())) };
-        let (phase, is_ready) = (pod.machine().phase(), pod.machine().progress().ready_since.is_some());
-        match until {
-            // One that is leaving, or waits for room, may have a successor.
-            _ if until == Condition::Deleted || pod.is_deleted() || pod.is_refused() => None,
-            Condition::Ready if is_ready => Some(Ok(())),
-            Condition::Succeeded if phase == Phase::Succeeded => Some(Ok(())),
-            _ => phase.is_terminal().then(|| Err(why(pod))),
-        }
-    });
-    match timeout(limit, verdict).await {
-        Ok(Ok(())) => {
-            agent.until_recorded(agent.pod(key).as_slice()).await;
-            answers.send(&format!("pod/{} condition met", key.name)).await
-        }
-        Ok(Err(why)) => bail!(why),
-        Err(_) => bail!("timed out after {}: {}", human(limit), agent.pod(key).map_or_else(|| key.not_found(), why)),
-    }
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::objects::Place;
+use super::rollouts::Flaw;
 use super::runtime::Labels;
 use super::{Kind, World};
 use crate::agent::{Core, Effect};
@@ -22,7 +23,11 @@ pub fn folder_of(key: &PodKey, uid: &str) -> PathBuf {
 
 fn labels_of(worker: &SharedWorker) -> Labels {
     let worker = worker.borrow();
-    Labels { key: worker.key.clone(), uid: worker.machine().uid().to_owned(), place: Place::of(worker.machine().pod()) }
+    Labels {
+        key: PodKey::of(worker.machine().pod()),
+        uid: worker.machine().uid().to_owned(),
+        place: Place::of(worker.machine().pod()),
+    }
 }
 
 impl World {
@@ -30,6 +35,18 @@ impl World {
         match effect {
             Effect::Pod(worker, effect) => self.carry_out_for(worker, effect),
             Effect::Changed => {}
+            Effect::Event(_, event) => self.trace(format_args!("    {} {:?}", event.message, event.cause)),
+            Effect::Request(Request::Fetch(fetch)) => {
+                let Place { app, template, .. } = Place::of(&fetch.pod);
+                let is_there = self.flaw(app, template) != Some(Flaw::NoImage);
+                self.on_runtime(
+                    |_| Ok(()),
+                    move |core, now, it| {
+                        let answer = if it.is_ok() && is_there { Ok(()) } else { Err("no image".to_owned()) };
+                        core.controller.fetched(&fetch, answer, now);
+                    },
+                );
+            }
             Effect::Routes => self.write_rules(|_| {}),
             Effect::Store(job) => {
                 self.on_disk(|disk| job.run(disk), |core, now, it| core.store.finish_batch(it, now.boot))
@@ -52,7 +69,7 @@ impl World {
     }
 
     fn carry_out_for(&mut self, worker: SharedWorker, effect: worker::Effect) {
-        let folder = || folder_of(&worker.borrow().key, worker.borrow().machine().uid());
+        let folder = || folder_of(&PodKey::of(worker.borrow().machine().pod()), worker.borrow().machine().uid());
         match effect {
             worker::Effect::Call(id, call) => self.call(worker, id, call),
             worker::Effect::Save(record) => {
@@ -94,6 +111,9 @@ impl World {
         let reply = move |core: &mut Core, now, result| {
             core.workers.send(&worker, worker::Input::Pod(Input::Reply(id, result)), now)
         };
+        if let Call::Create { .. } = call {
+            self.rollouts.started_with.insert(labels.uid.clone(), self.judge.data_of(&labels.uid).flatten());
+        }
         if call == Call::LeaveServices {
             return self.write_rules(move |world| _ = world.update(|core, now| reply(core, now, Ok(Reply::Done))));
         }

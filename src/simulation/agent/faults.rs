@@ -8,12 +8,13 @@ use fastrand::Rng;
 use super::disk::Health;
 use super::effects::{DAMAGED, HOME, PODS, folder_of};
 use super::objects::App;
+use super::ticks::CLOCK_STEPS;
 use super::{Kind, World};
 use crate::agent::{Core, Saved, Settings};
 use crate::controller::{self, Capacity, SavedAddresses};
 use crate::disk::Disk;
 use crate::pod::Moment;
-use crate::spec::ServiceRange;
+use crate::spec::{ServiceRange, TimeZone};
 use crate::worker::Record;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -53,25 +54,40 @@ pub struct Rates {
     pub max_disk_delay: i64,
     pub max_pods: usize,
     pub upgrade: Upgrade,
+    pub has_bad_versions: bool,
+    pub hears_of_crashes: bool,
 }
 
 impl Rates {
     pub fn draw(random: &mut Rng) -> Self {
         use Fault::*;
         let disk = [Health::Full, Health::ReadOnly, Health::Hanging].map(Disk);
-        let all =
-            [Crash, Crash, PowerCut, PowerCut, RuntimeOutage, ContainerCrash, ClockStep, LostRecord, FolderUnreadable];
+        let all = [
+            Crash,
+            Crash,
+            PowerCut,
+            PowerCut,
+            RuntimeOutage,
+            ContainerCrash,
+            ClockStep,
+            ClockStep,
+            LostRecord,
+            FolderUnreadable,
+        ];
         let faults =
             all.into_iter().chain(disk).flat_map(|fault| vec![fault; [0, 0, 1, 3][random.usize(..4)]]).collect();
         fn one_of<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
             choices[random.usize(..choices.len())]
         }
+        let lost_events = one_of(random, &[0, 0, 0, 100]);
         Self {
+            has_bad_versions: random.bool(),
+            hears_of_crashes: lost_events == 0,
             faults,
             edits: one_of(random, &[10, 25, 45]),
             crashes: one_of(random, &[0, 0, 20, 80]),
             call_faults: one_of(random, &[0, 0, 10, 80]),
-            lost_events: one_of(random, &[0, 0, 0, 100]),
+            lost_events,
             max_delay: one_of(random, &[1, 20, 120]),
             max_disk_delay: one_of(random, &[1, 30, 200, 500]),
             max_pods: one_of(random, &[2, 4, 100, 100]),
@@ -100,11 +116,15 @@ impl World {
                 let running: Vec<_> =
                     self.runtime.running().map(|it| (it.seen.id.clone(), it.labels.clone())).collect();
                 if let Some((id, labels)) = self.random.choice(running) {
+                    self.rollouts.disturb(Some(labels.place.app));
                     self.exit(&id, 1);
                     self.expect_restart(labels);
                 }
             }
-            Fault::ClockStep => self.origin.wall.0 += [-86_400_000, 3_600_000][self.random.usize(..2)],
+            Fault::ClockStep => {
+                let step = CLOCK_STEPS[self.random.usize(..CLOCK_STEPS.len())];
+                self.step_clock(step);
+            }
             Fault::LostRecord => self.lose_record(),
             Fault::FolderUnreadable => {
                 self.set_folder_readable(false);
@@ -166,6 +186,7 @@ impl World {
 
     fn cut_power(&mut self) {
         self.crash();
+        self.rollouts.disturb(None);
         self.tasks.retain(|_, (kind, _)| *kind == Kind::World);
         let was_down = std::mem::replace(&mut self.runtime.is_down, true);
         self.runtime
@@ -185,8 +206,12 @@ impl World {
 
     /// Someone deletes or spoils a running pod's folder while no agent runs.
     fn lose_record(&mut self) {
-        let victims: Vec<_> =
-            self.runtime.running().map(|it| it.labels.clone()).filter(|it| !it.place.app.is_job()).collect();
+        let victims: Vec<_> = self
+            .runtime
+            .running()
+            .map(|it| it.labels.clone())
+            .filter(|it| !it.place.app.is_job() && it.place.app != App::CronJob)
+            .collect();
         let Some(victim) = self.random.choice(victims) else { return };
         self.crash();
         let (disk, folder): (&dyn Disk, _) = (&*self.disk, folder_of(&victim.key, &victim.uid));
@@ -199,6 +224,7 @@ impl World {
                 .for_each(|it| drop(disk.write(&folder.join(it), b"{"))),
         }
         self.trace(format_args!("{} is lost", folder.display()));
+        self.rollouts.disturb(Some(victim.place.app));
         self.judge.lost_records.insert(victim.uid);
     }
 
@@ -215,8 +241,8 @@ impl World {
         saved
             .records
             .iter_mut()
-            .filter(|(it, _)| !it.origin.is_bound())
-            .for_each(|(it, _)| self.rates.upgrade.undo(it));
+            .filter(|(_, it, _)| !it.origin.is_bound())
+            .for_each(|(_, it, _)| self.rates.upgrade.undo(it));
         let capacity = Capacity {
             pods: self.rates.max_pods,
             millicores: 1000,
@@ -229,6 +255,8 @@ impl World {
             capacity,
             max_restart_delay: Duration::from_secs(1),
             max_finished_pods: 1,
+            min_ready_without_probe: Duration::from_millis(600),
+            time_zone: TimeZone::UTC,
         };
         let range = Some(ServiceRange("10.96.0.0/20".parse().expect("it is a subnet")));
         let addresses =

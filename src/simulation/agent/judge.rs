@@ -62,11 +62,15 @@ impl Judge {
         self.data.insert(uid, template);
     }
 
+    pub fn data_of(&self, uid: &str) -> Option<Option<u32>> {
+        self.data.get(uid).copied()
+    }
+
     pub fn is_to_stay(&self, Labels { uid, place, .. }: &Labels) -> bool {
         self.is_wanted(*place) && !place.app.is_job() && !self.is_excused(*place) && !self.lost_records.contains(uid)
     }
 
-    fn is_excused(&self, place: Place) -> bool {
+    pub fn is_excused(&self, place: Place) -> bool {
         self.excused.contains(&(place.app, place.template))
     }
 
@@ -80,15 +84,17 @@ impl Judge {
 }
 
 impl World {
-    pub(super) fn judge_start(&mut self, Labels { key, place, .. }: &Labels) {
+    pub(super) fn judge_start(&mut self, labels @ Labels { key, place, uid }: &Labels) {
         self.trace(format_args!("{} starts: {place:?}", key.name));
-        let judge = &mut self.judge;
-        let recorded =
-            || self.runtime.running().map(|it| &it.labels).filter(|it| !judge.lost_records.contains(&it.uid));
-        let twins =
-            recorded().filter(|it| it.key == *key || (it.place.app, it.place.index) == (place.app, place.index));
-        assert!(twins.count() <= 1, "{key} runs twice at once");
+        let lost = &self.judge.lost_records;
+        let recorded = || self.runtime.running().map(|it| &it.labels).filter(|it| !lost.contains(&it.uid));
+        let is_twin = |it: &&Labels| it.uid == *uid || (!lost.contains(uid) && !self.may_overlap(it.place, *place));
+        assert!(recorded().filter(is_twin).count() <= 1, "{key} runs twice at once");
         assert!(recorded().count() <= self.rates.max_pods, "{key} starts on a full node");
+        if place.app == App::CronJob {
+            self.judge_tick(labels);
+        }
+        let judge = &mut self.judge;
         if place.app.is_job() && !judge.is_excused(*place) {
             let runs = judge.runs.entry(*place).or_default();
             assert!(runs.started == runs.doubtful, "the process of {key} runs again after it has succeeded");
@@ -115,7 +121,15 @@ impl World {
         // A record that is only damaged still protects its pod.
         let is_unrecorded =
             judge.lost_records.contains(uid) && !self.disk.exists(&folder_of(key, uid).join("record.json"));
-        let has_cause = !judge.is_wanted(*place) || has_failed || judge.is_excused(*place) || is_unrecorded;
+        let is_wanted = match place.app {
+            App::CronJob => judge.wanted.contains_key(&App::CronJob) && self.user.variant.concurrency != "Replace",
+            _ => judge.is_wanted(*place),
+        };
+        // A restart's predecessor has the template that is wanted.
+        let is_restarted = place.app.is_workload()
+            && self.user.variant.restarts_on_change
+            && self.user.apps.contains_key(&App::ConfigMap);
+        let has_cause = !is_wanted || is_restarted || has_failed || judge.is_excused(*place) || is_unrecorded;
         assert!(has_cause, "{key} is stopped, though the user still wants it");
     }
 
@@ -123,7 +137,12 @@ impl World {
     pub(super) fn expect_restart(&mut self, Labels { key, uid, place }: Labels) {
         let (crashed, rates) = (self.time, &self.rates);
         // A pod that has lost its record waits for a new one, like a new pod.
-        if place.app.is_job() || rates.call_faults + rates.lost_events > 0 || self.judge.lost_records.contains(&uid) {
+        if place.app.is_job()
+            || place.app == App::CronJob
+            || self.flaw(place.app, place.template).is_some()
+            || rates.call_faults + rates.lost_events > 0
+            || self.judge.lost_records.contains(&uid)
+        {
             return;
         }
         self.schedule(Kind::Agent, MAX_RESTART_MILLIS, move |world| {
@@ -138,7 +157,8 @@ impl World {
 
     /// After the calm, all that is asked for runs or has run, as far as there is room.
     pub(super) fn judge_outcome(&self) {
-        let running: Vec<&Labels> = self.runtime.running().map(|container| &container.labels).collect();
+        let running = self.runtime.running().map(|container| &container.labels);
+        let running: Vec<&Labels> = running.filter(|it| it.place.app != App::CronJob).collect();
         let is_full = running.len() >= self.rates.max_pods;
         for Labels { key, place, .. } in &running {
             let wanted = self.user.apps[&place.app].version.filter(|it| place.index < it.count && !place.app.is_job());
@@ -151,16 +171,28 @@ impl World {
         let settings = self.user.apps.get(&App::ConfigMap).and_then(|desired| desired.version).map(|it| it.template);
         for Labels { key, uid, .. } in running.iter().filter(|it| it.place.app == App::StatefulSet) {
             assert_eq!(self.judge.data.get(uid), Some(&settings), "{key} has an old ConfigMap");
+            let is_due = self.user.variant.restarts_on_change && !is_full && !self.judge.lost_records.contains(uid);
+            assert!(!is_due || self.rollouts.started_with[uid] == settings, "{key} is not restarted for its ConfigMap");
         }
         for version @ Version { app, template, count, .. } in
             self.user.apps.values().filter_map(|desired| desired.version)
         {
             let runs = |index| running.iter().any(|it| it.place == Place { app, template, index });
             match app {
-                App::ConfigMap | App::Service => {}
+                App::ConfigMap | App::Service | App::CronJob => {}
                 App::Job | App::JobWithoutRetries => self.judge_job(version, is_full),
                 App::Bound if self.judge.refused_bound_pod == Some(crate::store::derive_uid(&template)) => {}
-                _ => assert!(is_full || (0..count).all(runs), "not all of {version:?} runs"),
+                _ => {
+                    assert!(is_full || (0..count).all(runs), "not all of {version:?} runs");
+                    let names = running.iter().filter(|it| it.place.app == app).map(|it| {
+                        let worker = self.core.as_ref().and_then(|core| core.workers.get(&it.key));
+                        worker.is_some_and(|worker| worker.borrow().machine().uid() == it.uid)
+                    });
+                    assert!(
+                        names.clone().count() <= count as usize && names.clone().all(|it| it),
+                        "{app:?} has a predecessor left"
+                    );
+                }
             }
         }
     }

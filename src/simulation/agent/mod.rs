@@ -9,7 +9,9 @@ mod faults;
 mod judge;
 mod network;
 mod objects;
+mod rollouts;
 mod runtime;
+mod ticks;
 mod user;
 
 use std::collections::BTreeMap;
@@ -57,6 +59,8 @@ struct World {
     disk: Rc<ModelDisk>,
     runtime: runtime::Runtime,
     network: network::Network,
+    rollouts: rollouts::Rollouts,
+    ticks: ticks::Ticks,
     user: user::User,
     judge: judge::Judge,
     tasks: BTreeMap<(i64, u64), Task>,
@@ -71,7 +75,7 @@ impl World {
     fn new(seed: u64, is_traced: bool) -> Self {
         let mut random = Rng::with_seed(seed);
         let (rates, user) = (Rates::draw(&mut random), user::User::draw(&mut random));
-        let origin = Now { boot: Moment(1_000_000), wall: Wall(1_800_000_000_000) };
+        let origin = Now { boot: Moment(1_000_000), wall: ticks::ORIGINS[random.usize(..2)] };
         let (time, boot, core, life, disk, runtime, judge, tasks, stuck, tasks_made, steps) = Default::default();
         Self {
             random,
@@ -84,6 +88,8 @@ impl World {
             disk,
             runtime,
             network: network::Network::default(),
+            rollouts: Default::default(),
+            ticks: Default::default(),
             user,
             judge,
             tasks,
@@ -154,7 +160,7 @@ impl World {
     }
 
     fn live(&mut self) {
-        self.trace(format_args!("{:?}", self.rates));
+        self.trace(format_args!("{:?} {:?}", self.rates, self.user.variant));
         self.disk.create_dir(effects::HOME.as_ref()).expect("the disk is good");
         self.start_agent();
         while self.time < FAULT_MILLIS {
@@ -172,6 +178,7 @@ impl World {
         self.delete_what_is_left_running();
         self.judge_outcome();
         self.judge_endpoints();
+        self.judge_next_tick();
         if self.random.u8(..8) == 0 {
             self.restart_without_folder();
             self.judge_outcome();

@@ -56,7 +56,9 @@ impl World {
         let Some((_, Labels { key, uid, .. }, _)) = endpoints().find(|(own, ..)| *own == id) else { return };
         let is_settled = self.time > self.network.disturbed + SETTLING_MILLIS && self.is_service_wanted();
         let is_known = !self.judge.lost_records.contains(uid);
-        let stays = endpoints().any(|(_, other, _)| self.judge.is_to_stay(other));
+        let stays = endpoints().any(|(_, other, _)| {
+            self.judge.is_to_stay(other) && self.flaw(other.place.app, other.place.template).is_none()
+        });
         assert!(!(is_settled && is_known && stays), "{key} is signalled while it is an endpoint");
     }
 
@@ -66,7 +68,8 @@ impl World {
 
     /// After the calm.
     pub(super) fn judge_endpoints(&self) {
-        let is_selected = |labels: &Labels| self.is_service_wanted() && labels.place.app != App::Pod;
+        let is_selected =
+            |labels: &Labels| self.is_service_wanted() && !matches!(labels.place.app, App::Pod | App::CronJob);
         let selected = self.servers().filter(|(_, labels, _)| is_selected(labels)).map(|(.., address)| address);
         assert_eq!(self.network.endpoints, selected.collect(), "the endpoints are not the pods that run");
     }

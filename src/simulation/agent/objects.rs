@@ -16,13 +16,22 @@ pub enum App {
     ConfigMap,
     /// A pod that a cluster has bound to the node.
     Bound,
+    CronJob,
     /// It selects the pods of the workloads.
     Service,
 }
 
 /// Those that a user draws from. The Service comes on top.
-pub const APPS: [App; 7] =
-    [App::Pod, App::Deployment, App::StatefulSet, App::Job, App::JobWithoutRetries, App::ConfigMap, App::Bound];
+pub const APPS: [App; 8] = [
+    App::Pod,
+    App::Deployment,
+    App::StatefulSet,
+    App::Job,
+    App::JobWithoutRetries,
+    App::ConfigMap,
+    App::Bound,
+    App::CronJob,
+];
 
 impl App {
     pub fn backoff_limit(self) -> Option<u32> {
@@ -33,6 +42,10 @@ impl App {
         }
     }
 
+    pub fn is_workload(self) -> bool {
+        matches!(self, Self::Deployment | Self::StatefulSet)
+    }
+
     pub fn is_job(self) -> bool {
         self.backoff_limit().is_some()
     }
@@ -41,19 +54,46 @@ impl App {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Version {
     pub app: App,
-    /// No template ever comes back, so a Job's process has no reason to run twice.
+    /// Only a workload's template ever comes back, so a Job's process has no reason to run twice.
     pub template: u32,
     /// Replicas or completions.
     pub count: u32,
     /// A field that podward ignores.
     pub zone: u32,
+    pub variant: Variant,
 }
+
+/// The settings that stay for a seed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Variant {
+    pub strategy: Strategy,
+    pub restarts_on_change: bool,
+    pub concurrency: &'static str,
+    pub schedule: &'static str,
+    pub jobs_expire: bool,
+}
+
+/// The Deployment's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Strategy {
+    Default,
+    /// It surges, and stops one pod first as well.
+    Both,
+    Recreate,
+    /// The default, with a claim that its pods write to.
+    Writer,
+}
+
+pub const EACH_MINUTE: &str = "* * * * *";
+/// The hour that daylight saving skips or repeats.
+pub const EACH_NIGHT: &str = "0 2 * * *";
 
 /// Whose a pod is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     pub app: App,
     pub template: u32,
+    /// For a CronJob, the minute of its tick.
     pub index: u32,
 }
 
@@ -67,21 +107,41 @@ impl Place {
 
 impl Version {
     fn text(self) -> String {
-        let Self { app, template, count, zone } = self;
+        let Self { app, template, count, zone, variant } = self;
         let (policy, more) = match app {
-            App::Job | App::JobWithoutRetries => ("Never", ""),
+            App::Job | App::JobWithoutRetries | App::CronJob => ("Never", ""),
+            App::Deployment if variant.strategy == Strategy::Writer => {
+                ("Always", ", volumeMounts: [{name: d, mountPath: /d}]")
+            }
             App::Pod => ("Always", ", ports: [{containerPort: 80, hostPort: 80}]"),
-            App::StatefulSet => ("Always", ", envFrom: [{configMapRef: {name: settings, optional: true}}]"),
+            App::Deployment | App::StatefulSet => {
+                ("Always", ", envFrom: [{configMapRef: {name: settings, optional: true}}]")
+            }
             _ => ("Always", ""),
         };
         let container = format!("{{name: c, image: 'a{}:{template}'{more}}}", app as u8);
+        let volumes =
+            if more.contains("volumeMounts") { "{name: d, persistentVolumeClaim: {claimName: c}}" } else { "" };
         let pod = format!(
-            "{{restartPolicy: {policy}, terminationGracePeriodSeconds: 2, nodeSelector: {{zone: z{zone}}}, containers: [{container}]}}"
+            "{{restartPolicy: {policy}, terminationGracePeriodSeconds: 2, nodeSelector: {{zone: z{zone}}}, containers: [{container}], volumes: [{volumes}]}}"
         );
-        let template = format!("template: {{metadata: {{labels: {{a: b}}}}, spec: {pod}}}");
-        let replicas = format!("spec: {{replicas: {count}, selector: {{matchLabels: {{a: b}}}}, {template}}}");
+        let Variant { strategy, restarts_on_change, concurrency, schedule, jobs_expire } = variant;
+        let cron = format!(
+            "spec: {{schedule: '{schedule}', timeZone: Europe/Berlin, concurrencyPolicy: {concurrency}, successfulJobsHistoryLimit: 1, \
+             jobTemplate: {{spec: {{backoffLimit: 0, template: {{spec: {pod}}}}}}}}}"
+        );
+        let annotations = format!("{{podward.io/restart-on-change: '{restarts_on_change}'}}");
+        let template = format!("template: {{metadata: {{labels: {{a: b}}, annotations: {annotations}}}, spec: {pod}}}");
+        let strategy = match (app, strategy) {
+            (App::Deployment, Strategy::Both) => "strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 1}}",
+            (App::Deployment, Strategy::Recreate) => "strategy: {type: Recreate}",
+            _ => "",
+        };
+        let replicas =
+            format!("spec: {{replicas: {count}, selector: {{matchLabels: {{a: b}}}}, {template}, {strategy}}}");
+        let ttl = if jobs_expire { "ttlSecondsAfterFinished: 1" } else { "" };
         let limit = app.backoff_limit().unwrap_or(0);
-        let job = format!("spec: {{completions: {count}, parallelism: 2, backoffLimit: {limit}, {template}}}");
+        let job = format!("spec: {{completions: {count}, parallelism: 2, backoffLimit: {limit}, {template}, {ttl}}}");
         let (version, kind, name, body) = match app {
             App::Pod => ("v1", "Pod", "solo", format!("spec: {pod}")),
             App::Bound => ("v1", "Pod", "bound", format!("spec: {pod}")),
@@ -89,6 +149,7 @@ impl Version {
             App::StatefulSet => ("apps/v1", "StatefulSet", "db", replicas),
             App::Job => ("batch/v1", "Job", "shop", job),
             App::JobWithoutRetries => ("batch/v1", "Job", "once", job),
+            App::CronJob => ("batch/v1", "CronJob", "cron", cron),
             App::Service => (
                 "v1",
                 "Service",

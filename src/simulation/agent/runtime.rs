@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::objects::Place;
+use super::objects::{App, Place};
+use super::rollouts::Flaw;
 use super::{Kind, World};
 use crate::controller::{Inventory, PodResources};
 use crate::pod::*;
@@ -65,6 +66,7 @@ impl Runtime {
 
 impl World {
     pub(super) fn call_runtime(&mut self, labels: Labels, call: Call) -> Result<Reply, Failure> {
+        let lacks_image = self.flaw(labels.place.app, labels.place.template) == Some(Flaw::NoImage);
         let (runtime, uid) = (&mut self.runtime, &labels.uid);
         let mut sandboxes = runtime.sandboxes.iter().filter(|(of, _)| of.uid == *uid).map(|(_, seen)| seen);
         let mut containers = runtime.containers.iter().filter(|it| it.labels.uid == *uid).map(|it| &it.seen);
@@ -85,6 +87,8 @@ impl World {
             }
             Call::StopSandbox { id, .. } => self.stop_sandbox(&id),
             Call::RemoveSandbox { id, .. } => self.remove_sandbox(&id),
+            Call::FindImage { .. } if lacks_image => Reply::Image(None),
+            Call::PullImage { .. } if lacks_image => return refuse(FailureKind::Other, "no such image"),
             Call::FindImage { .. } | Call::PullImage { .. } => Reply::Image(Some(Image {
                 id: String::new(),
                 reference: String::new(),
@@ -122,6 +126,7 @@ impl World {
             Call::Signal { id, .. } => {
                 self.judge_stop(&labels);
                 self.judge_signal(&id);
+                self.judge_availability(&id, &labels);
                 // Some ignore it.
                 let after = self.random.i64(0..2600);
                 self.schedule(Kind::World, after, move |world| world.exit(&id, 143));
@@ -154,6 +159,7 @@ impl World {
             self.runtime.running().filter(|it| matches(&it.seen)).map(|it| (it.seen.id.clone(), it.labels.clone()));
         for (id, labels) in victims.collect::<Vec<_>>() {
             self.judge_stop(&labels);
+            self.judge_availability(&id, &labels);
             self.exit(&id, 137);
         }
         Reply::Done
@@ -178,8 +184,17 @@ impl World {
         (container.seen.state, container.is_running) = (Seen::Running { started }, true);
         let labels = container.labels.clone();
         self.judge_start(&labels);
-        if labels.place.app.is_job() {
-            let (after, code) = (self.random.i64(0..800), i32::from(self.random.u8(..10) == 0));
+        let Place { app, template, .. } = labels.place;
+        let crashes = self.flaw(app, template) == Some(Flaw::Crashes);
+        if app.is_job() || app == App::CronJob || crashes {
+            let length = if crashes {
+                50
+            } else if app == App::CronJob {
+                5000
+            } else {
+                800
+            };
+            let (after, code) = (self.random.i64(0..length), i32::from(crashes || self.random.u8(..10) == 0));
             self.schedule(Kind::World, after, move |world| world.exit(&id, code));
         }
         Ok(Reply::Done)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::faults::Upgrade;
-use super::objects::{APPS, App, Version};
+use super::objects::{APPS, App, EACH_MINUTE, EACH_NIGHT, Strategy, Variant, Version};
 use super::runtime::Labels;
 use super::{CALM_MILLIS, Kind, World};
 use crate::controller::OnDisk;
@@ -20,6 +20,7 @@ use crate::worker::SharedWorker;
 pub struct User {
     /// What they want of each.
     pub apps: BTreeMap<App, Desired>,
+    pub variant: Variant,
     templates_written: u32,
     /// The name and content of each file. `None` is a file with a typo.
     files: BTreeMap<PathBuf, Option<Version>>,
@@ -36,6 +37,7 @@ pub struct Desired {
     file: Option<PathBuf>,
     /// Whether the last command has said that it worked.
     is_confirmed: bool,
+    earlier_template: Option<u32>,
 }
 
 fn bound_key() -> PodKey {
@@ -48,11 +50,19 @@ impl User {
         apps.extend((!apps.contains(&App::Bound) && random.bool()).then_some(App::Service));
         let desired = |app| {
             let file = (app != App::Bound && random.u8(..3) > 0).then(|| format!("/{app:?}").into());
-            (app, Desired { version: None, file, is_confirmed: true })
+            (app, Desired { version: None, file, is_confirmed: true, earlier_template: None })
         };
         let apps = apps.into_iter().map(desired).collect();
         let (templates_written, files, told, is_editing, bound) = Default::default();
-        Self { apps, templates_written, files, is_folder_readable: true, told, is_editing, bound }
+        let variant = Variant {
+            strategy: [Strategy::Default, Strategy::Default, Strategy::Both, Strategy::Recreate, Strategy::Writer]
+                [random.usize(..5)],
+            restarts_on_change: random.bool(),
+            concurrency: ["Allow", "Forbid", "Replace"][random.usize(..3)],
+            schedule: if random.bool() { EACH_MINUTE } else { EACH_NIGHT },
+            jobs_expire: random.bool(),
+        };
+        Self { apps, variant, templates_written, files, is_folder_readable: true, told, is_editing, bound }
     }
 
     pub fn has_cluster(&self) -> bool {
@@ -66,14 +76,33 @@ impl User {
 
 impl World {
     pub(super) fn edit(&mut self) {
+        self.look_at_workloads();
         let (&app, desired) = self.random.choice(&self.user.apps).expect("they have some");
         let count = match app {
             App::Job | App::JobWithoutRetries => self.random.u32(1..6),
             App::Deployment | App::StatefulSet => self.random.u32(1..4),
             _ => 1,
         };
-        let is_scalable = matches!(app, App::Deployment | App::StatefulSet);
-        match (desired.version, desired.file.clone(), self.random.u8(..14)) {
+        let (is_scalable, earlier) = (app.is_workload(), desired.earlier_template);
+        // Most updates leave the number of replicas as it is.
+        let count = desired
+            .version
+            .filter(|it| is_scalable && it.count > 0 && self.random.u8(..4) > 0)
+            .map_or(count, |it| it.count);
+        match (desired.version, desired.file.clone(), self.random.u8(..if is_scalable { 20 } else { 14 })) {
+            // A CronJob that is added anew may meet the same ticks anew.
+            (Some(_), _, 0 | 1) if app == App::CronJob => {}
+            (Some(version), _, 14 | 15) if let Some(template) = earlier => {
+                // Its pods may be on their way out already.
+                self.judge.excuse(app);
+                self.submit(app, Some(Version { template, ..version }));
+            }
+            (Some(version), _, 16) => {
+                self.judge.excuse(app);
+                let key = version.document().key.known().cloned().expect("it is a workload");
+                let result = self.update(|core, _| core.restart(&key).is_ok());
+                self.trace(format_args!("the user restarts {app:?}: {result:?}"));
+            }
             (Some(_), _, 0 | 1) => self.submit(app, None),
             (Some(_), ..) if app == App::Bound => {}
             (Some(version), _, 2 | 3) if is_scalable => self.submit(app, Some(Version { count: count - 1, ..version })),
@@ -86,6 +115,7 @@ impl World {
                 if !self.core.as_ref().is_some_and(|core| core.store.is_written() && core.store.files().contains(&file))
                 {
                     self.judge.excuse(app);
+                    self.rollouts.disturb(Some(app));
                 }
                 self.change_folder(|files| _ = files.insert(file, None));
             }
@@ -95,11 +125,14 @@ impl World {
                 self.change_folder(|files| _ = files.remove(&file).map(|content| files.insert(renamed, content)));
             }
             (Some(version), _, 9) => self.submit(app, Some(version)),
-            _ => {
-                self.user.templates_written += 1;
-                self.submit(app, Some(Version { app, template: self.user.templates_written, count, zone: 0 }));
-            }
+            _ => self.write_template(app, count),
         }
+    }
+
+    fn write_template(&mut self, app: App, count: u32) {
+        self.user.templates_written += 1;
+        let (template, variant) = (self.user.templates_written, self.user.variant);
+        self.submit(app, Some(Version { app, template, count, zone: 0, variant }));
     }
 
     fn submit(&mut self, app: App, version: Option<Version>) {
@@ -108,7 +141,12 @@ impl World {
         if app == App::Service {
             self.network.disturbed = self.time;
         }
+        let before = self.user.apps[&app].version;
+        if before.map(|it| it.count) != version.map(|it| it.count) {
+            self.rollouts.disturb(Some(app));
+        }
         let desired = self.user.desired(app);
+        desired.earlier_template = before.map(|it| it.template).or(desired.earlier_template);
         desired.version = version;
         match (desired.file.clone(), version) {
             (Some(file), Some(_)) => self.change_folder(|files| _ = files.insert(file, version)),
@@ -123,7 +161,8 @@ impl World {
 
     /// `apply` or `delete`.
     fn run_command(&mut self, app: App, version: Option<Version>) {
-        let document = version.unwrap_or(Version { app, template: 0, count: 1, zone: 0 }).document();
+        let document =
+            version.unwrap_or(Version { app, template: 0, count: 1, zone: 0, variant: self.user.variant }).document();
         let draft = |core: &mut crate::agent::Core, _| match version {
             Some(_) => core.store.draft_apply(vec![document]),
             None => core.draft_delete(&[document.key], &OnDisk::default(), true),
@@ -237,10 +276,14 @@ impl World {
         }
     }
 
-    /// Mends the typos, and repeats the commands that have failed.
+    /// Mends the typos and the bad versions, and repeats the commands that have failed.
     pub(super) fn tidy_up(&mut self) {
         for app in self.user.apps.keys().copied().collect::<Vec<_>>() {
             self.pass(1000);
+            while let Some(bad) = self.user.apps[&app].version.filter(|it| self.flaw(app, it.template).is_some()) {
+                self.write_template(app, bad.count);
+                self.pass(1000);
+            }
             let Desired { version, file, is_confirmed, .. } = &self.user.apps[&app];
             if !is_confirmed || file.as_ref().is_some_and(|file| self.user.files.get(file) == Some(&None)) {
                 self.submit(app, *version);
@@ -269,6 +312,7 @@ impl World {
         let named = up.filter(|it| self.judge.lost_records.contains(&it.uid) && problems.contains(&it.uid));
         for Labels { key: PodKey { namespace, name }, place, .. } in named.cloned().collect::<Vec<_>>() {
             self.judge.excuse(place.app);
+            self.rollouts.disturb(Some(place.app));
             let key = AnyKey::Known(ObjectKey { kind: spec::Kind::Pod, namespace, name });
             if let Some(Ok(edit)) = self.update(|core, _| core.draft_delete(&[key], &OnDisk::default(), false)) {
                 self.commit(edit, true, |_| {});

@@ -25,6 +25,7 @@ const REFRESH_RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_REFRESH_RETRY_DELAY: Duration = Duration::from_secs(30);
 
 pub struct PodHandle {
+    /// Its own name, which a successor may have too.
     pub key: PodKey,
     pub host: Arc<PodHost>,
     pub worker: SharedWorker,
@@ -48,10 +49,15 @@ impl PodHandle {
             let it = worker.borrow();
             let (pod, uid, logs) = (it.machine().pod().clone(), it.machine().uid().to_owned(), it.log_dir.clone());
             let data_source = if it.origin().is_bound() { DataSource::Cluster } else { DataSource::Store };
-            (it.key.clone(), Arc::new(PodHost::new(host, pod, uid, Some(logs), data_source)))
+            (PodKey::of(&pod), Arc::new(PodHost::new(host, pod, uid, Some(logs), data_source)))
         };
         let (changed, updated, calls, files, fallbacks, refresh, last_sandbox) = Default::default();
         Self { key, host, worker, changed, updated, calls, files, fallbacks, refresh, last_sandbox }
+    }
+
+    /// The name under which commands find it.
+    pub fn listed_key(&self) -> PodKey {
+        self.worker.borrow().key.clone()
     }
 
     pub fn machine(&self) -> Ref<'_, Machine> {

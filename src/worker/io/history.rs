@@ -40,18 +40,39 @@ pub struct PodEvent {
     #[serde(flatten)]
     pub event: Event,
     pub namespace: String,
+    /// Like the UID, it is empty for an event of the owner itself.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub pod: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub uid: String,
+    /// Such as `deployment/web`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
 }
 
 impl PodEvent {
-    /// A history goes by name, so it may hold the lives of several pods.
-    pub fn latest_life(history: &[Self]) -> &[Self] {
-        &history[history.iter().rposition(|event| event.event.event == EventKind::PodAdded).unwrap_or(0)..]
+    /// A history goes by name, so it may hold the lives of several pods, which may overlap. Without the start of a
+    /// UID, the pod that came last is meant.
+    pub fn latest_life(history: &[Self], uid: Option<&str>) -> Vec<Self> {
+        let of_pod = |event: &Self| uid.is_none_or(|uid| event.uid.starts_with(uid));
+        let birth = history.iter().rposition(|event| event.event.event == EventKind::PodAdded && of_pod(event));
+        let uid = birth.map(|index| &history[index]).or(history.iter().rfind(|it| of_pod(it))).map(|it| &it.uid);
+        history[birth.unwrap_or(0)..].iter().filter(|event| Some(&event.uid) == uid).cloned().collect()
     }
 
-    fn key(&self) -> PodKey {
-        PodKey { namespace: self.namespace.clone(), name: self.pod.clone() }
+    /// The history that it belongs to. A predecessor's is that of its own name.
+    pub fn key(&self) -> PodKey {
+        let listed = PodKey { namespace: self.namespace.clone(), name: self.pod.clone() };
+        match (listed.of_predecessor(), &self.owner) {
+            (Some((own, uid)), _) if self.uid.starts_with(uid) => own,
+            (_, Some(owner)) if self.pod.is_empty() => Self::key_of_owner(&self.namespace, owner),
+            _ => listed,
+        }
+    }
+
+    /// No pod has such a name.
+    pub fn key_of_owner(namespace: &str, owner: &str) -> PodKey {
+        PodKey { namespace: namespace.to_owned(), name: owner.replace('/', ":") }
     }
 
     /// About what it takes in memory.
@@ -60,7 +81,8 @@ impl PodEvent {
     }
 
     pub fn log(&self) {
-        let Self { event, namespace, pod, uid } = self;
+        let Self { event, namespace, owner, .. } = self;
+        let [pod, uid] = [&self.pod, &self.uid].map(|text| Some(text).filter(|text| !text.is_empty()));
         macro_rules! log_at {
             ($level:ident) => {
                 tracing::$level!(
@@ -68,6 +90,7 @@ impl PodEvent {
                     namespace,
                     pod,
                     uid,
+                    owner,
                     container = event.container,
                     role = event.role.map(tracing::field::display),
                     cause = event.cause,
@@ -110,7 +133,7 @@ impl History {
     }
 
     pub fn add(self: &Rc<Self>, event: PodEvent) {
-        if event.event.event == EventKind::PodRemoved {
+        if matches!(event.event.event, EventKind::PodRemoved | EventKind::JobFinished) {
             self.has_departed.notify_one();
         }
         let mut backlog = self.backlog.borrow_mut();

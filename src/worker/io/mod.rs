@@ -1,5 +1,6 @@
 //! Carries out the workers' effects: calls to the runtime, and file work, which never runs on the main thread.
 
+mod fetch;
 mod handle;
 mod history;
 mod perform;

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -59,10 +60,10 @@ fn of_host(error: anyhow::Error) -> Failure {
 
 /// For work that only reads, and so need not wait its turn.
 async fn on_host<T: Send + 'static>(
-    pod: &PodHandle,
+    host: &Arc<PodHost>,
     work: impl FnOnce(&PodHost) -> Result<T> + Send + 'static,
 ) -> Result<T, Failure> {
-    let host = pod.host.clone();
+    let host = host.clone();
     blocking(move || work(&host)).await.map_err(of_host)
 }
 
@@ -148,7 +149,7 @@ impl Performer {
                 runtime.stop_sandbox(&id).await?;
                 if has_died {
                     // When their shim is killed, containerd 2 reports the containers as exited but leaves them running.
-                    on_host(pod, move |host| host.cgroup(driver).empty()).await?;
+                    on_host(&pod.host, move |host| host.cgroup(driver).empty()).await?;
                 }
                 Ok(Reply::Done)
             }
@@ -159,8 +160,8 @@ impl Performer {
             }
             Call::PullImage { container } => {
                 let (container, credentials) =
-                    (spec.spec.container(container), on_host(pod, |host| Ok(credentials(host))).await?);
-                let plan = self.plan(pod).await?;
+                    (spec.spec.container(container), on_host(&pod.host, |host| Ok(credentials(host))).await?);
+                let plan = self.plan(&pod.host).await?;
                 let pulled = runtime.pull(&container.image, container.image_pull_policy, &credentials, &plan).await;
                 // One that failed may have done so for want of space.
                 self.image_pulled.notify_one();
@@ -221,7 +222,7 @@ impl Performer {
             if !pod.host.pod().spec.host_network {
                 self.connection.fit_network().await;
             }
-            self.connection.run_sandbox(&self.plan(pod).await?, attempt).await
+            self.connection.run_sandbox(&self.plan(&pod.host).await?, attempt).await
         };
         in_turn(&self.sandbox_places, MAX_TURN, run).await
     }
@@ -243,7 +244,7 @@ impl Performer {
         Ok(listing)
     }
 
-    async fn plan(&self, pod: &PodHandle) -> Result<PodPlan, Failure> {
+    pub(super) async fn plan(&self, pod: &Arc<PodHost>) -> Result<PodPlan, Failure> {
         let (owner, driver) = (self.owner_id.clone(), self.cgroup_driver.get());
         on_host(pod, move |pod| {
             let (cgroup, config) = (pod.cgroup(driver), &pod.host.config);
@@ -287,7 +288,7 @@ impl Performer {
         };
         let inputs = pod.change_files_or(inputs_in(Place::RootDir), inputs_in(Place::Memory));
         let inputs = async { inputs.await.map_err(of_host) };
-        let (plan, mut inputs) = tokio::try_join!(self.plan(pod), inputs)?;
+        let (plan, mut inputs) = tokio::try_join!(self.plan(&pod.host), inputs)?;
         let turn = inputs.turn.take();
         let image_id = image.id.clone();
         let create = self.runtime().create(&plan, ContainerPlan { index, attempt, sandbox, image, target, inputs });
@@ -333,7 +334,7 @@ async fn probe(target: Target<'_>, kind: ProbeKind, early: bool, watch_runtime: 
     attempt
 }
 
-fn credentials(pod: &PodHost) -> Credentials {
+pub(super) fn credentials(pod: &PodHost) -> Credentials {
     let (spec, objects, mut credentials) = (pod.pod(), pod.objects(), Credentials::default());
     for wanted in &spec.spec.image_pull_secrets {
         let secret = match objects
@@ -368,7 +369,7 @@ async fn explain_exit(
         // A stop waits for a listing, and a restart for news of the exit. Nothing waits long for the rest of a known one.
         let patience = if code.is_some() { MESSAGE_TIMEOUT } else { DISK_TIMEOUT };
         let code = code.unwrap_or(exit.code);
-        let own = on_host(pod, move |host| {
+        let own = on_host(&pod.host, move |host| {
             let (text, shown) = host.termination_message(index, attempt, code);
             Ok(redact::part(host, &text, shown))
         });

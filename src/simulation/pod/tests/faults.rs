@@ -150,12 +150,7 @@ impl Run {
         self.machine = Some(match self.faults.latest.clone() {
             None => Machine::new(pod, "uid".into(), settings, self.now()),
             Some(Saved { state, written, boot }) => {
-                let origin = Origin {
-                    source: Source::Run,
-                    owner: ObjectKey::new(Kind::Pod, "default", "p"),
-                    slot: None,
-                    revision: None,
-                };
+                let origin = Origin::new(Source::Run, ObjectKey::new(Kind::Pod, "default", "p"));
                 let record = Record {
                     format: FORMAT,
                     uid: "uid".into(),
