@@ -50,6 +50,14 @@ impl Machine {
         }
     }
 
+    /// The exit code of an init or app whose last run failed, though it may run again.
+    pub fn last_failure_code(&self) -> Option<i32> {
+        let own = self.indexes().filter(|&index| self.role(index) != Role::Sidecar);
+        let mut endings = own.filter_map(|index| self.state.containers[index].ended.as_ref());
+        let has_failed = |ended: &&Ended| ended.has_failed() && !ended.stopped_because.is_some_and(StopCause::is_final);
+        endings.find(has_failed).map(|ended| ended.exit.code)
+    }
+
     /// The exit code that stands for the pod: that of the first init or app to fail for good by itself.
     pub fn exit_code(&self) -> Option<i32> {
         let failed = self.indexes().filter(|&index| self.fate(index) == Fate::Failed);
