@@ -89,7 +89,7 @@ impl PodHost {
             VolumeSource::EmptyDir(_) | VolumeSource::HostPath(_) | VolumeSource::PersistentVolumeClaim(_) => {}
         }
         for (kind, name, items) in keys {
-            let data = data_of(self.data_source, &objects, &ObjectKey::new(kind, &pod.metadata.namespace, name), true)?;
+            let data = data_of(self, &objects, &ObjectKey::new(kind, &pod.metadata.namespace, name), true)?;
             if items.is_empty() {
                 data.entries(Purpose::Files).try_for_each(|(_, value)| spend(value.len()))?;
             }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::budget::{ProcessBudget, Turn};
-use super::{DataSource, Objects, PodHost, Space};
+use super::{Objects, PodHost, Space};
 use crate::spec::*;
 
 /// Variables in the order in which they were first set.
@@ -26,12 +26,12 @@ pub enum Data<'a> {
     Absent,
 }
 
-pub fn data_of<'a>(source: DataSource, objects: &'a Objects, key: &ObjectKey, optional: bool) -> Result<Data<'a>> {
+pub fn data_of<'a>(pod_host: &PodHost, objects: &'a Objects, key: &ObjectKey, optional: bool) -> Result<Data<'a>> {
     Ok(match objects.get(key).map(|object| &**object) {
         Some(Object::Secret(secret)) => Data::Secret(secret),
         Some(Object::ConfigMap(map)) => Data::ConfigMap(map),
         _ if optional => Data::Absent,
-        _ => bail!("{key} does not exist; {}", source.how_to_add()),
+        _ => bail!("{key} does not exist; {}", pod_host.how_to_add()),
     })
 }
 
@@ -83,16 +83,13 @@ impl Environment {
                 EnvFromSource::ConfigMapRef(map) => (key(Kind::ConfigMap, &map.name), map.optional),
                 EnvFromSource::SecretRef(secret) => (key(Kind::Secret, &secret.name), secret.optional),
             };
-            for (name, value) in data_of(pod_host.data_source, &objects, &object, optional)?.entries(Purpose::Variables)
-            {
+            for (name, value) in data_of(pod_host, &objects, &object, optional)?.entries(Purpose::Variables) {
                 env.set(format!("{prefix}{name}"), as_variable(value, &object, name)?)?;
             }
         }
         let from_key = |kind, wanted: &KeyRef| {
             let object = key(kind, &wanted.name);
-            match data_of(pod_host.data_source, &objects, &object, wanted.optional)?
-                .get(&wanted.key, Purpose::Variables)
-            {
+            match data_of(pod_host, &objects, &object, wanted.optional)?.get(&wanted.key, Purpose::Variables) {
                 Some(value) => as_variable(value, &object, &wanted.key).map(Some),
                 None if wanted.optional => Ok(None),
                 None => bail!("{object} has no key {:?}; add the key, or mark the reference optional", wanted.key),

@@ -49,7 +49,7 @@ impl PodHost {
         let (pod, objects) = (self.pod(), self.objects());
         let keys = |kind, name: &str, items: &[KeyToPath], optional, mode: u32, files: &mut Files| {
             let object = ObjectKey::new(kind, &pod.metadata.namespace, name);
-            let data = data_of(self.data_source, &objects, &object, optional)?;
+            let data = data_of(self, &objects, &object, optional)?;
             if items.is_empty() {
                 files.extend(data.entries(Purpose::Files).map(|(key, value)| (plain(key), File::new(value, mode))));
             }

@@ -68,13 +68,6 @@ impl DataSource {
             Self::Cluster => Err("the API server has not confirmed yet that the pod is this node's".to_owned()),
         }
     }
-
-    pub(super) fn how_to_add(self) -> &'static str {
-        match self {
-            Self::Store => "add it to the manifests or with `podward apply`",
-            Self::Cluster => "create it in the cluster",
-        }
-    }
 }
 
 /// A running pod has its copy there, so the names are part of the stored format.
@@ -90,6 +83,18 @@ impl Resolved {
 }
 
 impl PodHost {
+    /// For an object that the pod lacks.
+    pub(super) fn how_to_add(&self) -> &'static str {
+        let is_of_run = self.host.layout.home() != self.host.layout.root();
+        match self.data_source {
+            DataSource::Store if is_of_run => {
+                "`podward run` sees only its own files, so run again with one that has it"
+            }
+            DataSource::Store => "add it to the manifests or with `podward apply`",
+            DataSource::Cluster => "create it in the cluster",
+        }
+    }
+
     pub fn resolved(&self) -> Result<Arc<Resolved>> {
         locked(&self.resolved).clone().map_err(|why| anyhow!(why))
     }

@@ -79,7 +79,8 @@ impl PodHost {
                     ensure!(self.data_source == DataSource::Store, "the volume of {key} is not known yet");
                     ensure!(
                         path.exists() || self.objects().contains_key(&key),
-                        "{key} does not exist; add it to the manifests or with `podward apply`"
+                        "{key} does not exist; {}",
+                        self.how_to_add()
                     );
                     let is_new = !path.exists();
                     open_to_all(&path, None)?;

@@ -7,6 +7,8 @@ use super::diagnostic::{Finding, Position, quote};
 use super::service_advice::Neighbours;
 use crate::spec::{Claim, Kind, Object, ObjectKey};
 
+const ADD_IT: &str = "add it, unless it is already applied; `podward run` sees only its own files";
+
 /// An object in the pod's namespace, or one key of it, that the pod does not mark as optional.
 pub struct Reference {
     pub kind: Kind,
@@ -44,7 +46,7 @@ pub fn unresolved<'a>(
                     None => continue,
                 }
             }
-            (None, _) => (None, format!("{target} is not in the given files"), "add it, unless it is already applied"),
+            (None, _) => (None, format!("{target} is not in the given files"), ADD_IT),
             (Some(Some(object)), Some(key)) if !has_key(object, key) => {
                 (Some(key), format!("{target} has no key {}", quote(key)), "add the key, or set optional: true")
             }
@@ -66,7 +68,7 @@ fn unpaired(volume: &str, given: &Given) -> Option<(String, &'static str)> {
     };
     if !given.keys().any(|key| key.kind == Kind::PersistentVolume && key.name == volume) {
         let cause = format!("PersistentVolume {} is not in the given files", quote(volume));
-        Some((cause, "add it, unless it is already applied"))
+        Some((cause, ADD_IT))
     } else if !given.values().flatten().any(has_claim) {
         let cause = "no claim in the given files names this volume, and podward matches none by class or size".into();
         Some((cause, "set volumeName in the claim, which otherwise gets an empty folder"))
