@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use apply::Edit;
+pub use apply::{Edit, Outcome, Preview};
 pub use binding::BoundPod;
 pub use files::WriteBatch;
 pub use identity::{Origin, Revision, Slot, derive_uid};
