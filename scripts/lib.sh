@@ -134,6 +134,17 @@ provide_coredns() {
   install -D "$cache/coredns/bin/coredns" "$cache/tools/bin/coredns"
 }
 
+provide_helm() {
+  ! has helm || return 0
+  if ! has micromamba; then
+    echo "Helm comes from conda-forge, and micromamba is not installed. Install one of the two." >&2
+    return 1
+  fi
+  say "Fetching Helm into $cache/helm"
+  micromamba create --quiet --yes --prefix "$cache/helm" --channel conda-forge kubernetes-helm >&2 &&
+    install -D "$cache/helm/bin/helm" "$cache/tools/bin/helm"
+}
+
 # provide_layer NAME PACKAGE... makes an image's layer of these packages and all that they need. Nothing is installed.
 provide_layer() (
   layer=$cache/layers/$1.tar

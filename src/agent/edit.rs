@@ -10,9 +10,10 @@ use crate::blocking::blocking;
 use crate::controller::OnDisk;
 use crate::heap;
 use crate::host::{DISK, remove_tree};
-use crate::manifest::{Document, applied_objects_exceed};
+use crate::manifest::{Document, Release, applied_objects_exceed};
 use crate::pod::Grace;
 use crate::spec::{AnyKey, Kind, ObjectKey, PodKey};
+use crate::store::{Edit, Preview};
 use crate::worker::io::PodHandle;
 
 pub struct Deletion {
@@ -45,14 +46,38 @@ impl Agent {
 
     /// Each object is on disk before it is acted on.
     pub async fn apply(self: &Rc<Self>, documents: Vec<Document>) -> Result<Vec<String>> {
+        self.apply_and_prune(documents, None).await
+    }
+
+    /// Removes what the release has dropped, in the same edit.
+    pub async fn apply_and_prune(
+        self: &Rc<Self>,
+        documents: Vec<Document>,
+        release: Option<Release>,
+    ) -> Result<Vec<String>> {
         let _turn = self.editing.lock().await;
-        let has_room = self.core().store.has_room_for(&documents, heap::quota());
-        anyhow::ensure!(has_room, "nothing was applied: {}", applied_objects_exceed(heap::quota()));
-        let edit = self.update(|core, _| core.store.draft_apply(documents))?;
+        let edit = self.draft_apply(documents, release)?;
         let edit = self.write_to_disk(move || edit.write(DISK)).await;
         let lines = self.update(|core, _| core.store.commit_edit(edit));
         self.until_settled().await;
         lines
+    }
+
+    /// What [`Self::apply_and_prune`] would do, or why it would refuse.
+    pub async fn preview(self: &Rc<Self>, documents: Vec<Document>, release: Option<Release>) -> Result<Vec<Preview>> {
+        let _turn = self.editing.lock().await;
+        let edit = self.draft_apply(documents, release)?;
+        Ok(self.core().store.preview(edit))
+    }
+
+    fn draft_apply(self: &Rc<Self>, documents: Vec<Document>, release: Option<Release>) -> Result<Edit> {
+        self.update(|core, _| {
+            let pruned = release.map(|release| core.store.dropped_from(&release)).unwrap_or_default();
+            let has_room = core.store.has_room_for(&documents, &pruned, heap::quota());
+            anyhow::ensure!(has_room, "nothing was applied: {}", applied_objects_exceed(heap::quota()));
+            let edit = core.store.draft_apply(documents)?;
+            Ok(core.store.and_prune(edit, pruned))
+        })
     }
 
     /// So that a command which follows finds the pods as the edit leaves them.

@@ -102,10 +102,10 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Names this field in the object's one notice for `reason`.
+    /// Names this field in the object's one notice for `reason`. What changes how an application works is a warning.
     pub fn skip(&self, reason: &str) {
         let name = self.path.rsplit('.').next().unwrap_or_default();
-        self.report.skip(name.to_owned(), self.finding(reason, ""));
+        self.report.skip(Severity::Notice, name.to_owned(), self.finding(reason, ""));
     }
 
     /// Records that the pod cannot do without this object, or this key of it.

@@ -11,7 +11,7 @@ use super::field::Field;
 use super::references::{self, Given, Reference};
 use super::report::Report;
 use super::service_advice::Neighbours;
-use super::{Loaded, document, quota, text, yaml};
+use super::{Loaded, document, helm, host_ports, quota, text, yaml};
 use crate::spec::{AnyKey, Object, ObjectKey};
 
 /// Whether the files are all there is, so that advice on them is wanted: on traps, and on what they lack.
@@ -85,6 +85,10 @@ impl<'a> Loader<'a> {
             decode::document(&root, self.default_namespace, &mut |Decoded { key, whole, object, references }| {
                 if self.weight > self.room || file.report.is_full() {
                     return;
+                }
+                helm::check(&whole);
+                if let Some(object) = object.as_ref().filter(|_| self.advice == Advice::Wanted) {
+                    host_ports::check(object, &whole);
                 }
                 if object.is_some() || key.known().is_none() {
                     let Some(json) = document::canonical(&whole, &key) else { return };

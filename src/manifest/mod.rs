@@ -9,13 +9,17 @@ mod document;
 mod field;
 mod fields;
 mod files;
+mod helm;
+mod host_ports;
 mod limits;
 mod loader;
 mod names;
 mod quota;
 mod references;
+mod release;
 mod report;
 mod service_advice;
+mod skipped_kinds;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -34,6 +38,7 @@ use diagnostic::{Finding, quote};
 pub use document::Document;
 use loader::{Advice, Loader};
 pub use quota::{applied_objects_exceed, size_of, weight_of};
+pub use release::Release;
 use serde_json::value::RawValue;
 pub use watch::{FileState, FolderUpdate, watch_folder};
 

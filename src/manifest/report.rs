@@ -20,8 +20,9 @@ pub struct Report {
     references: RefCell<Vec<Reference>>,
 }
 
-/// What has been skipped for one reason. It makes one notice, placed at the first.
+/// What has been skipped for one reason. It makes one message, placed at the first.
 struct Skipped {
+    severity: Severity,
     first: Finding,
     names: Vec<String>,
     unnamed: usize,
@@ -63,12 +64,12 @@ impl Report {
         self.error_count() > limits::DIAGNOSTICS
     }
 
-    /// Adds `name` to the notice for the reason given as the finding's cause.
-    pub fn skip(&self, name: String, finding: Finding) {
+    /// Adds `name` to the message for the reason given as the finding's cause.
+    pub fn skip(&self, severity: Severity, name: String, finding: Finding) {
         const MAX_NAMES: usize = 20;
         let mut groups = self.skipped.borrow_mut();
         match groups.iter_mut().find(|group| group.first.cause == finding.cause) {
-            None => groups.push(Skipped { first: finding, names: vec![name], unnamed: 0 }),
+            None => groups.push(Skipped { severity, first: finding, names: vec![name], unnamed: 0 }),
             Some(group) if group.names.contains(&name) => {}
             Some(group) if group.names.len() < MAX_NAMES => group.names.push(name),
             Some(group) => group.unnamed += 1,
@@ -85,10 +86,10 @@ impl Report {
     }
 
     fn announce_skipped(&self) {
-        for Skipped { first, names, unnamed } in self.skipped.take() {
+        for Skipped { severity, first, names, unnamed } in self.skipped.take() {
             let more = if unnamed > 0 { format!(" and {unnamed} more") } else { String::new() };
             let cause = format!("skipped {}{more}: {}", names.join(", "), first.cause);
-            self.add(Severity::Notice, Finding { cause, ..first });
+            self.add(severity, Finding { cause, ..first });
         }
     }
 

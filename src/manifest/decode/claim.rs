@@ -27,19 +27,28 @@ pub fn template(field: &Field, namespace: &str, taken: &mut HashSet<String>) -> 
 /// A claim without its metadata.
 pub fn spec(field: &Field) -> Option<Claim> {
     let fields = field.fields()?;
-    fields.list("accessModes", |mode| mode.keyword(&ACCESS_MODES));
+    fields.list("accessModes", |mode| {
+        let cause = "any number of pods can mount a claim at once";
+        (mode.keyword(&ACCESS_MODES)? == "ReadWriteOncePod").then(|| mode.warn(cause, "mount it in one pod only"))
+    });
     if let Some(resources) = fields.read("resources", Field::fields) {
         for amounts in ["requests", "limits"].into_iter().filter_map(|name| resources.read(name, Field::fields)) {
             amounts.read("storage", Field::quantity);
         }
     }
     fields.skip(&["resources", "storageClassName", "accessModes"], PLAIN_FOLDER);
-    fields.skip(&["volumeAttributesClassName", "selector"], PLAIN_FOLDER);
+    fields.skip(&["volumeAttributesClassName"], PLAIN_FOLDER);
     let volume_name = fields.given("volumeName").and_then(|name| name.as_text()).map(str::to_owned);
     let claim = Claim { volume_name, ..Claim::default() };
     match claim.written_volume() {
-        Some(name) => field.child("volumeName").refers_to(Kind::PersistentVolume, name, None),
-        None => fields.skip(&["volumeName"], PLAIN_FOLDER),
+        Some(name) => {
+            field.child("volumeName").refers_to(Kind::PersistentVolume, name, None);
+            fields.skip(&["selector"], PLAIN_FOLDER);
+        }
+        None => {
+            fields.skip(&["volumeName"], PLAIN_FOLDER);
+            fields.drop_with_warning("selector", "no PersistentVolume is chosen by its labels", "set volumeName");
+        }
     }
     for name in ["dataSource", "dataSourceRef"] {
         let cause = "only a cluster can fill a claim from a source, so it starts empty";

@@ -143,7 +143,7 @@ fn identify(field: &Field, implied: Option<Kind>) -> Option<Content> {
     }
     let object_name = field.child("metadata").child("name").as_text().map(quote);
     let label = object_name.map_or_else(|| name.to_owned(), |object_name| format!("{name} {object_name}"));
-    field.report.skip(label, kind_field.finding("podward acts only on pods, workloads, Services and their data", ""));
+    super::skipped_kinds::report(field, name, group, label);
     Some(Content::Skipped(group.map_or(name.to_owned(), |group| format!("{name}.{group:.253}"))))
 }
 

@@ -8,8 +8,12 @@ const NOT_ENFORCED: &str = "a PersistentVolume is a folder of this machine, whic
 
 pub fn volume(field: &Field, metadata: Meta) -> PersistentVolume {
     let spec = field.child("spec");
-    for name in ["capacity", "accessModes", "persistentVolumeReclaimPolicy", "nodeAffinity", "mountOptions"] {
+    for name in ["capacity", "accessModes", "persistentVolumeReclaimPolicy", "nodeAffinity"] {
         Some(spec.child(name)).filter(|given| !given.is_null()).inspect(|given| given.skip(NOT_ENFORCED));
+    }
+    let options = spec.child("mountOptions");
+    if !options.value.is_empty() {
+        options.warn("the folder keeps the options that the host has for it", "mount it so on the host");
     }
     let owner = |name| spec.child("claimRef").child(name).as_text();
     let namespace = owner("namespace").unwrap_or(&metadata.namespace);

@@ -13,7 +13,7 @@ use crate::manifest::{limits, names};
 use crate::spec::{Claim, Kind, NameRef, PodSpec, ReadinessGate, RestartPolicy};
 
 /// The reason in the one notice that names an object's scheduling and service account fields.
-pub const NEEDS_A_CLUSTER: &str = "one machine has no scheduler, Services or service accounts";
+pub const NEEDS_A_CLUSTER: &str = "one machine has no scheduler or service accounts";
 /// Ends the warning about what only podward accepts.
 pub const KUBERNETES_REFUSES: &str = "Kubernetes refuses it";
 
@@ -131,7 +131,7 @@ fn skip_cluster_fields(fields: &Fields, spec: &mut PodSpec) {
     spec.enable_service_links = fields.boolean("enableServiceLinks").filter(|is_on| !is_on);
     let placement = ["nodeName", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"];
     fields.skip(&placement, NEEDS_A_CLUSTER);
-    fields.skip(&["schedulingGates", "overhead"], NEEDS_A_CLUSTER);
+    fields.skip(&["overhead"], NEEDS_A_CLUSTER);
     let skip_unless = |name, asks_nothing: fn(&Field) -> bool| {
         if let Some(field) = fields.given(name).filter(|field| !asks_nothing(field)) {
             field.skip(NEEDS_A_CLUSTER);
@@ -140,6 +140,11 @@ fn skip_cluster_fields(fields: &Fields, spec: &mut PodSpec) {
     skip_unless("schedulerName", |field| field.as_text() == Some("default-scheduler"));
     skip_unless("preemptionPolicy", |field| field.as_text() == Some("PreemptLowerPriority"));
 
+    fields.drop_with_warning(
+        "schedulingGates",
+        "one machine has no scheduler, so the pod starts at once",
+        "apply it when it is to start, or let an init container wait",
+    );
     fields.drop_with_warning(
         "readinessGates",
         "only a cluster's controllers set these conditions, so the gates are dropped",

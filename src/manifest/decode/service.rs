@@ -50,7 +50,9 @@ fn skip_the_rest(fields: &Fields) {
     for name in ["externalTrafficPolicy", "internalTrafficPolicy"] {
         fields.read(name, |policy| policy.keyword(&["Cluster", "Local"]));
     }
-    fields.skip(&["loadBalancerIP", "loadBalancerClass", "healthCheckNodePort", "trafficDistribution"], ONE_MACHINE);
+    let cause = "a load balancer has the machine's addresses, whatever this says";
+    fields.drop_with_warning("loadBalancerIP", cause, "to answer on another address, list it in externalIPs");
+    fields.skip(&["loadBalancerClass", "healthCheckNodePort", "trafficDistribution"], ONE_MACHINE);
     let only_ipv4 = |field: &Field, asks_for_ipv6: bool| {
         asks_for_ipv6.then(|| field.warn("Services have only IPv4 here", "remove this, and connect over IPv4"))
     };

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::env::{self, Delivery};
 use super::pod::NEEDS_A_CLUSTER;
 use super::resources::DISK_USE_IS_FREE;
+use crate::manifest::Severity;
 use crate::manifest::diagnostic::quote;
 use crate::manifest::field::Field;
 use crate::manifest::fields::Fields;
@@ -68,7 +69,8 @@ pub fn volumes(pod: &Fields, claims: &[Claim], containers: &HashSet<&str>) -> (V
         let name = fields.require("name", |name| name.unique_name(&names::DNS_LABEL, &mut known.names));
         let source = match fields.at_most_one(&SOURCES) {
             Some((_, source)) if is_injected_token(field) && !fields.is_from_api_server() => {
-                field.report.skip("the kube-api-access volume".to_owned(), source.finding(NEEDS_A_CLUSTER, ""));
+                let label = "the kube-api-access volume".to_owned();
+                field.report.skip(Severity::Notice, label, source.finding(NEEDS_A_CLUSTER, ""));
                 known.dropped.extend(name);
                 return None;
             }

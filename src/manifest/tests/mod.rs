@@ -10,6 +10,7 @@ mod objects;
 mod pods;
 mod secrecy;
 mod services;
+mod skipped;
 mod traps;
 
 use super::{Loaded, load};

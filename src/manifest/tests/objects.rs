@@ -74,16 +74,14 @@ fn items_of_a_typed_list_need_no_kind() {
 }
 
 #[test]
-fn other_kinds_share_one_notice_and_a_fault_costs_only_its_object() {
+fn harmless_kinds_share_one_notice_and_a_fault_costs_only_its_object() {
     let others = ["ServiceAccount", "LimitRange", "Node"].map(|kind| core(kind, "spec: {any: thing}")).join("\n---\n");
     let foreign = workload("batch.volcano.sh/v1alpha1", "Job", "", "");
     let loaded = loaded([others, pod("", ""), core("ConfigMap", "date: {}"), foreign].join("\n---\n"));
     assert_eq!((loaded.objects.len(), loaded.documents), (1, 6));
-    let [notice, error] = &messages(&loaded)[..] else { panic!("{:#?}", messages(&loaded)) };
-    assert!(
-        notice.contains(r#"notice: kind: skipped ServiceAccount "o", LimitRange "o", Node "o", Job "w""#),
-        "{notice}"
-    );
+    let [notice, error, warning] = &messages(&loaded)[..] else { panic!("{:#?}", messages(&loaded)) };
+    assert!(notice.contains(r#"notice: kind: skipped ServiceAccount "o", LimitRange "o", Node "o""#), "{notice}");
+    assert!(warning.contains(r#"warning: kind: skipped Job "w""#), "{warning}");
     assert!(error.ends_with("did you mean \"data\"?"), "{error}");
 }
 

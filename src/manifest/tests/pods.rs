@@ -80,7 +80,7 @@ fn every_fault_is_found_in_one_pass() {
         "f.yaml:10:7: error: spec.containers[0].ports[0].containerPort: 70000 is out of range; use 1 to 65535",
         "f.yaml:11:3: error: spec.restartPolicy: \"never\" is not a supported value; did you mean \"Never\"?",
         "f.yaml:13:3: notice: spec.serviceAccountName: skipped serviceAccountName, nodeName: one machine has no \
-         scheduler, Services or service accounts",
+         scheduler or service accounts",
     ];
     assert_eq!(messages(&loaded(text)), expected);
 }
