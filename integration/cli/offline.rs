@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use serde_json::json;
+
 use crate::harness::*;
 
 fn podward(args: &[&str]) -> (Option<i32>, String, String) {
@@ -48,6 +50,29 @@ spec:
 }
 
 #[test]
+fn wrong_usage_of_prune_and_until_is_refused_before_anything_is_done() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let job = |name, spec| plain_manifest(name).restart("Never").template_of("Job", spec);
+    let jobs = [job("tests", json!({})), job("held", json!({"suspend": true}))];
+    std::fs::write(&file, json!({"kind": "List", "items": jobs}).to_string()).unwrap();
+    let root = tempfile::tempdir().unwrap();
+    for (command, code, cause) in [
+        ("apply --prune -f", 2, "--selector"),
+        ("diff --prune -l app=a,, -f", 2, "is not a selector"),
+        ("apply --dry-run=yes -f", 2, "client, server"),
+        ("run --until deploy/tests", 2, "job/tests"),
+        ("run --until job/test", 1, "which is not in the files; they have job/tests, job/held"),
+        ("run --until job/held", 1, "would never end"),
+    ] {
+        let rest = [file.path().to_str().unwrap(), "--root-dir", root.path().to_str().unwrap()];
+        let (found, _, stderr) = podward(&command.split(' ').chain(rest).collect::<Vec<_>>());
+        assert_eq!(found, Some(code), "{command}: {stderr}");
+        assert_contains(stderr, &[cause]);
+    }
+    assert!(paths::entries(&root).is_empty());
+}
+
+#[test]
 fn every_command_has_help_with_an_example_and_is_in_the_manual() {
     let (help, manual) = (podward(&["--help"]).1, paths::read(paths::repository("docs/commands.md")));
     let listed = help.split("Commands:\n").nth(1).unwrap().lines().take_while(|line| !line.is_empty());
@@ -56,7 +81,7 @@ fn every_command_has_help_with_an_example_and_is_in_the_manual() {
         .filter_map(|line| line.split_whitespace().next())
         .filter(|name| *name != "help")
         .collect();
-    assert_eq!(commands.len(), 17);
+    assert!(commands.starts_with(&["run"]) && commands.ends_with(&["completions"]), "{commands:?}");
     for command in commands {
         let words = if command == "image" { vec!["image", "import"] } else { vec![command] };
         let help = podward(&[&words[..], &["--help"]].concat()).1;

@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use nix::sys::signal::Signal;
+use serde_json::{Value, json};
 
 use crate::harness::*;
 
@@ -185,7 +186,7 @@ fn namesakes_in_two_namespaces_both_get_their_output_printed() {
     on_node(|node| {
         let pods = ["east", "west"].map(|namespace| {
             let script = format!("touch /shared/{namespace}; until [ -e /shared/east -a -e /shared/west ]; do sleep 0.1; done; sleep 0.5; echo {namespace}");
-            job("twin").metadata(serde_json::json!({"namespace": namespace})).app(shell("app", &script)).object()
+            job("twin").metadata(json!({"namespace": namespace})).app(shell("app", &script)).object()
         });
         let output = node.run_all(&pods).finish().assert_code(0);
         assert_contains(output.stdout, &["[east/twin/app] east\n", "[west/twin/app] west\n"]);
@@ -203,5 +204,92 @@ fn output_that_cannot_be_written_fails_the_run() {
             .unwrap();
         assert_eq!(output.status.code(), Some(1));
         assert_contains(String::from_utf8_lossy(&output.stderr), &["output is lost", "No space left"]);
+    });
+}
+
+fn run_with(node: &Node, flags: &str, objects: &[Value]) -> Process {
+    let file = paths::write("objects.json", json!({"kind": "List", "items": objects}).to_string());
+    node.podward(&["run", &file].into_iter().chain(flags.split(' ')).collect::<Vec<_>>())
+}
+
+#[test]
+fn until_stops_the_rest_in_order_and_only_its_job_decides_the_code() {
+    on_node(|node| {
+        let database = manifest("db").grace(1).sidecar(workload("proxy")).app(workload("app").ignores_signals());
+        let tests = job("tests").app(workload("app")).template_of("Job", json!({}));
+        let other = job("other").app(workload("app")).template_of("Job", json!({}));
+        let failing = job("failing").app(workload("app").exits(5));
+        let mut run = run_with(node, "--until job/tests", &[database.object(), tests, other, failing.object()]);
+        let (database, [tests]) = (Pod::named("db"), pods_of("tests"));
+        database.wait_for("app start");
+        Pod::named("failing").wait_for("app exit");
+        tests.exit("app", 0);
+        assert!(!run.finish().assert_code(0).events("container_killed").is_empty());
+        assert!(tests.time("app exit") < database.time("app signal"));
+        database.assert_order(&["app signal", "proxy signal"]);
+        node.assert_nothing_left();
+    });
+}
+
+#[test]
+fn until_exits_with_the_code_of_a_failed_job_under_either_restart_policy() {
+    on_node(|node| {
+        for (policy, code) in [("Never", 7), ("OnFailure", 9)] {
+            let tests = manifest("tests").restart(policy).app(workload("app").exits(code));
+            let objects = [plain_manifest("db").object(), tests.template_of("Job", json!({"backoffLimit": 0}))];
+            run_with(node, "--until job/tests", &objects).finish().assert_code(code);
+        }
+    });
+}
+
+#[test]
+fn a_timeout_says_why_each_pod_was_not_done_and_fails() {
+    on_node(|node| {
+        let tests = job("tests").app(never_starting("app")).template_of("Job", json!({}));
+        let objects = [plain_manifest("db").object(), tests];
+        // A busy machine may not get as far as the image in the shorter times.
+        let attempt = |limit: &str| {
+            let output = run_with(node, &format!("--timeout {limit}"), &objects).finish().assert_code(1);
+            let said = output.events("run_cut_off");
+            let last = format!("the timeout of {limit} ran out before the end of job/tests");
+            assert_eq!(said.last().unwrap()["message"], last);
+            json!(said).to_string().contains("absent:1").then_some(said)
+        };
+        let said = ["2s", "10s", "40s"].into_iter().find_map(attempt).expect("the missing image is named");
+        assert_eq!([&said[0]["pod"], &said[1]["pod"]], ["db", "tests-0"]);
+        assert_contains(&said[1]["message"], &["is not Ready", "absent:1"]);
+        node.assert_nothing_left();
+    });
+}
+
+#[test]
+fn a_signal_is_no_success_while_a_job_runs_or_waits_to_start() {
+    on_node(|node| {
+        let _agent = node.agent();
+        let keys = secret("keys", json!({"KEY": "x"}));
+        node.apply(std::slice::from_ref(&keys));
+        let needy = job("tests").app(workload("app").with(json!({"envFrom": [{"secretRef": {"name": "keys"}}]})));
+        let tests = needy.template_of("Job", json!({}));
+        let interrupt = |mut run: Process| {
+            run.signal(Signal::SIGTERM);
+            let said = run.finish().assert_code(1).events("run_cut_off");
+            assert_eq!(said[0]["message"], "interrupted before the end of job/tests");
+        };
+
+        let waiting = node.run_all(std::slice::from_ref(&tests));
+        let advice = waiting.wait_for_event("container_failed");
+        assert_contains(advice, &["Secret default/keys does not exist", "sees only its own files"]);
+        interrupt(waiting);
+
+        let running = node.run_all(&[tests.clone(), keys]);
+        running.wait_for_stdout("[tests-0/app] start");
+        interrupt(running);
+
+        let mut killed = node.run(manifest("abandoned").grace(300).app(workload("app").ignores_signals()));
+        killed.wait_for_stdout("[app] start");
+        killed.kill();
+        let collecting = node.run_all(&[tests]);
+        collecting.wait_for_event("run_collected");
+        interrupt(collecting);
     });
 }
