@@ -38,10 +38,11 @@ fn no_output_is_lost_or_split_however_fast_or_long() {
 }
 
 #[test]
-fn with_several_pods_the_prefix_names_the_pod() {
+fn with_several_pods_the_prefix_names_the_pod_and_each_has_one_timeline() {
     on_node(|node| {
         let [one, two] = ["one", "two"].map(|name| job(name).app(shell("app", &format!("echo from {name}"))).save());
-        let output = node.podward(&["run", &one, &two]).finish().assert_code(0);
+        let output = node.podward(&["--log-format", "text", "run", &one, &two]).finish().assert_code(0);
+        assert_eq!(output.stderr.matches("Timeline of").count(), 2, "{}", output.stderr);
         assert_contains(output.stdout, &["[one/app] from one\n", "[two/app] from two\n"]);
     });
 }
@@ -236,7 +237,8 @@ fn until_exits_with_the_code_of_a_failed_job_under_either_restart_policy() {
     on_node(|node| {
         for (policy, code) in [("Never", 7), ("OnFailure", 9)] {
             let tests = manifest("tests").restart(policy).app(workload("app").exits(code));
-            let objects = [plain_manifest("db").object(), tests.template_of("Job", json!({"backoffLimit": 0}))];
+            let objects =
+                [plain_manifest("db").grace(1).object(), tests.template_of("Job", json!({"backoffLimit": 0}))];
             run_with(node, "--until job/tests", &objects).finish().assert_code(code);
         }
     });
@@ -246,7 +248,7 @@ fn until_exits_with_the_code_of_a_failed_job_under_either_restart_policy() {
 fn a_timeout_says_why_each_pod_was_not_done_and_fails() {
     on_node(|node| {
         let tests = job("tests").app(never_starting("app")).template_of("Job", json!({}));
-        let objects = [plain_manifest("db").object(), tests];
+        let objects = [plain_manifest("db").grace(1).object(), tests];
         // A busy machine may not get as far as the image in the shorter times.
         let attempt = |limit: &str| {
             let output = run_with(node, &format!("--timeout {limit}"), &objects).finish().assert_code(1);

@@ -199,7 +199,8 @@ async fn run_on(
         never = image::show_pulls(&agent) => never,
     };
     agent.leave_network().await;
-    let history = agent.history.read_latest(|_| true).await;
+    let mut history = agent.history.read_latest(|_| true).await;
+    history.sort_by(|a, b| (&a.namespace, &a.pod).cmp(&(&b.namespace, &b.pod)));
     let printed = tokio::select! {
         printed = output.finish() => printed,
         () = signals.next() => Ok(()),
