@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use apply::Edit;
+pub use apply::{Edit, Outcome, Preview};
 pub use binding::BoundPod;
 pub use cron_status::{CronStatus, Run};
 pub use files::WriteBatch;
