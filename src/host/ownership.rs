@@ -2,11 +2,12 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::libc::{O_NOFOLLOW, O_PATH};
 
 use super::files::if_there;
@@ -24,6 +25,16 @@ impl Pinned {
     /// Does not follow a link in the last component.
     pub fn open(path: &Path) -> io::Result<Self> {
         File::options().read(true).custom_flags(O_PATH | O_NOFOLLOW).open(path).map(Self)
+    }
+
+    /// Looks `path` up from `folder`, within the limits that `resolve` sets.
+    pub fn resolve(folder: impl AsFd, path: &Path, flags: OFlag, resolve: ResolveFlag) -> nix::Result<Self> {
+        let how = OpenHow::new().flags(flags | OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(resolve);
+        openat2(folder, path, how).map(|handle| Self(handle.into()))
+    }
+
+    pub fn handle(&self) -> &File {
+        &self.0
     }
 
     pub fn path(&self) -> PathBuf {

@@ -41,7 +41,7 @@ impl PodHost {
         }
     }
 
-    fn volume_path(&self, volume: &Volume) -> PathBuf {
+    pub(super) fn volume_path(&self, volume: &Volume) -> PathBuf {
         match &volume.source {
             _ if let Some(bound) = self.bound_volume(volume) => bound.source.path.into(),
             VolumeSource::HostPath(host_path) => host_path.path.clone().into(),
