@@ -36,3 +36,17 @@ pub fn discard(port: u16) {
         }
     });
 }
+
+/// Only once a client has sent all is it answered: with the pod's name, and then what it sent.
+pub fn mirror(address: SocketAddr) {
+    let listener = TcpListener::bind(address).expect("the port is free");
+    crate::journal::record(&format!("mirror {}", address.port()));
+    thread::spawn(move || {
+        while let Ok((mut stream, client)) = listener.accept() {
+            thread::spawn(move || {
+                let mut answer = greeting(client).into_bytes();
+                stream.read_to_end(&mut answer).and_then(|_| stream.write_all(&answer))
+            });
+        }
+    });
+}

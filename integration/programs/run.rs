@@ -9,6 +9,7 @@
 //! | `--listen PORT`, `--listen-after SECONDS` | serves HTTP |
 //! | `--echo PORT` | tells TCP and UDP clients its pod's name and their address |
 //! | `--sink PORT` | reads all that TCP clients send |
+//! | `--mirror ADDRESS:PORT` | answers a TCP client that has sent all with its pod's name and what it sent |
 //! | `--chatter LINES` | prints that many numbered lines every 10 ms |
 //! | `--allocate MIB` | holds that much memory |
 //! | `--quiet true` | uses no processor while idle: reads no switch, and passes HTTP requests without a record |
@@ -32,6 +33,7 @@ const OPTIONS: &[&str] = &[
     "--listen-after",
     "--echo",
     "--sink",
+    "--mirror",
     "--chatter",
     "--allocate",
     "--quiet",
@@ -54,6 +56,7 @@ pub fn run(args: &[&str]) -> ! {
     }
     options.get("--echo").into_iter().for_each(echo::serve);
     options.get("--sink").into_iter().for_each(echo::discard);
+    options.get("--mirror").into_iter().for_each(echo::mirror);
     if let Some(port) = options.get("--listen") {
         after(options.duration("--listen-after"), move || http::serve(port, is_quiet));
     }

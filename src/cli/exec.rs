@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use super::select::{self, OnePod};
 use super::{Globals, StopSignals, note};
 use crate::host::{Layout, make_private_dir};
-use crate::pod::{ContainerPhase, Id};
+use crate::pod::{ContainerPhase, ContainerStatus, Id};
 use crate::runtime::{ExecProcess, ExecRequest, Runtime};
 use crate::spec::Signal;
 
@@ -86,10 +86,7 @@ impl Drop for RawMode {
 pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let (report, snapshot, _) = select::look_up(globals, &args.pod.key(), false)?;
     let name = &report.view.spec.container(select::container(&report, args.container.as_deref())?).name;
-    let running =
-        report.view.status.container(name).filter(|status| matches!(status.state, ContainerPhase::Running { .. }));
-    let Some(id) = running.and_then(|status| status.container_id.as_ref()?.strip_prefix("containerd://")).map(Id::from)
-    else {
+    let Some(id) = report.view.status.container(name).and_then(running_id) else {
         bail!("container {name} is not running. {}", report.why);
     };
     let terminal = args.tty && (!args.stdin || stdin().is_terminal());
@@ -136,6 +133,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     };
     let code = code.or_else(|error| if is_unread(&error) { Ok(AS_IF_BY_SIGPIPE) } else { Err(error) });
     Ok(ExitCode::from(u8::try_from(code?).unwrap_or(1)))
+}
+
+/// containerd's name for a container, while it runs.
+pub(super) fn running_id(status: &ContainerStatus) -> Option<Id> {
+    let id = status.container_id.as_ref()?.strip_prefix("containerd://")?;
+    matches!(status.state, ContainerPhase::Running { .. }).then(|| id.into())
 }
 
 async fn relay(

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Space {
     pub all: u64,
     pub free: u64,

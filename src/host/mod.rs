@@ -4,6 +4,8 @@ mod binding;
 mod budget;
 mod cgroup;
 mod claims;
+mod copy;
+mod disk_use;
 mod env;
 mod files;
 #[cfg(test)]
@@ -31,6 +33,8 @@ mod untrusted;
 mod volumes;
 
 pub use cgroup::{CgroupLimits, PodCgroup};
+pub use copy::{ContainerFiles, Remark, Transfer, User};
+pub use disk_use::{DiskUse, Size};
 pub use files::{DISK, make_private_dir, nameless_file, replace_durably};
 pub use gauges::{Space, cpu_nanoseconds};
 pub use kernel_log::has_oom_kill_in;

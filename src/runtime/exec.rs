@@ -30,16 +30,19 @@ pub struct ExecProcess<'a> {
 }
 
 impl Runtime {
-    /// Sets up a process with the user, environment and limits of the container's own.
-    pub async fn prepare_exec(&self, id: &Id, request: ExecRequest<'_>) -> Result<ExecProcess<'_>> {
+    /// The `process` of the container's OCI spec.
+    pub(super) async fn process_spec(&self, id: &Id) -> Result<Value> {
         let lookup = native(api::GetContainerRequest { id: id.to_string() });
         let reply = self.call("GetContainer", ContainersClient::new(self.channel.clone()).get(lookup)).await?;
         let spec =
             reply.container.and_then(|container| container.spec).context("containerd has no spec for the container")?;
-        let mut process = serde_json::from_slice::<Value>(&spec.value)?
-            .get_mut("process")
-            .context("the container has no process")?
-            .take();
+        let mut spec: Value = serde_json::from_slice(&spec.value)?;
+        Ok(spec.get_mut("process").context("the container has no process")?.take())
+    }
+
+    /// Sets up a process with the user, environment and limits of the container's own.
+    pub async fn prepare_exec(&self, id: &Id, request: ExecRequest<'_>) -> Result<ExecProcess<'_>> {
+        let mut process = self.process_spec(id).await?;
         (process["args"], process["terminal"]) = (json!(request.command), json!(request.terminal));
         if let Some(env) = process["env"].as_array_mut().filter(|_| request.terminal) {
             env.insert(0, json!("TERM=xterm"));

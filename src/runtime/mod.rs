@@ -27,6 +27,7 @@ mod shim;
 mod starter;
 mod stats;
 mod streams;
+mod task;
 mod translate;
 mod trial;
 #[cfg(test)]
@@ -44,6 +45,7 @@ pub use private::Private;
 pub use starter::{STARTER_COMMAND, Start, remove_notes, serve_starts};
 pub use stats::Usage;
 pub use streams::{Channels, Stream};
+pub use task::Task;
 pub use translate::{ContainerPlan, PodPlan};
 
 /// Runs file work off the thread that drives the pods.

@@ -16,6 +16,13 @@ pub struct Usage {
     pub writable_layer: Option<u64>,
 }
 
+impl Usage {
+    pub fn nano_cores_since(&self, before: &Self) -> Option<u64> {
+        let used = u128::from(self.cpu_nanoseconds.checked_sub(before.cpu_nanoseconds)?);
+        (used * 1000).checked_div(self.at.since(before.at).as_millis())?.try_into().ok()
+    }
+}
+
 impl Runtime {
     /// Of each container that runs.
     pub async fn usage(&self) -> Result<BTreeMap<Id, Usage>, Failure> {

@@ -58,7 +58,7 @@ impl Sampler {
         let mut all: BTreeMap<_, _> = containers.into_iter().map(|(id, usage)| (Some(id), usage)).collect();
         all.insert(None, machine);
         for (id, usage) in &mut all {
-            usage.nano_cores = usage.nano_cores.or_else(|| rate(self.last.borrow().get(id)?, usage));
+            usage.nano_cores = usage.nano_cores.or_else(|| usage.nano_cores_since(self.last.borrow().get(id)?));
         }
         let sample_of = |pod: &PodHandle| {
             let machine = pod.machine();
@@ -82,11 +82,6 @@ impl Sampler {
         self.last.replace(all);
         Ok(sample)
     }
-}
-
-fn rate(before: &Usage, after: &Usage) -> Option<u64> {
-    let used = u128::from(after.cpu_nanoseconds.checked_sub(before.cpu_nanoseconds)?);
-    (used * 1000).checked_div(after.at.since(before.at).as_millis())?.try_into().ok()
 }
 
 impl PodSample {
