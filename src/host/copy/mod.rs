@@ -172,8 +172,8 @@ impl<'a> Transfer<'a> {
         ensure!(kind.is_dir() || kind.is_file(), "{} is neither a file nor a folder", from.name(source));
         let mut tree = Tree::new(from, to, self.on_remark, self.is_cancelled);
         if let Some(folder) = to.find_named(target)?.filter(|it| it.metadata().is_ok_and(|it| it.is_dir())) {
-            // As with kubectl, a folder that comes out of a container gives only what it holds.
-            return match own_name(source).filter(|_| kind.is_file() || matches!(from, Side::Machine)) {
+            // kubectl empties a folder into the target. A container could then turn a file into one, and choose names.
+            return match own_name(source) {
                 Some(name) => tree.copy(&entry, source, &folder, name, &target.join(name), 0),
                 None => tree.fill(&entry, source, &folder, target, 0),
             };

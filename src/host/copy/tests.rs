@@ -62,13 +62,14 @@ impl Scene {
 }
 
 #[test]
-fn a_copy_lands_where_kubectl_puts_it() {
+fn a_copy_lands_where_cp_would_put_it() {
     let scene = Scene::new();
     for (source, target, lands) in [
         ("tree/inner/file", "out/renamed", "out/renamed"),
         ("/work/tree/inner/file", "out", "out/file"),
         ("tree", "out/new/", "out/new/inner/file"),
-        ("tree", "out", "out/inner/file"),
+        ("tree", "out", "out/tree/inner/file"),
+        ("tree/.", "out", "out/inner/file"),
         ("/", "out/all", "out/all/work/tree/inner/file"),
     ] {
         assert_eq!(scene.copy_out(source, target), Ok(vec![]));
@@ -121,7 +122,7 @@ fn only_links_that_stay_in_the_copy_reach_the_machine() {
     for (link, name) in [("../inner/file", "inner/near"), ("../../host", "far"), ("/work/tree", "absolute")] {
         symlink(link, scene.path("root/work/tree").join(name)).unwrap();
     }
-    assert!(matches!(scene.copy_out("tree", "out").unwrap()[..], [Remark::Skipped(_), Remark::Skipped(_)]));
+    assert!(matches!(scene.copy_out("tree/.", "out").unwrap()[..], [Remark::Skipped(_), Remark::Skipped(_)]));
     assert_eq!((scene.names("out"), scene.read("out/inner/near")), (vec!["inner".into()], "the container's".into()));
 }
 
@@ -129,12 +130,12 @@ fn only_links_that_stay_in_the_copy_reach_the_machine() {
 fn nothing_is_written_through_what_is_in_the_target() {
     let scene = Scene::new();
     symlink(scene.path("host"), scene.path("out/inner")).unwrap();
-    assert!(scene.copy_out("tree", "out").unwrap_err().contains("other than a plain folder"));
+    assert!(scene.copy_out("tree/.", "out").unwrap_err().contains("other than a plain folder"));
     assert!(scene.copy_out("tree", "out/inner").unwrap_err().contains("is a link to"));
     assert!(scene.copy_in("out/inner", "/").unwrap_err().contains("is a link to"));
     for link in [symlink::<PathBuf, PathBuf>, fs::hard_link] {
         link(scene.path("host/secret"), scene.path("out/file")).unwrap();
-        scene.copy_out("tree/inner", "out").unwrap();
+        scene.copy_out("tree/inner/.", "out").unwrap();
         assert_eq!(scene.read("out/file"), "the container's");
         fs::remove_file(scene.path("out/file")).unwrap();
     }
@@ -154,7 +155,7 @@ fn a_folder_that_is_swapped_for_a_link_meanwhile_leads_nowhere() {
             }
         });
         let has_leaked = |_: &usize| {
-            let _ = (scene.copy_in("in/.", "tree"), scene.copy_out("tree", "out"));
+            let _ = (scene.copy_in("in/.", "tree"), scene.copy_out("tree/.", "out"));
             let holds_secret = |name| fs::read(scene.path(name)).is_ok_and(|it| it == b"the machine's");
             ["out/inner/secret", "out/other/secret"].into_iter().any(holds_secret)
         };
@@ -186,7 +187,7 @@ fn holes_times_and_plain_permissions_are_kept() {
 fn a_copy_has_an_end() {
     let scene = Scene::new();
     assert!(matches!(scene.copy_out("tree", "root/work/tree/copy").unwrap()[..], [Remark::Skipped(_)]));
-    assert!(scene.copy_out("tree", "root/work/tree").unwrap_err().contains("the same folder"));
+    assert!(scene.copy_out("tree", "root/work").unwrap_err().contains("the same folder"));
     fs::create_dir_all(scene.path("root").join("d/".repeat(MAX_DEPTH + 1))).unwrap();
     assert!(matches!(scene.copy_out("/d", "out/deep").unwrap()[..], [Remark::Failed(_)]));
 }
