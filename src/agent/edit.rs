@@ -95,11 +95,15 @@ impl Agent {
         let claims: Vec<ObjectKey> = edit.keys().filter_map(AnyKey::known).filter(is_claim).cloned().collect();
         let names: Vec<_> =
             edit.keys().filter_map(AnyKey::known).filter(|key| key.kind == Kind::Pod).map(PodKey::named).collect();
+        let crons: Vec<_> = edit.keys().filter_map(|key| self.core().store.cron_job_of(key.known()?)).collect();
         let (lines, pods) = self.update(|core, _| core.commit_delete(edit, grace))?;
         let pods = pods.iter().filter_map(|key| self.pod(key)).collect();
         // What follows waits for pods to stop, and another `delete` must be able to hurry them.
         drop(turn);
         self.until_settled().await;
+        for cron in &crons {
+            self.until_status_written(cron).await?;
+        }
         let is_awaited =
             |name: &PodKey| self.core().controller.has_orphan_named(name) && self.core().is_removing_orphans();
         self.until(|| (!names.iter().any(is_awaited)).then_some(())).await;

@@ -66,7 +66,9 @@ impl Agent {
         self.set_run(Vec::new());
         self.update(|core, _| core.runtime_state.list_now());
         self.until(|| (!self.core().is_removing_orphans()).then_some(())).await;
-        self.until_settled().await;
+        // A write that came later would make the run's folder anew.
+        let is_written = || self.core().store.is_written() || self.core().store.are_statuses_failing();
+        self.until(|| (self.core().is_settled() && is_written()).then_some(())).await;
         self.performer.network.settle().await;
     }
 }

@@ -60,7 +60,7 @@ impl Agent {
             }
             (RolloutStage::Paused, _) => return format!("is paused, with {updated} of {desired} replicas updated"),
             (RolloutStage::Stalled, Some(workload)) => {
-                let limit = std::time::Duration::from_secs(workload.spec.progress_deadline_seconds().into());
+                let limit = std::time::Duration::from_secs(workload.spec.progress_deadline_seconds.into());
                 format!("has exceeded its progress deadline of {}", human(limit))
             }
             (RolloutStage::Progressing, _) if outdated.is_empty() => {

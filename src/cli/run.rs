@@ -199,8 +199,7 @@ async fn run_on(
         never = image::show_pulls(&agent) => never,
     };
     agent.leave_network().await;
-    let mut history = agent.history.read_latest(|_| true).await;
-    history.sort_by(|a, b| (&a.namespace, &a.pod).cmp(&(&b.namespace, &b.pod)));
+    let history = agent.history.read_latest(|_| true).await;
     let printed = tokio::select! {
         printed = output.finish() => printed,
         () = signals.next() => Ok(()),
@@ -297,6 +296,7 @@ fn holds_for_all(agent: &Rc<Agent>, holds: impl Fn(&PodHandle) -> bool) -> bool 
 fn is_finished(agent: &Rc<Agent>) -> bool {
     holds_for_all(agent, |pod| pod.machine().stage() >= Stage::Released && !pod.is_deleted())
         && agent.core().controller.jobs().values().all(Option::is_some)
+        && agent.core().store.of_kind(Kind::CronJob).next().is_none()
 }
 
 /// A Job's failed pod counts only if the Job has failed.

@@ -116,7 +116,7 @@ impl Controller {
                 Event::new(now.wall, EventKind::RolloutStarted, format!("{key} is rolled out")).cause(cause),
             );
         }
-        let limit = Duration::from_secs(spec.progress_deadline_seconds().into());
+        let limit = Duration::from_secs(spec.progress_deadline_seconds.into());
         let deadline = began.max(newest.unwrap_or(began)) + limit;
         if report.stage == RolloutStage::Progressing && deadline <= now.boot {
             report.stage = RolloutStage::Stalled;

@@ -27,10 +27,10 @@ pub struct WorkloadSpec {
     pub strategy: Strategy,
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub progress_deadline_seconds: Option<u32>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub revision_history_limit: Option<u32>,
+    #[serde(default = "constant::<{ WorkloadSpec::PROGRESS_DEADLINE_SECONDS }>")]
+    pub progress_deadline_seconds: u32,
+    #[serde(default = "constant::<{ WorkloadSpec::REVISION_HISTORY_LIMIT }>")]
+    pub revision_history_limit: u32,
     /// A StatefulSet's subdomain.
     #[serde(default, skip_serializing_if = "is_default")]
     pub service_name: Option<String>,
@@ -42,10 +42,13 @@ pub struct WorkloadSpec {
     pub volume_claim_templates: Vec<Claim>,
 }
 
+fn constant<const VALUE: u32>() -> u32 {
+    VALUE
+}
+
 impl WorkloadSpec {
-    pub fn progress_deadline_seconds(&self) -> u32 {
-        self.progress_deadline_seconds.unwrap_or(600)
-    }
+    pub const PROGRESS_DEADLINE_SECONDS: u32 = 600;
+    pub const REVISION_HISTORY_LIMIT: u32 = 10;
 
     /// The replicas below this keep their version.
     pub fn partition(&self) -> u32 {

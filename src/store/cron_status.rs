@@ -76,6 +76,14 @@ impl Store {
         if let Status::CronJob(status) = self.latest_status(key)? { Some(status) } else { None }
     }
 
+    /// The object itself if it is one, or the CronJob whose Job it is.
+    pub fn cron_job_of(&self, key: &ObjectKey) -> Option<ObjectKey> {
+        match &self.get(key)?.source {
+            Source::CronJob(cron) => Some(cron.clone()),
+            _ => (key.kind == Kind::CronJob).then(|| key.clone()),
+        }
+    }
+
     pub(super) fn commit_jobs_of(&mut self, cron: &ObjectKey) {
         let source = Source::CronJob(cron.clone());
         let Some(Status::CronJob(status)) = self.statuses.get(cron) else { return self.commit(source, None) };

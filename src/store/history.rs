@@ -82,7 +82,7 @@ impl History {
         let (latest, earlier) = self.versions.split_last_mut()?;
         latest.cause = workload.metadata.annotations.get(CHANGE_CAUSE).cloned();
         let mut bytes = 0;
-        let kept = earlier.iter().rev().take(workload.spec.revision_history_limit.unwrap_or(10) as usize);
+        let kept = earlier.iter().rev().take(workload.spec.revision_history_limit as usize);
         let kept = kept.take_while(|version| (bytes += version.template.0.get().len(), bytes <= MAX_BYTES).1);
         let oldest = kept.last().map_or(latest.number, |version| version.number);
         self.versions.retain(|version| version.number >= oldest || Some(&version.revision) == self.settled.as_ref());

@@ -18,7 +18,7 @@ fn a_default_that_is_spelled_out_or_a_field_that_is_ignored_replaces_nothing() {
     for kind in KINDS {
         let mut world = World::new(kind, "").settled();
         assert_eq!(world.edit("v1; dnsPolicy: ClusterFirst, nodeSelector: {a: b}", "").next(), "", "{kind}");
-        assert!(world.edit("v1; dnsPolicy: Default", "").next().starts_with("-w"), "{kind}");
+        assert!(world.edit("v1; dnsPolicy: Default", "").roll().contains("-w"), "{kind}");
     }
 }
 
@@ -33,7 +33,7 @@ fn a_version_that_decodes_otherwise_replaces_nothing_until_there_is_an_edit() {
         let mut world = upgraded(kind, earlier);
         assert_eq!(world.next(), "", "{kind}");
         assert!(world.pods.values().all(|pod| pod.origin.revision.is_some()));
-        assert!(world.edit("v2", "").next().starts_with("-w"), "{kind}");
+        assert!(world.edit("v2", "").roll().contains("-w"), "{kind}");
     }
 }
 
@@ -41,7 +41,7 @@ fn a_version_that_decodes_otherwise_replaces_nothing_until_there_is_an_edit() {
 fn an_edit_made_while_format_1_was_upgraded_is_seen() {
     for kind in KINDS {
         let mut world = upgraded(kind, |info| info.origin.revision = None);
-        assert!(world.edit("v1; hostPID: true", "").next().starts_with("-w"), "{kind}");
+        assert!(world.edit("v1; hostPID: true", "").roll().contains("-w"), "{kind}");
     }
 }
 

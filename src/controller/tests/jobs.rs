@@ -144,7 +144,7 @@ fn a_stored_copy_stops_no_pod_and_starts_no_job_until_its_file_is_read() {
     assert_eq!(world.problems().iter().filter(|it| it.ends_with("until /f can be read")).count(), 2);
 
     world.store.update_folder("/".as_ref(), file(version("v2")));
-    assert_eq!(world.step(), "-d-0 +w-0:v2");
+    assert_eq!(world.step(), "+d-0:v2 +w-0:v2");
     assert_eq!(world.problems(), [""; 0]);
 }
 

@@ -234,6 +234,12 @@ impl World {
         self
     }
 
+    /// Each step of a rollout whose pods all become ready.
+    fn roll(&mut self) -> String {
+        let steps = [self.step()].into_iter().chain((0..20).map(|_| self.all_ready().next()));
+        steps.filter(|step| !step.is_empty()).collect::<Vec<_>>().join(", ")
+    }
+
     fn settled(mut self) -> Self {
         while !self.all_ready().next().is_empty() {}
         self

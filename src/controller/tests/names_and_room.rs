@@ -7,7 +7,7 @@ fn two_kinds_of_one_name_both_run_and_each_pod_keeps_its_name() {
     let mut world = World::new("Deployment", "").settled();
     world.others = vec![object("Job", "w", "j", "")];
     assert_eq!(world.edit("v1", "").next(), "+w-job-0:j");
-    assert_eq!([world.edit("v2", "").next(), world.next()], ["-w-0", "+w-0:v2"]);
+    assert_eq!(world.edit("v2", "").roll(), "+w-0:v2, -w-0:v1");
     assert_eq!([world.edit("v2", "replicas: 0").next(), world.next()], ["-w-0", ""]);
 }
 
@@ -17,7 +17,7 @@ fn a_pod_object_waits_for_its_name_and_gets_it_once_that_is_free() {
     world.others = vec![object("Pod", "w-0", "p", "")];
     assert_eq!(world.edit("v1", "").next(), "");
     assert_eq!(world.problems(), ["pod default/w-0 of Pod default/w-0 is not started"]);
-    assert_eq!([world.edit("v2", "").next(), world.next()], ["-w-0", "+w-0:p +w-deployment-0:v2"]);
+    assert_eq!(world.edit("v2", "").roll(), "+w-deployment-0:v2, -w-0, +w-0:p");
     assert_eq!(world.problems(), [""; 0]);
 }
 

@@ -12,7 +12,7 @@ fn stopped(name: &str, uid: &str) -> (String, PodResources) {
 fn a_stopped_orphan_is_kept_until_the_folder_has_been_read() {
     let uid = World::new("Job", "").settled().pods["w-0"].uid.clone();
     let mut world = World::new("Job", "");
-    world.store.set_run(Vec::new());
+    world.restart_agent();
     let list = |world: &mut World| {
         world.controller.listed(Some([stopped("w-0", &uid), stopped("other", "x")].into()));
         world.step()

@@ -11,12 +11,6 @@ impl World {
         rollout.clone()
     }
 
-    /// Each step of a rollout whose pods all become ready.
-    fn roll(&mut self) -> String {
-        let steps = [self.step()].into_iter().chain((0..20).map(|_| self.all_ready().next()));
-        steps.filter(|step| !step.is_empty()).collect::<Vec<_>>().join(", ")
-    }
-
     fn image_of(&self, name: &str) -> &str {
         self.pods[name].pod.spec.containers[0].image.as_str()
     }

@@ -67,7 +67,10 @@ fn a_written_key_wins_over_a_merged_one() {
 
 #[test]
 fn what_kubectl_exports_gives_the_same_objects() {
-    let (exported, shop) = (loaded(EXPORTED), clean(SHOP));
+    let (mut exported, shop) = (loaded(EXPORTED), clean(SHOP));
+    // It spells out maxSurge, which lets pods that write to a claim overlap.
+    let crate::spec::Object::Deployment(web) = &mut exported.objects[0] else { panic!("it is no Deployment") };
+    assert_ne!(std::mem::take(&mut web.spec.strategy), Default::default());
     assert_eq!(exported.objects, [shop[0].clone(), shop[2].clone(), clean(pod("", "")).remove(0)]);
     let [notice] = &messages(&exported)[..] else { panic!("{:#?}", messages(&exported)) };
     assert!(notice.contains("notice: items[2].spec.nodeName: skipped nodeName, tolerations,"), "{notice}");

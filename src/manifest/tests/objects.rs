@@ -109,15 +109,19 @@ fn faults_of_kind_and_metadata() {
 fn faults_of_workloads() {
     let deployments = "
         replicas: 1001 => use 0 to 1000
-        strategy: {type: Recreate} => notice: spec.strategy
-        strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}} => notice: spec.strategy
-        paused: true => notice: spec.paused
+        strategy: {type: OnDelete} => not a supported value
+        strategy: {type: Recreate, rollingUpdate: {maxSurge: 1}} => the type is Recreate
+        strategy: {rollingUpdate: {maxSurge: 0%, maxUnavailable: 0}} => could never begin
+        strategy: {rollingUpdate: {maxUnavailable: 101%}} => at most 100%
+        strategy: {rollingUpdate: {maxSurge: '1'}} => without quotes
+        strategy: {rollingUpdate: {maxSurge: -1}} => out of range
+        minReadySeconds: 5, progressDeadlineSeconds: 5 => greater than minReadySeconds
         serviceName: a => unknown field
     ";
     assert_cases(|spec| apps("Deployment", spec), deployments);
     assert_eq!(clean(apps("DaemonSet", "updateStrategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}")).len(), 1);
     let stateful_sets = "
-        updateStrategy: {rollingUpdate: {partition: 2}} => notice: spec.updateStrategy
+        updateStrategy: {rollingUpdate: {maxUnavailable: 0}} => could never begin
         ordinals: {start: 1} => numbers a StatefulSet's pods from 0
         persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete} => data stays
         volumeClaimTemplates: [{metadata: {name: a}}, {metadata: {name: a}}] => is used twice
@@ -137,11 +141,36 @@ fn faults_of_workloads() {
     let jobs = "
         parallelism: 1001 => use 0 to 1000
         parallelism: 2, completionMode: Indexed => set completions
-        podFailurePolicy: {rules: []} => warning: spec.podFailurePolicy
-        ttlSecondsAfterFinished: 0 => notice: spec.ttlSecondsAfterFinished
+        podFailurePolicy: {rules: [{action: Ignore}]} => needs onExitCodes or onPodConditions
+        podFailurePolicy: {rules: [{action: Count, onExitCodes: {operator: In, values: [0]}}]} => 0 is no failure
+        podFailurePolicy: {rules: [{action: Count, onExitCodes: {containerName: x, operator: In, values: [1]}}]} => no container
+        podFailurePolicy: {rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]} => notice
+        ttlSecondsAfterFinished: -1 => out of range
     ";
     assert_cases(job, jobs);
     assert_says(&workload("batch/v1", "Job", "", ""), "restartPolicy: a Job's pods must be able to end");
+}
+
+#[test]
+fn faults_of_cron_jobs() {
+    let cases = "
+        suspend: true => spec.schedule: a required field
+        schedule: '61 * * * *' => spec.schedule: \"61 * * * *\" is not a schedule
+        schedule: '@daily', timeZone: Mars/Olympus => is not a time zone
+        schedule: '@daily', timeZone: ../../etc/passwd => is not a time zone
+        schedule: '@daily', timeZone: Local => is not a time zone
+        schedule: '@daily', concurrencyPolicy: forbid => did you mean
+        schedule: '@daily', failedJobsHistoryLimit: 101 => use 0 to 100
+    ";
+    let template = "jobTemplate: {spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}}";
+    let cron_job = |spec: &str| {
+        format!("{{apiVersion: batch/v1, kind: CronJob, metadata: {{name: c}}, spec: {{{template}, {spec}}}}}")
+    };
+    assert_cases(cron_job, cases);
+    assert_says(
+        &cron_job("schedule: '@daily'").replace("{name: c}", &format!("{{name: {}}}", "c".repeat(53))),
+        "at most 52",
+    );
 }
 
 #[test]

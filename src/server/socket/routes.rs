@@ -19,7 +19,6 @@ use crate::clock;
 use crate::pod::{Input, Stage};
 use crate::server::{PodView, local};
 use crate::spec::{AnyKey, Pod, PodKey, ProbeKind};
-use crate::store::Source;
 use crate::worker::io::{PodEvent, PodHandle};
 
 /// A watcher hears at most this often, and at least this often if a status changes by time alone.
@@ -85,15 +84,7 @@ pub(super) async fn carry_through<T: 'static>(
 
 async fn delete(agent: Rc<Agent>, request: Delete, answers: Answers<Delete>) -> Result<()> {
     let (Delete { keys, grace, wait, ignore_missing }, deleter) = (request, agent.clone());
-    let cron_of = |key: &AnyKey| match &agent.core().store.holder(key)?.source {
-        Source::CronJob(cron) => Some(cron.clone()),
-        _ => None,
-    };
-    let crons: Vec<_> = keys.iter().filter_map(cron_of).collect();
     let deletion = carry_through(&agent, async move { deleter.delete(keys, grace, ignore_missing).await }).await?;
-    for cron in &crons {
-        agent.until_status_written(cron).await?;
-    }
     // A pod whose folder the disk will not give up has stopped all the same.
     let is_over = |pod: &Rc<PodHandle>| match pod.machine().stage() {
         Stage::Gone => true,

@@ -73,7 +73,7 @@ impl World {
         let Some(&count) = self.rollouts.whole.get(&place.app) else { return };
         let allowed = match (place.app, self.user.variant.strategy) {
             (App::Deployment, Strategy::Recreate) => count,
-            (App::Deployment, Strategy::Default) if self.rates.max_pods > 20 => 0,
+            (App::Deployment, Strategy::Default) if self.rates.max_pods > 20 && !self.user.has_cluster() => 0,
             _ => 1,
         };
         let serving = self.serving(place.app, count);
