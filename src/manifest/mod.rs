@@ -36,6 +36,7 @@ use loader::{Advice, Loader};
 pub use quota::{applied_objects_exceed, size_of, weight_of};
 use serde_json::value::RawValue;
 pub use watch::{FileState, FolderUpdate, watch_folder};
+pub use writers::has_writer;
 
 use crate::spec::{AnyKey, Object, Pod};
 

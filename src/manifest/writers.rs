@@ -15,7 +15,7 @@ const F_SETSIG: c_int = 10;
 const NETWORK_FILE_SYSTEMS: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
 
 /// The kernel grants a read lease only on a file that has no writer. False where it cannot tell.
-pub(super) fn has_writer(path: &Path) -> bool {
+pub fn has_writer(path: &Path) -> bool {
     let Ok(file) = File::options().read(true).custom_flags(O_NONBLOCK).open(path) else { return false };
     // SAFETY: both commands take an integer, and the descriptor is open.
     let set = |command, value: c_int| Errno::result(unsafe { fcntl(file.as_raw_fd(), command, value) });
