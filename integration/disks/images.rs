@@ -44,6 +44,16 @@ fn cut_before_the_flush(disk: &LoopDisk, root: &str, agent: &Agent, pod: Manifes
     pod
 }
 
+fn import_and_cut_before_the_flush(disk: &LoopDisk) {
+    let tar = paths::write("image.tar", Image::docker_tar(&[Image::workload()]));
+    let mut dying = std::process::Command::new(paths::program("strace"));
+    dying.args(["-f", "-o/dev/null", "--trace=syncfs", "--inject=syncfs:signal=SIGKILL"]).arg(paths::podward());
+    dying.args(["--root-dir", paths::ROOT_DIR, "image", "import", &tar]);
+    assert_eq!(Process::spawn("import", dying).finish().code, None);
+    disk.commit_journal();
+    disk.cut_power();
+}
+
 fn bystander() -> (Image, Manifest) {
     let image = Image::busybox("podward.test/plain:1");
     let pod = manifest("bystander").app(shell("app", "sleep 600").image(&image.name)).grace(0);
@@ -56,12 +66,13 @@ fn layers_that_were_unpacked_but_not_flushed_are_unpacked_again() {
         let disk = LoopDisk::mount(paths::ROOT_DIR);
         let mut agent = node.agent();
         let (image, bystander) = bystander();
-        [image, Image::workload()].iter().for_each(|image| import(node, image));
+        import(node, &image);
         let bystander = agent.start(bystander);
-        let pod = cut_before_the_flush(&disk, paths::ROOT_DIR, &agent, plain_manifest("web"));
+        import_and_cut_before_the_flush(&disk);
+        assert!(unpacked_workloads(paths::ROOT_DIR).iter().any(is_empty), "the cut has torn nothing");
         agent.restart();
         wait_for_log(&agent, "image_repaired", "unpacked again");
-        pod.wait_for("app start");
+        agent.start(plain_manifest("web"));
         bystander.wait_for_restart("app", 1);
     });
 }
@@ -95,13 +106,7 @@ fn an_image_whose_blob_was_torn_before_its_import_returned_is_not_kept() {
     on_bare_node(|node| {
         let disk = LoopDisk::mount(paths::ROOT_DIR);
         let mut agent = node.agent();
-        let tar = paths::write("image.tar", Image::docker_tar(&[Image::workload()]));
-        let mut dying = std::process::Command::new(paths::program("strace"));
-        dying.args(["-f", "-o/dev/null", "--trace=syncfs", "--inject=syncfs:signal=SIGKILL"]).arg(paths::podward());
-        dying.args(["--root-dir", paths::ROOT_DIR, "image", "import", &tar]);
-        assert_eq!(Process::spawn("import", dying).finish().code, None);
-        disk.commit_journal();
-        disk.cut_power();
+        import_and_cut_before_the_flush(&disk);
         fs::write(largest_blob(), "").unwrap();
 
         agent.restart();

@@ -46,6 +46,11 @@ impl Image {
         Self::busybox(name).with(json!({"Entrypoint": ["/bin/sleep", "2147483647"]}))
     }
 
+    /// One that cannot run, until it is given a program.
+    pub fn empty(name: &str) -> Self {
+        Self { name: name.into(), layers: Vec::new(), settings: json!({}) }
+    }
+
     pub fn busybox(name: &str) -> Self {
         let mut layer = Archive::default();
         layer.add("tmp", EntryType::Directory, 0o1777, &[]);

@@ -4,22 +4,23 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use serde_json::json;
 
 use crate::harness::*;
 
 /// An image that can be told from any other by its file `/marker`.
-fn marked(name: &str, marker: &str) -> Image {
+pub fn marked(name: &str, marker: &str) -> Image {
     Image::named(name).with_file("marker", marker)
 }
 
 #[track_caller]
-fn import(node: &Node, tar: &[u8]) -> Output {
+pub fn import(node: &Node, tar: &[u8]) -> Output {
     node.podward(&["image", "import", &paths::write("image.tar", tar)]).finish()
 }
 
 #[track_caller]
-fn assert_runs_with_marker(node: &Node, image: &str, marker: &str) {
+pub fn assert_runs_with_marker(node: &Node, image: &str, marker: &str) {
     let pod = manifest("imported").restart("Never").app(shell("app", "cat /marker").image(image).pull("Never"));
     assert_eq!(node.run(pod).finish().assert_code(0).stdout, format!("[app] {marker}\n"));
 }
@@ -49,6 +50,39 @@ fn a_gzipped_tar() {
         gzip.write_all(&Image::docker_tar(&[marked("podward.test/zipped:1", "zipped")])).unwrap();
         import(node, &gzip.finish().unwrap()).assert_code(0);
         assert_runs_with_marker(node, "podward.test/zipped:1", "zipped");
+    });
+}
+
+pub fn zstd(bytes: &[u8]) -> Vec<u8> {
+    compress_to_vec(bytes, CompressionLevel::Uncompressed)
+}
+
+#[test]
+fn a_zstd_tar_of_two_frames_is_unpacked_by_the_import_and_not_again_by_its_first_container() {
+    on_node(|node| {
+        let tar = marked("podward.test/zstd:1", "zstd").oci_tar();
+        import(node, &[zstd(&tar[..1000]), zstd(&tar[1000..])].concat()).assert_code(0);
+        let mut unpacked = paths::descendants(format!("{}/containerd/root", paths::SCRATCH));
+        unpacked.retain(|path| path.ends_with("fs/marker"));
+        assert_eq!(unpacked.len(), 1, "{unpacked:?}");
+        std::fs::write(&unpacked[0], "as unpacked").unwrap();
+        // The import's lease is gone, so only the image keeps its layers through a collection.
+        node.containerd().ctr(&["leases", "create", "--id", "collection"]);
+        node.containerd().ctr(&["leases", "delete", "--sync", "collection"]);
+        assert_runs_with_marker(node, "podward.test/zstd:1", "as unpacked");
+    });
+}
+
+#[test]
+fn an_archive_with_an_altered_layer_replaces_nothing() {
+    on_node(|node| {
+        let name = "podward.test/altered:1";
+        import(node, &Image::docker_tar(&[marked(name, "good")])).assert_code(0);
+        let mut tar = Image::docker_tar(&[marked(name, "to be altered")]);
+        let at = tar.windows(13).position(|bytes| bytes == b"to be altered").unwrap();
+        tar[at] = b'x';
+        assert_contains(import(node, &tar).assert_code(1).stderr, &["layer 3", "damaged"]);
+        assert_runs_with_marker(node, name, "good");
     });
 }
 

@@ -1,7 +1,9 @@
-//! Pulling, importing and collecting images.
+//! Pulling, importing, listing and removing images.
 
 mod collection;
+mod folder;
 mod import;
 mod pull_credentials;
 mod pulls;
+mod removal;
 mod runtime_pulls;

@@ -78,10 +78,14 @@ impl Agent {
             }
             // A pod may have come since the list was made.
             if !is_needed(image, &self.needed_images().await?) {
-                let name = image.tags.iter().chain(&image.digests).next().unwrap_or(&image.id);
+                let name = image.names().next().unwrap_or(&image.id);
                 let cause = format!("{} was over {}% full", folder.display(), policy.low_percent);
                 match runtime.remove_image(&image.id).await {
-                    Ok(()) => tracing::info!(event = "image_removed", cause, "removed the unused image {name}"),
+                    Ok(()) => {
+                        tracing::info!(event = "image_removed", cause, "removed the unused image {name}");
+                        // A name that stays noted has no blobs to come back from.
+                        let _ = self.connection().forget_images(image.names().cloned().collect()).await;
+                    }
                     Err(failure) => {
                         tracing::warn!(event = "cleanup_failed", cause = %failure, "cannot remove image {name}")
                     }

@@ -9,6 +9,8 @@ mod effects;
 mod format_tests;
 mod host_ports;
 mod housekeeping;
+mod image_folder;
+mod image_users;
 mod images;
 mod network;
 mod recovery;
@@ -23,6 +25,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use image_folder::ImportOutcome;
+pub use image_users::ImageDemand;
 pub use runs::{Run, collect_dead_runs};
 use tokio::sync::{Mutex, Notify, watch};
 

@@ -213,6 +213,7 @@ async fn serve(agent: &Rc<Agent>, ports: Ports, membership: Option<Membership>) 
     listen(agent).await;
     ports.serve(agent, membership.and_then(|membership| membership.join(agent.clone())));
     spawn_local(agent.clone().collect_images_regularly());
+    spawn_local(agent.clone().follow_image_folder());
     systemd::announce_ready();
     loop {
         agent.until(|| agent.is_runtime_up().then_some(())).await;

@@ -170,6 +170,16 @@ impl Layout {
         self.root.join("containerd")
     }
 
+    /// The agent imports the archives that are copied there.
+    pub fn image_folder(&self) -> PathBuf {
+        self.root.join("images")
+    }
+
+    /// Which of those it has imported.
+    pub fn imported_archives(&self) -> PathBuf {
+        self.root.join("imported.json")
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.root.join("podward.sock")
     }

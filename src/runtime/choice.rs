@@ -194,6 +194,22 @@ impl Connection {
         }
     }
 
+    /// After another process has imported an image.
+    pub async fn note_import(&self) {
+        self.runtime.note_import();
+        if let Some(private) = &self.private {
+            private.note_images_anew(&self.runtime).await;
+        }
+    }
+
+    /// After a removal, so that no rebuilding of a private containerd brings these names back.
+    pub async fn forget_images(&self, names: Vec<String>) -> Result<()> {
+        match &self.private {
+            Some(private) => private.forget_images(names).await,
+            None => Ok(()),
+        }
+    }
+
     /// Flushes what a cancelled pull has written, and looks after a private containerd.
     pub async fn keep_up(&self) -> ! {
         loop {

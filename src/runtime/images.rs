@@ -8,20 +8,23 @@ use std::rc::{Rc, Weak};
 use containerd_client::services::v1::ListStatusesRequest;
 use containerd_client::services::v1::content_client::ContentClient;
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use super::client::{counted, failure, native};
 use super::{Credentials, PodPlan, Runtime, cri};
 use crate::pod::{Failure, FailureKind, Image, ImageUser};
 use crate::spec::{ImageRef, PullPolicy};
 
-/// One lock for each image that is being pulled, so that it is downloaded once.
 #[derive(Default)]
-pub struct Pulls(RefCell<HashMap<String, Weak<Mutex<()>>>>);
+pub struct Pulls {
+    /// One for each image that is being pulled, so that it is downloaded once.
+    locks: RefCell<HashMap<String, Weak<Mutex<()>>>>,
+    imports: watch::Sender<()>,
+}
 
 impl Pulls {
     fn lock_for(&self, image: String) -> Rc<Mutex<()>> {
-        let mut locks = self.0.borrow_mut();
+        let mut locks = self.locks.borrow_mut();
         locks.retain(|_, lock| lock.strong_count() > 0);
         let lock = locks.get(&image).and_then(Weak::upgrade).unwrap_or_default();
         locks.insert(image, Rc::downgrade(&lock));
@@ -50,10 +53,14 @@ impl StoredImage {
         self.is_pinned || self.tags.iter().any(|tag| tag.contains("/pause:"))
     }
 
+    /// Its tags, then its digests.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.tags.iter().chain(&self.digests)
+    }
+
     /// By its id, a tag or a digest.
     pub fn is_called(&self, name: &str) -> bool {
-        (name.starts_with("sha256:") && self.id.starts_with(name))
-            || self.tags.iter().chain(&self.digests).any(|own| own == name)
+        (name.starts_with("sha256:") && self.id.starts_with(name)) || self.names().any(|own| own == name)
     }
 }
 
@@ -108,6 +115,7 @@ impl Runtime {
         let lock = self.pulls.lock_for(image.qualified());
         let _turn = lock.lock().await;
         self.repair_images().await?;
+        let imports = self.pulls.imports.subscribe();
         let present = self.look_up(image).await?;
         if present.is_some() && (policy != PullPolicy::Always || image.is_id()) {
             return Ok(present);
@@ -116,12 +124,31 @@ impl Runtime {
             return Err(Failure::new(FailureKind::Other, format!("no registry can find an image by its id; {fix}")));
         }
         let mut write = self.begin_write().await?;
-        let pulled = self.download(image, credentials, pod, present.is_some()).await;
+        // A registry that is out of reach can take minutes to fail.
+        let pulled = tokio::select! {
+            pulled = self.download(image, credentials, pod, present.is_some()) => pulled,
+            imported = self.until_imported(image, imports), if policy != PullPolicy::Always => Ok(Some(imported)),
+        };
         write.has_changed_nothing = present.is_some() && pulled.as_ref().is_ok_and(|pulled| *pulled == present);
         drop(write);
         // If this fails, it is tried again before the image's first container starts.
         let _ = self.flush_images().await;
         pulled
+    }
+
+    async fn until_imported(&self, image: &ImageRef, mut imports: watch::Receiver<()>) -> Image {
+        loop {
+            // The sender lives as long as `self`.
+            let _ = imports.changed().await;
+            if let Ok(Some(found)) = self.look_up(image).await {
+                return found;
+            }
+        }
+    }
+
+    /// Ends the pulls that another process's import has made needless.
+    pub fn note_import(&self) {
+        self.pulls.imports.send_replace(());
     }
 
     async fn download(
@@ -158,7 +185,7 @@ impl Runtime {
     }
 
     pub fn is_pulling(&self) -> bool {
-        self.pulls.0.borrow().values().any(|lock| lock.strong_count() > 0)
+        self.pulls.locks.borrow().values().any(|lock| lock.strong_count() > 0)
     }
 
     /// The layers that are being downloaded, of all pulls.

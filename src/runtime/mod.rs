@@ -1,5 +1,6 @@
 //! containerd: CRI and its own API, over one connection.
 
+mod catalogue;
 mod choice;
 mod client;
 mod cni;
@@ -11,6 +12,7 @@ mod durability;
 mod exec;
 mod exec_remains;
 mod exec_sync;
+mod footprint;
 #[cfg(test)]
 mod fuzz;
 mod image_names;
@@ -32,15 +34,18 @@ mod trial;
 #[cfg(test)]
 mod wire_tests;
 
+pub use catalogue::ListedImage;
 pub use choice::{Choice, Connection, SYSTEM_SOCKET, first_answer};
 pub use client::{Facts, Runtime};
 pub use credentials::Credentials;
 pub use exec::{ExecProcess, ExecRequest};
 pub use exec_sync::Executed;
 pub use images::{Download, StoredImage};
+pub use import::plain_file;
 pub use kubelet::kubelet_using;
 pub use monitor::RuntimeEvent;
 pub use private::Private;
+pub use provenance::Provenance;
 pub use starter::{STARTER_COMMAND, Start, remove_notes, serve_starts};
 pub use stats::Usage;
 pub use streams::{Channels, Stream};

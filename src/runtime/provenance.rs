@@ -1,9 +1,10 @@
-//! Which images podward has pulled. Only those can be had again, so only those are ever removed.
+//! Which images podward has pulled or imported. Only a pulled one can be had again, so only that is removed unasked.
 //!
-//! The mark is a label on containerd's record of a name. It holds the image's id, since `ctr` keeps the labels when it
-//! imports another image under that name.
+//! A pull's mark is a label on containerd's record of a name. It holds the image's id, since `ctr` keeps the labels when it
+//! imports another image under that name. An import's mark is a label on the image's configuration, so that it stays
+//! with an image whose name has moved on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use containerd_client::services::v1 as api;
@@ -13,8 +14,37 @@ use super::client::{MAX_MESSAGE_BYTES, native};
 use super::images::image_spec;
 use super::{Runtime, StoredImage, cri};
 use crate::pod::{Failure, Wall};
+use crate::text::fingerprint;
 
 const PULLED_LABEL: &str = "podward.io/pulled";
+/// Followed by a digest of the name, which is the value.
+const IMPORTED_LABEL: &str = "podward.io/imported.";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Provenance {
+    Imported,
+    Pulled,
+    /// It has a name that podward did not give it, or no mark at all.
+    Foreign,
+}
+
+impl Provenance {
+    pub(super) fn of(image: &StoredImage, pulled: &Pulled, configuration: Option<&api::Info>) -> Self {
+        let labels = configuration.iter().flat_map(|blob| &blob.labels);
+        let imported: Vec<_> = labels.filter(|(key, _)| key.starts_with(IMPORTED_LABEL)).map(|(_, it)| it).collect();
+        let is_ours =
+            |name: &String| imported.contains(&name) || pulled.0.contains_key(&(image.id.clone(), name.clone()));
+        match pulled.time_of(image) {
+            Some(_) => Self::Pulled,
+            None if !imported.is_empty() && image.names().all(is_ours) => Self::Imported,
+            None => Self::Foreign,
+        }
+    }
+}
+
+pub(super) fn import_marks(names: &[String]) -> HashMap<String, String> {
+    names.iter().map(|name| (format!("{IMPORTED_LABEL}{}", fingerprint(name, 16)), name.clone())).collect()
+}
 
 /// When podward pulled each image id under each name.
 pub struct Pulled(BTreeMap<(String, String), Wall>);
@@ -22,8 +52,7 @@ pub struct Pulled(BTreeMap<(String, String), Wall>);
 impl Pulled {
     /// `None` if any name of the image has come some other way.
     pub fn time_of(&self, image: &StoredImage) -> Option<Wall> {
-        let times =
-            image.tags.iter().chain(&image.digests).map(|name| self.0.get(&(image.id.clone(), name.clone())).copied());
+        let times = image.names().map(|name| self.0.get(&(image.id.clone(), name.clone())).copied());
         times.collect::<Option<Vec<Wall>>>()?.into_iter().max()
     }
 }

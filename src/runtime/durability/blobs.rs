@@ -13,9 +13,9 @@ use crate::runtime::Runtime;
 use crate::runtime::client::{MAX_MESSAGE_BYTES, failure, native, or_gone};
 use crate::text::hex;
 
-const CHILD_LABEL: &str = "containerd.io/gc.ref.content.";
+pub const CHILD_LABEL: &str = "containerd.io/gc.ref.content.";
 const LAYER_LABEL: &str = "containerd.io/gc.ref.content.l.";
-const SNAPSHOT_LABEL: &str = "containerd.io/gc.ref.snapshot.";
+pub const SNAPSHOT_LABEL: &str = "containerd.io/gc.ref.snapshot.";
 
 fn refers_to(blob: &api::Info, label: &str, targets: &BTreeSet<String>) -> bool {
     blob.labels.iter().any(|(key, target)| key.starts_with(label) && targets.contains(target))
@@ -43,7 +43,7 @@ impl Runtime {
         ContentClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    pub(super) async fn blobs(&self) -> Result<Vec<api::Info>, Failure> {
+    pub(in crate::runtime) async fn blobs(&self) -> Result<Vec<api::Info>, Failure> {
         let mut pages =
             self.call("ListContent", self.content().list(native(api::ListContentRequest::default()))).await?;
         let mut blobs = Vec::new();

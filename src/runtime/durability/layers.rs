@@ -41,12 +41,12 @@ fn with_descendants<'a>(all: &'a [Info], base: &'a Info) -> Vec<&'a Info> {
 }
 
 impl Runtime {
-    fn snapshots(&self) -> SnapshotsClient<Channel> {
+    pub(in crate::runtime) fn snapshots(&self) -> SnapshotsClient<Channel> {
         SnapshotsClient::new(self.channel.clone())
     }
 
     /// Only its folder's name tells on every version.
-    async fn snapshotter(&self) -> Result<String, Failure> {
+    pub(in crate::runtime) async fn snapshotter(&self) -> Result<String, Failure> {
         let folder = self.image_folder().await?.unwrap_or_default();
         Ok(folder.extension().unwrap_or_default().to_string_lossy().into_owned())
     }
@@ -77,7 +77,7 @@ impl Runtime {
         }
     }
 
-    pub(super) async fn mark_flushed(&self, image: &str) -> Result<(), Failure> {
+    pub(in crate::runtime) async fn mark_flushed(&self, image: &str) -> Result<(), Failure> {
         let Some((snapshotter, name)) = self.top_layer(image).await? else { return Ok(()) };
         let request = api::UpdateSnapshotRequest {
             snapshotter,
@@ -87,7 +87,7 @@ impl Runtime {
         self.call("UpdateSnapshot", self.snapshots().update(native(request))).await.map(drop)
     }
 
-    async fn all_snapshots(&self, snapshotter: &str) -> Result<Vec<Info>, Failure> {
+    pub(in crate::runtime) async fn all_snapshots(&self, snapshotter: &str) -> Result<Vec<Info>, Failure> {
         let request = native(api::ListSnapshotsRequest { snapshotter: snapshotter.to_owned(), filters: Vec::new() });
         let (mut pages, mut all) = (self.call("ListSnapshots", self.snapshots().list(request)).await?, Vec::new());
         while let Some(page) = pages.message().await.map_err(|status| failure(&status))? {
@@ -96,12 +96,11 @@ impl Runtime {
         Ok(all)
     }
 
-    /// Has the image unpacked again at its next use, as far as nothing else needs its layers.
-    pub(in crate::runtime) async fn discard_layers_of(&self, image: &str) -> Result<(), Failure> {
-        let Some((snapshotter, top)) = self.top_layer(image).await? else { return Ok(()) };
-        let all = self.all_snapshots(&snapshotter).await?;
+    /// Removes this layer and those below it, as far as nothing else needs them, so that they are unpacked again.
+    pub(in crate::runtime) async fn discard_layers_from(&self, top: &str) -> Result<(), Failure> {
+        let all = self.all_snapshots(&self.snapshotter().await?).await?;
         let named = |name: &str| all.iter().find(|layer| layer.name == name);
-        let own: Vec<&Info> = std::iter::successors(named(&top), |layer| named(&layer.parent)).collect();
+        let own: Vec<&Info> = std::iter::successors(named(top), |layer| named(&layer.parent)).collect();
         self.discard_layers(Strays::MayBeInUse, |layer| own.iter().any(|own| own.name == layer.name)).await.map(drop)
     }
 

@@ -14,6 +14,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+pub use blobs::{CHILD_LABEL, SNAPSHOT_LABEL};
 use containerd_client::services::v1 as api;
 use containerd_client::services::v1::leases_client::LeasesClient;
 use layers::LayerState;
@@ -141,7 +142,7 @@ impl Runtime {
         }
     }
 
-    async fn delete_lease(&self, id: String, collects_garbage: bool) -> Result<(), Failure> {
+    pub(super) async fn delete_lease(&self, id: String, collects_garbage: bool) -> Result<(), Failure> {
         let request = native(api::DeleteRequest { id, sync: collects_garbage });
         or_gone(self.call("DeleteLease", LeasesClient::new(self.channel.clone()).delete(request)).await)
     }

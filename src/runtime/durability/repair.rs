@@ -26,7 +26,7 @@ fn is_abandoned(lease: &api::Lease) -> bool {
 
 impl Runtime {
     /// Works once for each process, before it uses an image. Returns the boot id.
-    pub(in crate::runtime) async fn repair_images(&self) -> Result<&str, Failure> {
+    pub async fn repair_images(&self) -> Result<&str, Failure> {
         Ok(self.writes.repaired.get_or_try_init(|| Box::pin(self.repair())).await?)
     }
 

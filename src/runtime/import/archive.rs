@@ -60,19 +60,62 @@ pub struct NamedImage {
     /// The last is the manifest or index that the names stand for, of this media type.
     pub blobs: Vec<Blob>,
     pub media_type: String,
+    pub layers: Vec<Layer>,
+}
+
+/// What it takes to unpack one of an image's blobs.
+pub struct Layer {
+    pub digest: String,
+    pub size: u64,
+    pub media_type: String,
+    /// The digest of its tar, uncompressed.
+    pub diff_id: String,
+    /// Its name once it is unpacked, which stands for those below it too.
+    pub chain_id: String,
+}
+
+/// What is needed of an image's configuration.
+#[derive(Deserialize)]
+pub(super) struct Configuration {
+    #[serde(flatten)]
+    pub platform: Platform,
+    #[serde(default)]
+    rootfs: Rootfs,
+}
+
+#[derive(Deserialize, Default)]
+struct Rootfs {
+    diff_ids: Option<Vec<String>>,
+}
+
+impl Configuration {
+    /// From the layers' blobs and their media types, lowest first.
+    pub(super) fn layers<'a>(self, blobs: impl ExactSizeIterator<Item = (&'a Blob, String)>) -> Result<Vec<Layer>> {
+        let (diff_ids, mut layers) = (self.rootfs.diff_ids.unwrap_or_default(), Vec::<Layer>::new());
+        ensure!(diff_ids.len() == blobs.len(), "an image in it has other layers than it says; save the image again");
+        for ((blob, media_type), diff_id) in blobs.zip(diff_ids) {
+            let chain_id = layers.last().map_or(diff_id.clone(), |below| {
+                format!("sha256:{}", hex(&Sha256::digest(format!("{} {diff_id}", below.chain_id))))
+            });
+            layers.push(Layer { digest: blob.digest.clone(), size: blob.size, media_type, diff_id, chain_id });
+        }
+        Ok(layers)
+    }
 }
 
 impl NamedImage {
-    fn assemble(names: Vec<String>, config: Blob, layers: Vec<(Blob, &str)>) -> Self {
-        let descriptors: Vec<Value> =
-            layers.iter().map(|(layer, compression)| layer.descriptor(&format!("{OCI_LAYER}{compression}"))).collect();
+    /// Each layer comes with its compression.
+    fn assemble(names: Vec<String>, config: Blob, read: Configuration, tars: Vec<(Blob, &str)>) -> Result<Self> {
+        let typed = tars.iter().map(|(tar, compression)| (tar, format!("{OCI_LAYER}{compression}")));
+        let descriptors: Vec<Value> = typed.clone().map(|(tar, media_type)| tar.descriptor(&media_type)).collect();
+        let layers = read.layers(typed)?;
         let manifest = json!({
             "schemaVersion": 2, "mediaType": OCI_MANIFEST, "config": config.descriptor(OCI_CONFIG), "layers": descriptors,
         });
         let id = config.digest.clone();
-        let mut blobs: Vec<Blob> = [config].into_iter().chain(layers.into_iter().map(|(layer, _)| layer)).collect();
+        let mut blobs: Vec<Blob> = [config].into_iter().chain(tars.into_iter().map(|(tar, _)| tar)).collect();
         blobs.push(Blob { references: references(&blobs), ..Blob::of(manifest.to_string().into()) });
-        Self { names, id, blobs, media_type: OCI_MANIFEST.into() }
+        Ok(Self { names, id, blobs, media_type: OCI_MANIFEST.into(), layers })
     }
 
     pub fn of_program(name: &str, file_name: &str, program: &[u8]) -> Result<Self> {
@@ -90,7 +133,8 @@ impl NamedImage {
             "config": { "Entrypoint": [format!("/{file_name}")], "User": "65535:65535" },
             "rootfs": { "type": "layers", "diff_ids": [layer.digest] },
         });
-        Ok(Self::assemble(vec![name.into()], Blob::of(config.to_string().into()), vec![(layer, "")]))
+        let blob = Blob::of(config.to_string().into());
+        Self::assemble(vec![name.into()], blob, serde_json::from_value(config)?, vec![(layer, "")])
     }
 }
 
@@ -253,7 +297,8 @@ impl Archive {
 
     fn docker_images(&self) -> Result<Vec<NamedImage>> {
         let read = |image: DockerImage| {
-            self.json::<Platform>(&image.config)?.require_ours()?;
+            let config: Configuration = self.json(&image.config)?;
+            config.platform.require_ours()?;
             let layers = image.layers.iter().map(|path| {
                 let mut magic = [0; 4];
                 self.file.read_at(&mut magic, self.locate(path)?.0)?;
@@ -266,7 +311,7 @@ impl Archive {
             });
             let names =
                 image.repo_tags.iter().flatten().map(|tag| qualified(tag)).collect::<Result<Vec<_>>>()?.concat();
-            Ok(NamedImage::assemble(names, self.blob(&image.config, None)?, layers.collect::<Result<_>>()?))
+            NamedImage::assemble(names, self.blob(&image.config, None)?, config, layers.collect::<Result<_>>()?)
         };
         self.json::<Vec<DockerImage>>("manifest.json")?.into_iter().map(read).collect()
     }

@@ -31,8 +31,10 @@ fn generate(rng: &mut Rng) -> (Files, Vec<Vec<Vec<u8>>>) {
     let shared: Vec<Vec<u8>> = (0..4).map(|_| (0..rng.usize(..1500)).map(|_| rng.u8(..)).collect()).collect();
     let (mut files, mut images, mut listed, is_oci) = (Files::new(), Vec::new(), Vec::new(), rng.bool());
     for number in 0..rng.u8(1..4) {
-        let config = json!({"os": "linux", "architecture": architecture(), "number": number}).to_string().into_bytes();
-        let layers = (0..rng.u8(..4)).map(|_| shared[rng.usize(..4)].clone());
+        let layers: Vec<_> = (0..rng.u8(..4)).map(|_| shared[rng.usize(..4)].clone()).collect();
+        let rootfs = json!({"diff_ids": Vec::from_iter(layers.iter().map(|layer| digest(layer)))});
+        let config = json!({"os": "linux", "architecture": architecture(), "number": number, "rootfs": rootfs});
+        let config = config.to_string().into_bytes();
         images.push([config].into_iter().chain(layers).collect::<Vec<_>>());
         let (paths, parts): (Vec<_>, Vec<_>) =
             images[usize::from(number)].iter().map(|it| add(&mut files, it.clone())).unzip();

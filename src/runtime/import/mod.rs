@@ -1,9 +1,12 @@
 //! Loading an image without a registry. containerd 1.6 has no call for that, so blobs are written one by one.
 
 mod archive;
+mod compression;
 #[cfg(test)]
 mod fuzz;
+mod lease;
 mod oci;
+mod unpack;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -12,86 +15,132 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use archive::{Archive, Blob, Content, NamedImage};
+pub use compression::plain_file;
 use containerd_client::services::v1::content_client::ContentClient;
 use containerd_client::services::v1::images_client::ImagesClient;
-use containerd_client::services::v1::leases_client::LeasesClient;
 use containerd_client::services::v1::{self as api, WriteAction, WriteContentRequest};
 use containerd_client::types::Descriptor;
 use futures_util::stream;
 use indicatif::ProgressBar;
-use tonic::{Code, Request};
+use lease::Lease;
+use tonic::Code;
 
-use super::Runtime;
 use super::client::{counted, failure, native};
+use super::provenance::import_marks;
+use super::{Runtime, blocking};
+use crate::pod::Failure;
 use crate::spec::ImageRef;
 
 const CHUNK: u64 = 1 << 20;
 /// CRI learns of an image a moment after containerd has it.
 const VISIBLE_WITHIN: Duration = Duration::from_secs(30);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Unpack {
+    Now,
+    AtFirstUse,
+}
+
 impl Runtime {
-    /// Imports each image of an uncompressed Docker or OCI archive, and returns their names.
-    pub async fn import(&self, tar: File, name: Option<&ImageRef>, progress: &ProgressBar) -> Result<Vec<String>> {
-        let archive = Archive::open(tar)?;
-        let images = archive.images(name)?;
-        progress.set_length(images.iter().flat_map(|image| &image.blobs).map(|blob| blob.size).sum());
-        self.store(&images, Some(&archive.file), progress).await?;
-        Ok(images.into_iter().flat_map(|image| image.names).collect())
+    /// Imports and unpacks each image of an uncompressed Docker or OCI archive, and returns their names. The caller's
+    /// thread reads the layers, so this is not for the agent's.
+    pub async fn import(&self, tar: File, name: Option<ImageRef>, progress: &ProgressBar) -> Result<Vec<String>> {
+        self.import_archive(tar, name, Unpack::Now, progress).await
+    }
+
+    /// For when pods wait until all images are back.
+    pub(super) async fn import_packed(&self, tar: File) -> Result<()> {
+        self.import_archive(tar, None, Unpack::AtFirstUse, &ProgressBar::hidden()).await.map(drop)
     }
 
     /// Makes an image that holds one program and runs it.
     pub(super) async fn import_program(&self, image: &str, file_name: &str, program: &[u8]) -> Result<()> {
-        self.store(&[NamedImage::of_program(image, file_name, program)?], None, &ProgressBar::hidden()).await
+        let image = NamedImage::of_program(image, file_name, program)?;
+        self.store(&[image], None, Unpack::AtFirstUse, &ProgressBar::hidden()).await
+    }
+
+    async fn import_archive(
+        &self,
+        tar: File,
+        name: Option<ImageRef>,
+        unpack: Unpack,
+        progress: &ProgressBar,
+    ) -> Result<Vec<String>> {
+        progress.set_message("checking");
+        let read = move || Archive::open(tar).and_then(|archive| Ok((archive.images(name.as_ref())?, archive.file)));
+        let (images, file) = blocking(read).await?;
+        self.store(&images, Some(&file), unpack, progress).await?;
+        Ok(images.into_iter().flat_map(|image| image.names).collect())
     }
 
     /// Once this returns, the images survive a power cut. One that was here already is cured of any damage.
-    async fn store(&self, images: &[NamedImage], file: Option<&File>, progress: &ProgressBar) -> Result<()> {
+    async fn store(
+        &self,
+        images: &[NamedImage],
+        file: Option<&File>,
+        unpack: Unpack,
+        progress: &ProgressBar,
+    ) -> Result<()> {
         let write = self.begin_write().await?;
         let stored = async {
-            let digests = images.iter().flat_map(|image| &image.blobs).map(|blob| &*blob.digest).collect();
-            let (present, was_torn) = (self.images().await?, self.discard_torn_blobs(digests).await?);
-            self.write_images(images, file, progress).await?;
-            for image in images.iter().filter(|image| was_torn || present.iter().any(|it| it.id == image.id)) {
-                self.discard_layers_of(&image.id).await?;
-            }
-            anyhow::Ok(())
+            self.end_abandoned_imports().await?;
+            let lease = self.take_lease().await?;
+            let written = self.write_images(images, file, unpack, &lease, progress).await;
+            // What a failed import has written is given back at once, since it may have filled the disk.
+            let released = self.delete_lease(lease.id, written.is_err()).await;
+            written.and(released.map_err(Into::into))
         };
         let stored = stored.await;
         drop(write);
+        progress.set_message("flushing");
         let flushed = self.flush_images().await;
-        stored.and(flushed.map_err(Into::into))
+        stored.and(flushed.map_err(Into::into))?;
+        for image in images.iter().filter(|_| unpack == Unpack::Now) {
+            // Without the mark, its first container only waits for another flush.
+            let _ = self.mark_flushed(&image.id).await;
+        }
+        Ok(())
     }
 
-    async fn write_images(&self, images: &[NamedImage], file: Option<&File>, progress: &ProgressBar) -> Result<()> {
-        // The lease keeps the blobs from being collected until an image refers to them. It expires if we die.
-        let now = crate::clock::now().wall;
-        let lease = format!("podward-import-{}-{}", std::process::id(), now.0);
-        let expiry = now.whole_seconds().timestamp() + jiff::SignedDuration::from_hours(24);
-        let labels = HashMap::from([("containerd.io/gc.expire".to_owned(), expiry.to_string())]);
-        let mut leases = LeasesClient::new(self.channel.clone());
-        self.call("CreateLease", leases.create(native(api::CreateRequest { id: lease.clone(), labels }))).await?;
-        let stored = async {
-            for image in images {
-                for blob in &image.blobs {
-                    self.write_blob(blob, file, &lease, progress).await?;
-                }
-                for name in &image.names {
-                    self.name_image(name, image).await.with_context(|| format!("cannot add image {name}"))?;
-                }
+    /// The names come last, so that no pod finds an image that is not whole, and a bad archive replaces nothing.
+    async fn write_images(
+        &self,
+        images: &[NamedImage],
+        file: Option<&File>,
+        unpack: Unpack,
+        lease: &Lease,
+        progress: &ProgressBar,
+    ) -> Result<()> {
+        let blobs = || images.iter().flat_map(|image| &image.blobs);
+        let present = self.images().await?;
+        let was_torn = self.discard_torn_blobs(blobs().map(|blob| &*blob.digest).collect()).await?;
+        progress.reset();
+        progress.set_message("importing");
+        progress.set_length(blobs().map(|blob| blob.size).sum());
+        for blob in blobs() {
+            self.write_blob(blob, file, lease, progress).await?;
+        }
+        let suspects = images.iter().filter(|image| was_torn || present.iter().any(|it| it.id == image.id));
+        for top in suspects.filter_map(|image| image.layers.last()) {
+            self.discard_layers_from(&top.chain_id).await?;
+        }
+        for image in images.iter().filter(|_| unpack == Unpack::Now) {
+            self.unpack(image, lease, progress).await?;
+        }
+        for image in images {
+            self.label_blob(&image.id, import_marks(&image.names)).await?;
+            for name in &image.names {
+                self.name_image(name, image).await.with_context(|| format!("cannot add image {name}"))?;
             }
-            anyhow::Ok(())
-        };
-        let stored = stored.await;
-        let released =
-            self.call("DeleteLease", leases.delete(native(api::DeleteRequest { id: lease, sync: false }))).await;
-        stored.and(released.map_err(Into::into))
+        }
+        Ok(())
     }
 
-    async fn write_blob(&self, blob: &Blob, file: Option<&File>, lease: &str, progress: &ProgressBar) -> Result<()> {
+    async fn write_blob(&self, blob: &Blob, file: Option<&File>, lease: &Lease, progress: &ProgressBar) -> Result<()> {
         let (content, size, bar) = (blob.content.clone(), blob.size, progress.clone());
         let file = file.map(File::try_clone).transpose()?;
         let template = WriteContentRequest {
-            r#ref: format!("{lease}-{}", blob.digest),
+            r#ref: format!("{}-{}", lease.id, blob.digest),
             total: size.cast_signed(),
             expected: blob.digest.clone(),
             ..Default::default()
@@ -119,8 +168,7 @@ impl Runtime {
                 ..template.clone()
             })
         });
-        let mut request: Request<_> = native(stream::iter([opening].into_iter().chain(chunks).chain([commit])));
-        request.metadata_mut().insert("containerd-lease", lease.parse()?);
+        let request = lease.on(stream::iter([opening].into_iter().chain(chunks).chain([commit])));
         let end = progress.position() + size;
         let written = async {
             let mut replies = ContentClient::new(self.channel.clone()).write(request).await?.into_inner();
@@ -128,7 +176,9 @@ impl Runtime {
             Ok(tonic::Response::new(()))
         };
         match counted("WriteContent", written).await {
-            Err(status) if status.code() == Code::AlreadyExists => self.label_blob(blob).await?,
+            Err(status) if status.code() == Code::AlreadyExists => {
+                self.label_blob(&blob.digest, blob.references.clone()).await?
+            }
             Err(status) if status.code() == Code::FailedPrecondition => {
                 bail!("the archive is damaged: {}; save the image again", status.message())
             }
@@ -138,10 +188,10 @@ impl Runtime {
         Ok(())
     }
 
-    async fn label_blob(&self, blob: &Blob) -> Result<()> {
-        if !blob.references.is_empty() {
-            let paths = blob.references.keys().map(|key| format!("labels.{key}")).collect();
-            let info = api::Info { digest: blob.digest.clone(), labels: blob.references.clone(), ..Default::default() };
+    async fn label_blob(&self, digest: &str, labels: HashMap<String, String>) -> Result<(), Failure> {
+        if !labels.is_empty() {
+            let paths = labels.keys().map(|key| format!("labels.{key}")).collect();
+            let info = api::Info { digest: digest.to_owned(), labels, ..Default::default() };
             let request = api::UpdateRequest { info: Some(info), update_mask: Some(prost_types::FieldMask { paths }) };
             self.call("UpdateContent", ContentClient::new(self.channel.clone()).update(native(request))).await?;
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Deserializer};
 
-use super::archive::{Archive, Blob, NamedImage, OCI_MANIFEST, qualified, references};
+use super::archive::{Archive, Blob, Configuration, Layer, NamedImage, OCI_MANIFEST, qualified, references};
 use crate::host::architecture;
 
 const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
@@ -80,7 +80,7 @@ impl Descriptor {
 /// What an entry of an index turns out to be.
 enum Content {
     /// The configuration first, and the entry's own document last.
-    Image(Vec<Blob>),
+    Image(Vec<Blob>, Vec<Layer>),
     /// With the reason.
     Foreign(anyhow::Error),
     Artifact,
@@ -91,11 +91,12 @@ impl Archive {
         let (mut images, mut foreign) = (Vec::new(), None);
         for root in self.json::<Document>("index.json")?.manifests {
             match self.content(&root, &mut (0..MAX_DOCUMENTS))? {
-                Content::Image(blobs) => {
+                Content::Image(blobs, layers) => {
                     let is_index = self.json::<Document>(&root.path())?.config.is_none();
                     let implied = if is_index { OCI_INDEX } else { OCI_MANIFEST };
                     let media_type = if root.media_type.is_empty() { implied } else { &root.media_type }.to_owned();
-                    images.push(NamedImage { names: root.names()?, id: blobs[0].digest.clone(), blobs, media_type });
+                    let (names, id) = (root.names()?, blobs[0].digest.clone());
+                    images.push(NamedImage { names, id, blobs, media_type, layers });
                 }
                 Content::Foreign(why) => foreign = Some(why),
                 Content::Artifact => {}
@@ -117,20 +118,23 @@ impl Archive {
             let is_typed = |part: &Descriptor, word| part.media_type.is_empty() || part.media_type.contains(word);
             if !(is_typed(&config, ".image.") && layers.iter().all(|layer| is_typed(layer, ".tar"))) {
                 return Ok(Content::Artifact);
-            } else if let Err(why) = self.json::<Platform>(&config.path())?.require_ours() {
+            }
+            let read: Configuration = self.json(&config.path())?;
+            if let Err(why) = read.platform.require_ours() {
                 return Ok(Content::Foreign(why));
             }
             let mut blobs = [&config].into_iter().chain(&layers).map(blob).collect::<Result<Vec<_>>>()?;
+            let layers = read.layers(blobs[1..].iter().zip(layers.into_iter().map(|layer| layer.media_type)))?;
             blobs.push(Blob { references: references(&blobs), ..blob(entry)? });
-            return Ok(Content::Image(blobs));
+            return Ok(Content::Image(blobs, layers));
         }
         // containerd takes the plainest variant, such as amd64 before amd64/v3, and an entry without a platform last.
         manifests.sort_by_key(|it| (it.platform.is_none(), it.platform.as_ref().and_then(|it| it.variant.clone())));
         for child in &manifests {
-            if let Content::Image(mut blobs) = self.content(child, budget)? {
+            if let Content::Image(mut blobs, layers) = self.content(child, budget)? {
                 let references = [("containerd.io/gc.ref.content.m.0".to_owned(), child.digest.clone())].into();
                 blobs.push(Blob { references, ..blob(entry)? });
-                return Ok(Content::Image(blobs));
+                return Ok(Content::Image(blobs, layers));
             }
         }
         Ok(Content::Foreign(anyhow!("the image has no variant for linux/{}", architecture())))

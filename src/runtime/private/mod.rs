@@ -157,6 +157,16 @@ impl Private {
         }
     }
 
+    /// For a change that [`Runtime::image_writes`] does not count.
+    pub async fn note_images_anew(&self, runtime: &Runtime) {
+        self.noted_at.set(None);
+        self.note_images(runtime).await;
+    }
+
+    pub async fn forget_images(&self, names: Vec<String>) -> Result<()> {
+        self.on_daemon(move |daemon| salvage::forget_names(&daemon.dir, &names)).await
+    }
+
     pub async fn make_room(&self) {
         self.on_daemon(|daemon| reserve::release_if_needed(&daemon.dir)).await;
     }

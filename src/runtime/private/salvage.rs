@@ -7,7 +7,6 @@ use std::io::{Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
 use crate::disk::is_disk_failure;
@@ -26,18 +25,32 @@ fn noted(dir: &Path) -> Vec<Value> {
     fs::read(dir.join(NAMES)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
 }
 
+/// Another process may change the images and note them meanwhile, so it looks again after a write.
 pub async fn note_names(dir: &Path, runtime: &Runtime) -> Result<()> {
-    let records = runtime.image_records().await?.into_iter().filter(|record| !record.name.starts_with("sha256:"));
-    let entries = records.filter_map(|record| {
-        let (target, annotations) = (record.target?, json!({ NAME_ANNOTATION: record.name }));
-        Some(json!({ "mediaType": target.media_type, "digest": target.digest, "annotations": annotations }))
-    });
-    let (dir, entries) = (dir.to_owned(), Vec::from_iter(entries));
-    blocking(move || match dir.join(OLD_ROOT).exists() || noted(&dir) == entries {
-        true => Ok(()),
-        false => DISK.replace_durably(&dir.join(NAMES), &serde_json::to_vec(&entries)?),
-    })
-    .await
+    loop {
+        let records = runtime.image_records().await?.into_iter().filter(|record| !record.name.starts_with("sha256:"));
+        let entries = records.filter_map(|record| {
+            let (target, annotations) = (record.target?, json!({ NAME_ANNOTATION: record.name }));
+            Some(json!({ "mediaType": target.media_type, "digest": target.digest, "annotations": annotations }))
+        });
+        let (dir, entries) = (dir.to_owned(), Vec::from_iter(entries));
+        let is_due = move |dir: &Path, entries: &[Value]| !dir.join(OLD_ROOT).exists() && noted(dir) != entries;
+        let Some(written) = blocking(move || is_due(&dir, &entries).then(|| write(&dir, &entries))).await else {
+            return Ok(());
+        };
+        written?;
+    }
+}
+
+/// Also while a root is set aside, whose restoration would bring a removed image back.
+pub fn forget_names(dir: &Path, names: &[String]) -> Result<()> {
+    let is_meant = |entry: &Value| names.iter().any(|name| entry["annotations"][NAME_ANNOTATION] == **name);
+    let (forgotten, kept): (Vec<_>, Vec<_>) = noted(dir).into_iter().partition(is_meant);
+    if forgotten.is_empty() { Ok(()) } else { write(dir, &kept) }
+}
+
+fn write(dir: &Path, entries: &[Value]) -> Result<()> {
+    DISK.replace_durably(&dir.join(NAMES), &serde_json::to_vec(entries)?)
 }
 
 pub fn has_images(dir: &Path) -> bool {
@@ -72,8 +85,8 @@ pub async fn restore(dir: &Path, runtime: &Runtime) -> Result<()> {
     for image in images {
         let (archive, name) = (archive.try_clone()?, image["annotations"][NAME_ANNOTATION].clone());
         let archive = blocking(move || with_index(archive, length, image)).await?;
-        match runtime.import(archive, None, &ProgressBar::hidden()).await {
-            Ok(_) => {}
+        match runtime.import_packed(archive).await {
+            Ok(()) => {}
             Err(error) if error.is::<Failure>() || is_disk_failure(&error) => return Err(error),
             Err(error) => {
                 let message = format!("the image {name} is lost; it must be pulled or imported again");
