@@ -12,7 +12,7 @@ use crate::blocking::blocking;
 use crate::clock;
 use crate::config::ImagePolicy;
 use crate::host::Space;
-use crate::pod::{Stage, Wall};
+use crate::pod::Wall;
 use crate::problem::Problem;
 use crate::runtime::StoredImage;
 use crate::spec::{ImageRef, Pod};
@@ -102,14 +102,13 @@ impl Agent {
         }))
     }
 
-    /// The names and ids of the images that a container has, or that a pod may yet ask for.
+    /// The names and ids of the images that a container has, or that a pod or workload may yet ask for.
     async fn needed_images(&self) -> Result<BTreeSet<String>> {
         let runtime = self.runtime();
         let (mut needed, facts) = tokio::try_join!(runtime.images_in_use(), runtime.facts(INTERVAL))?;
         needed.extend(facts.pause_image.and_then(|name| Some(name.parse::<ImageRef>().ok()?.qualified())));
-        let unfinished =
-            self.pods().into_iter().filter(|pod| pod.machine().stage() < Stage::Stopped).map(|pod| pod.host.pod());
-        for pod in unfinished.chain(self.others_pods().await) {
+        needed.extend(self.image_demand().wanted.iter().map(|(_, image)| image.qualified()));
+        for pod in self.others_pods().await {
             let Pod { spec, .. } = &*pod;
             needed.extend(spec.all_containers().map(|container| container.image.qualified()));
         }

@@ -153,15 +153,24 @@ impl Connection {
 
     async fn open_with(config: &Config, layout: &Layout, if_down: IfDown) -> Result<Self> {
         let (choice, because) = Choice::make(config, layout).await?;
+        let connection = Self::join(choice, config, layout, if_down).await?;
+        if connection.private.is_some() {
+            let socket = connection.runtime.socket().display();
+            tracing::info!(event = "runtime_private", cause = because, "using a private containerd at {socket}");
+        }
+        Ok(connection)
+    }
+
+    /// [`Self::open`] for a command beside an agent, which has told of the choice already.
+    pub async fn open_quietly(config: &Config, layout: &Layout) -> Result<Self> {
+        Self::join(Choice::make(config, layout).await?.0, config, layout, IfDown::Fail).await
+    }
+
+    async fn join(choice: Choice, config: &Config, layout: &Layout, if_down: IfDown) -> Result<Self> {
         let runtime = Runtime::new(&choice.socket(layout), config.request_timeout);
         let private = match choice {
             Choice::Socket(_) => None,
-            Choice::Private => {
-                let private = Private::join(layout, config, &runtime, if_down).await?;
-                let socket = runtime.socket().display();
-                tracing::info!(event = "runtime_private", cause = because, "using a private containerd at {socket}");
-                Some(private)
-            }
+            Choice::Private => Some(Private::join(layout, config, &runtime, if_down).await?),
         };
         Ok(Self { choice, runtime, private, is_pause_image_flushed: Cell::new(false) })
     }

@@ -65,7 +65,12 @@ impl Root {
     /// Leaves no private containerd running that nothing else needs, also after Ctrl-C.
     async fn connected<T>(&self, work: impl AsyncFnOnce(&Connection, &Facts) -> Result<T>) -> Result<T> {
         let mut signals = StopSignals::listen()?;
-        let connection = signals.connect(&self.config, &self.layout).await?.context("interrupted")?;
+        let Self { layout, config } = self;
+        let connection = match layout.has_agent() {
+            true => signals.connect_with(Connection::open_quietly(config, layout), config, layout).await,
+            false => signals.connect(config, layout).await,
+        };
+        let connection = connection?.context("interrupted")?;
         let outcome = signals.unless_stopped(async { work(&connection, &connection.require().await?).await }).await;
         connection.close().await;
         outcome

@@ -19,7 +19,7 @@ fn bar(template: &str) -> ProgressBar {
 
 /// Its clock runs, since containerd tells nothing of a layer until that is unpacked.
 pub fn import_bar() -> ProgressBar {
-    let bar = bar("{msg} [{wide_bar}] {bytes}/{total_bytes} {elapsed}");
+    let bar = bar("{msg} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes} {elapsed}").with_message("importing");
     bar.enable_steady_tick(PULL_POLL);
     bar
 }
