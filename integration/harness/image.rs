@@ -104,6 +104,17 @@ impl Image {
         archive.finish()
     }
 
+    /// The same for one image, with each layer compressed.
+    pub fn docker_tar_with_layers(&self, compress: impl Fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
+        let (mut archive, config) = (Archive::default(), self.config());
+        self.layers.iter().for_each(|layer| archive.file(layer.hex(), &compress(&layer.bytes)));
+        archive.file(config.hex(), &config.bytes);
+        let layers: Vec<&str> = self.layers.iter().map(Blob::hex).collect();
+        let manifest = json!([{"Config": config.hex(), "RepoTags": [self.name], "Layers": layers}]);
+        archive.file("manifest.json", manifest.to_string().as_bytes());
+        archive.finish()
+    }
+
     /// An OCI layout, as `ctr images export` writes it.
     pub fn oci_tar(&self) -> Vec<u8> {
         self.oci_tar_beside(&[])

@@ -43,12 +43,15 @@ fn an_oci_tar() {
     });
 }
 
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+    gzip.write_all(bytes).and_then(|()| gzip.finish()).unwrap()
+}
+
 #[test]
-fn a_gzipped_tar() {
+fn a_gzipped_tar_with_gzipped_layers() {
     on_node(|node| {
-        let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
-        gzip.write_all(&Image::docker_tar(&[marked("podward.test/zipped:1", "zipped")])).unwrap();
-        import(node, &gzip.finish().unwrap()).assert_code(0);
+        import(node, &gzip(&marked("podward.test/zipped:1", "zipped").docker_tar_with_layers(gzip))).assert_code(0);
         assert_runs_with_marker(node, "podward.test/zipped:1", "zipped");
     });
 }

@@ -153,3 +153,16 @@ fn a_private_containerd_that_is_made_anew_gets_back_no_image_that_was_removed() 
         node.assert_nothing_left();
     });
 }
+
+#[test]
+fn prune_makes_room_on_a_full_disk() {
+    on_bare_node(|node| {
+        let disk = LoopDisk::mount(paths::ROOT_DIR);
+        let _agent = node.agent();
+        import(node, &Image::docker_tar(&[small("bulky").with_file("bulk", vec![1; 2 * MEGABYTE])])).assert_code(0);
+        let reserve = format!("{}/containerd/reserve/space", paths::ROOT_DIR);
+        wait_until("the reserve", || fs::metadata(&reserve).is_ok_and(|found| found.len() > 0));
+        let _full = disk.suffer(DiskFault::Full);
+        assert_contains(node.ask("image prune"), &["bulky:1 removed", "freed 4."]);
+    });
+}

@@ -77,7 +77,8 @@ mod tests {
 
     #[test]
     fn a_shared_part_counts_once_and_is_not_freed_while_it_stays() {
-        let of = |blobs: &[(&str, i64, &[(&str, &str)])]| {
+        type Labels<'a> = &'a [(&'a str, &'a str)];
+        let of = |blobs: &[(&str, i64, Labels)]| {
             let mut footprint = Footprint::default();
             for &(digest, size, labels) in blobs {
                 let labels = labels.iter().map(|(key, it)| (format!("containerd.io/gc.ref.{key}"), it.to_string()));
