@@ -46,6 +46,11 @@ impl Image {
         Self::busybox(name).with(json!({"Entrypoint": ["/bin/sleep", "2147483647"]}))
     }
 
+    /// One that cannot run, until it is given a program.
+    pub fn empty(name: &str) -> Self {
+        Self { name: name.into(), layers: Vec::new(), settings: json!({}) }
+    }
+
     pub fn busybox(name: &str) -> Self {
         let mut layer = Archive::default();
         layer.add("tmp", EntryType::Directory, 0o1777, &[]);
@@ -96,6 +101,17 @@ impl Image {
             manifest.push(json!({"Config": image.config().hex(), "RepoTags": [image.name], "Layers": layers}));
         }
         archive.file("manifest.json", json!(manifest).to_string().as_bytes());
+        archive.finish()
+    }
+
+    /// The same for one image, with each layer compressed.
+    pub fn docker_tar_with_layers(&self, compress: impl Fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
+        let (mut archive, config) = (Archive::default(), self.config());
+        self.layers.iter().for_each(|layer| archive.file(layer.hex(), &compress(&layer.bytes)));
+        archive.file(config.hex(), &config.bytes);
+        let layers: Vec<&str> = self.layers.iter().map(Blob::hex).collect();
+        let manifest = json!([{"Config": config.hex(), "RepoTags": [self.name], "Layers": layers}]);
+        archive.file("manifest.json", manifest.to_string().as_bytes());
         archive.finish()
     }
 

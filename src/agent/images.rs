@@ -12,7 +12,7 @@ use crate::blocking::blocking;
 use crate::clock;
 use crate::config::ImagePolicy;
 use crate::host::Space;
-use crate::pod::{Stage, Wall};
+use crate::pod::Wall;
 use crate::problem::Problem;
 use crate::runtime::StoredImage;
 use crate::spec::{ImageRef, Pod};
@@ -78,10 +78,14 @@ impl Agent {
             }
             // A pod may have come since the list was made.
             if !is_needed(image, &self.needed_images().await?) {
-                let name = image.tags.iter().chain(&image.digests).next().unwrap_or(&image.id);
+                let name = image.names().next().unwrap_or(&image.id);
                 let cause = format!("{} was over {}% full", folder.display(), policy.low_percent);
                 match runtime.remove_image(&image.id).await {
-                    Ok(()) => tracing::info!(event = "image_removed", cause, "removed the unused image {name}"),
+                    Ok(()) => {
+                        tracing::info!(event = "image_removed", cause, "removed the unused image {name}");
+                        // A name that stays noted has no blobs to come back from.
+                        let _ = self.connection().forget_images(image.names().cloned().collect()).await;
+                    }
                     Err(failure) => {
                         tracing::warn!(event = "cleanup_failed", cause = %failure, "cannot remove image {name}")
                     }
@@ -98,14 +102,13 @@ impl Agent {
         }))
     }
 
-    /// The names and ids of the images that a container has, or that a pod may yet ask for.
+    /// The names and ids of the images that a container has, or that a pod or workload may yet ask for.
     async fn needed_images(&self) -> Result<BTreeSet<String>> {
         let runtime = self.runtime();
         let (mut needed, facts) = tokio::try_join!(runtime.images_in_use(), runtime.facts(INTERVAL))?;
         needed.extend(facts.pause_image.and_then(|name| Some(name.parse::<ImageRef>().ok()?.qualified())));
-        let unfinished =
-            self.pods().into_iter().filter(|pod| pod.machine().stage() < Stage::Stopped).map(|pod| pod.host.pod());
-        for pod in unfinished.chain(self.others_pods().await) {
+        needed.extend(self.image_demand().wanted.iter().map(|(_, image)| image.qualified()));
+        for pod in self.others_pods().await {
             let Pod { spec, .. } = &*pod;
             needed.extend(spec.all_containers().map(|container| container.image.qualified()));
         }

@@ -41,6 +41,7 @@ pub use quota::{applied_objects_exceed, size_of, weight_of};
 pub use release::Release;
 use serde_json::value::RawValue;
 pub use watch::{FileState, FolderUpdate, FolderWatch, watch_folder};
+pub use writers::has_writer;
 
 use crate::spec::{AnyKey, Object, Pod};
 
