@@ -25,6 +25,7 @@ pub enum Figure {
     RefusedCpu,
     JobHeap,
     Growth(Subject, Side),
+    Rollout,
     NodeReady,
     NodeCpu,
     NodeMemory,

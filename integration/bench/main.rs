@@ -14,6 +14,7 @@ mod interference;
 mod long_job;
 mod options;
 mod report;
+mod rollout;
 mod services;
 mod single;
 mod stand_in;
@@ -56,6 +57,8 @@ const SCENARIOS: &[(&[Group], &[Contender], Scenario)] = &[
     (&[Group::Keys], &[Podward], edits::beside_many_keys),
     (&[Group::Job], &[Podward], long_job::early_and_late),
     (&[Group::Services], &[Podward], services::alone),
+    (&[Group::Rollout], &[Podward], rollout::alone),
+    (&[Group::Rollout], &[Kubelet], rollout::in_a_cluster),
     (&[Group::Node], &[Podward, Kubelet], cluster::node),
     (&[Group::Services], &[Kubelet], services::in_a_cluster),
 ];

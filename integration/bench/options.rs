@@ -99,6 +99,8 @@ pub enum Group {
     Keys,
     /// CPU and heap for each pod of an endless Job, on the stand-in
     Job,
+    /// Three replicas from one version to the next, beside the kubelet with a control plane
+    Rollout,
     /// Memory, CPU and the time to Ready as the Node of a cluster
     Node,
     /// Forwarding and names, beside kube-proxy and CoreDNS

@@ -69,6 +69,7 @@ fn comparison(results: &Results, pods: usize) -> String {
         (Figure::SidecarSignal, "last app's exit to the sidecar's signal", MS, 0.1, Kubelet),
         (Figure::Ready, "server listens (1-2 s after start) to Ready, default probe timings", MS, 0.02, Kubelet),
         (Figure::StopFive, "first signal to last exit, five containers", MS, 0.8, Kubelet),
+        (Figure::Rollout, "a rollout of three replicas; the kubelet has a control plane", SECONDS, 0.3, Kubelet),
         (Figure::StartCrowd, &format!("{pods} pods at once, all running"), SECONDS, 1.15, Floor),
         (Figure::IdleCpu, &format!("agent's CPU, {pods} idle pods"), CPU, 0.01, Kubelet),
         (Figure::ProbingCpu, &format!("agent's CPU, {} HTTP probes a second", 2 * pods), CPU, 0.25, Kubelet),

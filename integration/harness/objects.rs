@@ -12,7 +12,7 @@ use super::process::Process;
 pub fn object(kind: &str, name: &str, fields: Value) -> Value {
     let version = match kind {
         "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" => "apps/v1",
-        "Job" => "batch/v1",
+        "Job" | "CronJob" => "batch/v1",
         _ => "v1",
     };
     let mut object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}});

@@ -10,6 +10,7 @@
 mod answer;
 mod echo;
 mod exec;
+mod graceful;
 mod http;
 mod journal;
 mod observe;

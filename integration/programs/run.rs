@@ -8,6 +8,7 @@
 //! | `--signal-code N` | the code of that exit, 0 by default |
 //! | `--listen PORT`, `--listen-after SECONDS` | serves HTTP |
 //! | `--echo PORT` | tells TCP and UDP clients its pod's name and their address |
+//! | `--graceful PORT` | answers TCP clients with the note, and on a signal finishes with those that it has |
 //! | `--sink PORT` | reads all that TCP clients send |
 //! | `--mirror ADDRESS:PORT` | answers a TCP client that has sent all with its pod's name and what it sent |
 //! | `--chatter LINES` | prints that many numbered lines every 10 ms |
@@ -22,7 +23,7 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, Signal};
 
 use crate::options::Options;
-use crate::{echo, http, journal, observe};
+use crate::{echo, graceful, http, journal, observe};
 
 const OPTIONS: &[&str] = &[
     "--exits",
@@ -32,6 +33,7 @@ const OPTIONS: &[&str] = &[
     "--listen",
     "--listen-after",
     "--echo",
+    "--graceful",
     "--sink",
     "--mirror",
     "--chatter",
@@ -55,6 +57,8 @@ pub fn run(args: &[&str]) -> ! {
         exit_after(options.duration("--exit-after"), code);
     }
     options.get("--echo").into_iter().for_each(echo::serve);
+    let start = |port| graceful::Server::start(port, options.get("--note").unwrap_or_default());
+    let mut server = options.get("--graceful").map(start);
     options.get("--sink").into_iter().for_each(echo::discard);
     options.get("--mirror").into_iter().for_each(echo::mirror);
     if let Some(port) = options.get("--listen") {
@@ -71,6 +75,7 @@ pub fn run(args: &[&str]) -> ! {
     loop {
         let signal = signals.wait().expect("the signal has a name");
         journal::record(&format!("signal {signal}"));
+        server.take().into_iter().for_each(graceful::Server::finish);
         exit_after(options.duration("--linger"), options.get("--signal-code").unwrap_or(0));
     }
 }

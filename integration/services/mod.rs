@@ -5,6 +5,7 @@ mod debian;
 mod forwarding;
 mod names;
 mod outages;
+mod rollouts;
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader};

@@ -2,6 +2,7 @@
 
 mod admission;
 mod claims;
+mod cron_jobs;
 mod idle_edits;
 mod jobs;
 mod kinds;
@@ -9,4 +10,5 @@ mod long_jobs;
 mod persistent_volumes;
 mod pod_names;
 mod refused_replicas;
+mod rollouts;
 mod stored_kinds;

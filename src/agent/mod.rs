@@ -204,7 +204,9 @@ impl Agent {
     }
 
     pub fn pods(&self) -> Vec<Rc<PodHandle>> {
-        self.pods.borrow().values().cloned().collect()
+        let mut pods: Vec<_> = self.pods.borrow().values().cloned().collect();
+        pods.sort_by(|a, b| a.worker.borrow().key.cmp(&b.worker.borrow().key));
+        pods
     }
 
     pub fn pod(&self, key: &PodKey) -> Option<Rc<PodHandle>> {

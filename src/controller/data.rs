@@ -94,11 +94,19 @@ fn values(store: &Store, namespace: &str, uses: BTreeSet<DataUse>, salt: &str, k
         let all = known.entry((key.clone(), delivery == Delivery::Variables)).or_insert_with(read);
         if all.is_some() || is_optional {
             let used = all.iter().flatten().filter(|(key, _)| keys.is_empty() || keys.contains(&key.as_str()));
-            seen.entry((key.short(), delivery)).or_default().extend(used.map(|(a, b)| (a.clone(), b.clone())));
+            seen.entry((key, delivery)).or_default().extend(used.map(|(a, b)| (a.clone(), b.clone())));
         }
     }
     let digest = |all| fingerprint(serde_json::to_vec(&(salt, all)).unwrap_or_default(), 16);
-    seen.into_iter().map(|((source, delivery), all)| Values { source, delivery, digest: digest(all) }).collect()
+    // A stored copy may be older than what the containers were given, and an absence may be no absence.
+    let is_certain = |key: &ObjectKey| store.get(key).map_or(store.is_whole(), |it| store.is_certain_of(&it.source));
+    let values = |((key, delivery), all): ((ObjectKey, _), _)| Values {
+        source: key.short(),
+        delivery,
+        digest: digest(all),
+        is_in_doubt: !is_certain(&key),
+    };
+    seen.into_iter().map(values).collect()
 }
 
 impl Controller {
@@ -107,17 +115,9 @@ impl Controller {
         for key in self.pods.take_stale_data() {
             let Some(info) = self.pods.get(&key).map(|pod| &pod.info) else { continue };
             let (Pod { metadata, spec }, objects) = (&*info.pod, objects_of(store, &info.pod));
-            // A stored copy may be older than what the containers were given, and an absence may be no absence.
-            let is_certain = |it: &DataUse| {
-                let stored = store.get(&ObjectKey::new(it.kind, &metadata.namespace, it.name));
-                stored.map_or(store.is_whole(), |stored| store.is_certain_of(&stored.source))
-            };
-            let of = |container| {
-                let (certain, unsure): (BTreeSet<_>, _) = spec.data_uses(container).into_iter().partition(is_certain);
-                self.unsure_data.extend((!unsure.is_empty()).then(|| key.clone()));
-                values(store, &metadata.namespace, certain, &info.uid, &mut known)
-            };
-            let values = spec.all_containers().map(of).collect();
+            let of = |container| values(store, &metadata.namespace, spec.data_uses(container), &info.uid, &mut known);
+            let values: Vec<_> = spec.all_containers().map(of).collect();
+            self.unsure_data.extend(values.iter().flatten().any(|it| it.is_in_doubt).then(|| key.clone()));
             self.actions.push(Action::Provide { key, objects, values });
         }
     }

@@ -8,7 +8,7 @@ use super::rollout::Watch;
 use super::{Action, Controller, JobVerdict, Obstacle, PodInfo, Report, bare_pod, job};
 use crate::pod::{Event, EventKind, Grace, Input, Now};
 use crate::problem::Problem;
-use crate::spec::{Kind, Object, ObjectKey, PodKey};
+use crate::spec::{Kind, Object, ObjectKey};
 use crate::store::{Source, Store, Stored};
 
 /// What is known of an object with pods, and may be lost in a crash.
@@ -96,11 +96,12 @@ impl Controller {
         let refused = members.iter().filter(may_retry).map(|it| (it.slot, Wanted::InPlaceOfRefused(&it.name)));
         let new = plan.create.iter().map(|slot| (*slot, Wanted::New));
         let surge = plan.surge.iter().map(|slot| (*slot, Wanted::IfThereIsRoom));
-        let current: Vec<&PodKey> = members.iter().filter(|it| it.is_current()).map(|it| &it.name).collect();
-        if plan.create.is_empty() && plan.surge.is_empty() && members.iter().all(|it| !it.is_refused) {
-            self.return_names(key, |name| current.contains(&name), now);
-        }
+        let earlier_actions = self.actions.len();
         problems.extend(self.create_local(store, stored, refused.chain(new).chain(surge), now));
+        // A new pod has changed the names, and brings another look.
+        if !self.actions[earlier_actions..].iter().any(|action| matches!(action, Action::Create(_))) {
+            self.return_names(key, |name| members.iter().any(|it| it.name == *name && it.is_current()), now);
+        }
         if let Some(Report::Rollout(report)) = &mut plan.report {
             let other = match (hold, problems.first()) {
                 (Some(Hold::Lacks(why)), _) => Some(why),

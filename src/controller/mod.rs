@@ -85,7 +85,7 @@ pub enum Action {
     Provide {
         key: PodKey,
         objects: Vec<Arc<Object>>,
-        /// For each container, as far as it is certain what they hold.
+        /// For each container.
         values: Vec<Vec<Values>>,
     },
     /// It is listed under another name. Its own, and its host name, stay.

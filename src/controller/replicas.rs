@@ -70,8 +70,9 @@ impl Replica<'_> {
     }
 
     /// An old pod that is down, as all are after a reboot, may well come back. A new one has shown nothing yet.
+    /// One that waits for room may be waiting for that of a broken pod, which has to be replaced first.
     fn is_at_risk(&self) -> bool {
-        self.old.is_none() && !self.is_served()
+        self.old.is_none() && !self.is_served() && !self.current.is_some_and(|new| new.member.is_refused)
     }
 
     fn is_outdated(&self) -> bool {

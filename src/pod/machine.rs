@@ -12,7 +12,9 @@ use super::obstacle::{Obstacle, Operation};
 use super::scratch::Scratch;
 use super::services::Membership;
 use super::state::{PodStop, StopCause, StopStage};
-use super::{Action, Call, Durability, Event, EventKind, Failure, Grace, Id, Input, Moment, Now, Reply, Stage, State};
+use super::{
+    Action, Call, Durability, Event, EventKind, Failure, Grace, Id, Input, Moment, Now, Reply, Stage, State, Values,
+};
 use crate::spec::{Container, Pod, Role};
 
 /// What bears on a pod's life besides its spec.
@@ -83,6 +85,8 @@ pub struct Machine {
     pub(super) leftovers: Vec<Leftover>,
     pub(super) is_status_owed: bool,
     pub(super) services: Membership,
+    /// For each container, as they are now.
+    pub(super) values: Vec<Vec<Values>>,
     pub(super) now: Now,
     actions: Vec<Action>,
     deadline: Option<Moment>,
@@ -142,6 +146,7 @@ impl Machine {
             leftovers: Vec::new(),
             is_status_owed: false,
             services: Membership::default(),
+            values: Vec::new(),
             now,
             actions: Vec::new(),
             deadline: None,

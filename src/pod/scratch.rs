@@ -1,7 +1,7 @@
 //! What is known of a container beyond its record. All of it may be lost in a crash.
 
 use super::probe::Probers;
-use super::{Image, Values, Wall};
+use super::{Image, Wall};
 
 #[derive(Debug, Default)]
 pub(super) struct Scratch {
@@ -12,8 +12,6 @@ pub(super) struct Scratch {
     pub tracking: Tracking,
     pub oom_recheck: OomRecheck,
     pub probers: Probers,
-    /// As they are now.
-    pub values: Vec<Values>,
 }
 
 /// How far a container without an instance has come.

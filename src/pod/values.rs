@@ -13,6 +13,9 @@ pub struct Values {
     pub source: String,
     pub delivery: Delivery,
     pub digest: String,
+    /// A new container gets these, but a running one may have later ones.
+    #[serde(skip)]
+    pub is_in_doubt: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,23 +31,25 @@ pub(super) struct Given {
 impl Machine {
     /// Before the call, since the values may change during it: better to call them old than to miss that.
     pub(super) fn give_values(&mut self, index: usize) {
-        let given = |values: &Values| Given { values: values.clone(), is_outdated: false };
-        self.state.containers[index].given = self.scratch[index].values.iter().map(given).collect();
+        let given =
+            |values: &Values| Given { values: Values { is_in_doubt: false, ..values.clone() }, is_outdated: false };
+        self.state.containers[index].given = self.values.get(index).into_iter().flatten().map(given).collect();
     }
 
     /// For each container. An object that is missing is left out, since its pods keep what they have.
     pub(super) fn take_values(&mut self, all: Vec<Vec<Values>>) {
-        for (index, current) in self.indexes().zip(all) {
+        for (index, current) in self.indexes().zip(&all) {
             let (state, mut stale) = (&self.state.containers[index], Vec::new());
             // Without one, it gets the values that there are when it starts.
             let has_instance = state.live.is_some() || state.ended.is_some() || self.is_being_created(index);
             let state = &mut self.state.containers[index];
-            for values in &current {
+            for values in current.iter().filter(|values| !values.is_in_doubt) {
                 let is_same_use =
                     |it: &&mut Given| (&it.values.source, it.values.delivery) == (&values.source, values.delivery);
                 match state.given.iter_mut().find(is_same_use).filter(|_| has_instance) {
                     Some(given) => {
-                        let was_outdated = std::mem::replace(&mut given.is_outdated, given.values != *values);
+                        let was_outdated =
+                            std::mem::replace(&mut given.is_outdated, given.values.digest != values.digest);
                         let is_news = given.is_outdated && !was_outdated && values.delivery != Delivery::Volume;
                         stale.extend(is_news.then(|| values.source.clone()));
                     }
@@ -58,8 +63,8 @@ impl Machine {
                 let message = format!("has older values of {} until it is restarted", stale.join(" and "));
                 self.emit_for(index, EventKind::ValuesChanged, message).warn();
             }
-            self.scratch[index].values = current;
         }
+        self.values = all;
     }
 
     /// The objects of which a running container has older values than they hold now.

@@ -84,6 +84,7 @@ impl Agent {
     pub async fn take_imported_images(self: &Rc<Self>) {
         let active = self.pods().into_iter().filter(|pod| pod.machine().stage() == Stage::Active);
         active.for_each(|pod| self.send(&pod, Input::Retry));
+        self.update(|core, _| core.controller.images_changed());
         self.connection().note_import().await;
     }
 }

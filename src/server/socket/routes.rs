@@ -120,10 +120,7 @@ fn pods_in(agent: &Agent, scope: &Scope) -> Vec<Rc<PodHandle>> {
     match scope.key() {
         Some(key) => agent.pod(&key).into_iter().collect(),
         None => {
-            let mut pods = agent.pods();
-            pods.retain(|pod| scope.covers(&pod.key.namespace, &pod.listed_key().name));
-            pods.sort_by_cached_key(|pod| pod.listed_key());
-            pods
+            agent.pods().into_iter().filter(|pod| scope.covers(&pod.key.namespace, &pod.listed_key().name)).collect()
         }
     }
 }

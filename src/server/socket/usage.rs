@@ -118,7 +118,7 @@ async fn top(agent: Rc<Agent>, Top { pods: wanted }: Top, answers: Answers<Top>)
         }
         pods = agent.pods();
         pods.retain(|pod| {
-            scope.covers(&pod.key.namespace, &pod.key.name)
+            scope.covers(&pod.key.namespace, &pod.listed_key().name)
                 && selector.as_ref().is_none_or(|it| it.matches(&pod.machine().pod().metadata.labels))
         });
     }
@@ -167,5 +167,5 @@ fn use_of(pod: &PodHandle, before: &Reading, after: &Reading, disk: Option<DiskU
     let all = machine.pod().spec.all_containers().enumerate();
     let containers: Vec<_> = all.map(|(index, it)| (it.name.clone(), of_container(index, &it.name))).collect();
     let volumes = Use::idle(disk.map_or(Size::UNKNOWN, |disk| disk.empty_dirs));
-    PodUse { key: pod.key.clone(), total: containers.iter().map(|(_, it)| *it).fold(volumes, Use::plus), containers }
+    PodUse { key: pod.listed_key(), total: containers.iter().map(|(_, it)| *it).fold(volumes, Use::plus), containers }
 }

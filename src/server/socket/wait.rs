@@ -159,8 +159,9 @@ async fn rollout_status(agent: Rc<Agent>, request: RolloutStatus, answers: Answe
     let follow = async {
         let mut told = None;
         loop {
-            let news =
-                agent.until(|| agent.is_up_to_date(key).then(step)?.filter(|it| it.as_ref().ok() != told.as_ref()));
+            let news = agent.until(|| {
+                agent.is_up_to_date(key).then(step)?.filter(|it| it.is_err() || it.as_ref().ok() != told.as_ref())
+            });
             let news = news.await.map_err(anyhow::Error::msg)?;
             agent.until_recorded(&agent.pods_of(key)).await;
             answers.send(&news).await?;

@@ -113,6 +113,11 @@ impl World {
         runs.doubtful += u32::from(code != 0 || is_code_lost);
     }
 
+    /// If so, a pod of the template that is wanted may be a predecessor.
+    pub(super) fn may_be_restarted(&self, app: App) -> bool {
+        app.is_workload() && self.user.variant.restarts_on_change && self.user.apps.contains_key(&App::ConfigMap)
+    }
+
     /// The agent signals or kills a process.
     pub(super) fn judge_stop(&self, Labels { key, uid, place }: &Labels) {
         let judge = &self.judge;
@@ -125,11 +130,8 @@ impl World {
             App::CronJob => judge.wanted.contains_key(&App::CronJob) && self.user.variant.concurrency != "Replace",
             _ => judge.is_wanted(*place),
         };
-        // A restart's predecessor has the template that is wanted.
-        let is_restarted = place.app.is_workload()
-            && self.user.variant.restarts_on_change
-            && self.user.apps.contains_key(&App::ConfigMap);
-        let has_cause = !is_wanted || is_restarted || has_failed || judge.is_excused(*place) || is_unrecorded;
+        let has_cause =
+            !is_wanted || self.may_be_restarted(place.app) || has_failed || judge.is_excused(*place) || is_unrecorded;
         assert!(has_cause, "{key} is stopped, though the user still wants it");
     }
 

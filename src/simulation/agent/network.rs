@@ -57,7 +57,9 @@ impl World {
         let is_settled = self.time > self.network.disturbed + SETTLING_MILLIS && self.is_service_wanted();
         let is_known = !self.judge.lost_records.contains(uid);
         let stays = endpoints().any(|(_, other, _)| {
-            self.judge.is_to_stay(other) && self.flaw(other.place.app, other.place.template).is_none()
+            self.judge.is_to_stay(other)
+                && !self.may_be_restarted(other.place.app)
+                && self.flaw(other.place.app, other.place.template).is_none()
         });
         assert!(!(is_settled && is_known && stays), "{key} is signalled while it is an endpoint");
     }
