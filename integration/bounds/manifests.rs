@@ -57,7 +57,7 @@ fn a_file_that_would_take_too_much_memory_is_refused() {
 fn files_and_applied_objects_are_taken_until_their_quota_is_full_and_keep_their_room() {
     trial(|trial| {
         let stored = |trial: &Trial, prefix: &str| {
-            let listed = trial.node.ask("get configmaps");
+            let listed = trial.node.ask("get configmaps -o name");
             let names = listed.split_whitespace().filter_map(|word| word.strip_prefix("configmap/"));
             names.filter(|name| name.starts_with(prefix)).map(str::to_owned).collect::<Vec<_>>()
         };

@@ -83,7 +83,9 @@ fn every_command_has_help_with_an_example_and_is_in_the_manual() {
         .collect();
     assert!(commands.starts_with(&["run"]) && commands.ends_with(&["completions"]), "{commands:?}");
     for command in commands {
-        let words = if command == "image" { vec!["image", "import"] } else { vec![command] };
+        let first =
+            [("image", "import"), ("rollout", "status"), ("create", "job")].into_iter().find(|it| it.0 == command);
+        let words: Vec<_> = [command].into_iter().chain(first.map(|it| it.1)).collect();
         let help = podward(&[&words[..], &["--help"]].concat()).1;
         assert_contains(&help, &["Example", &format!("podward {}", words.join(" "))]);
         assert_contains(&manual, &[&format!("`{command}")]);

@@ -38,7 +38,8 @@ fn get_has_kubectls_columns_and_shows_refused_files() {
         let yaml = paths::write("again.yaml", node.ask("get web -o yaml"));
         assert_contains(node.ask(&format!("check {yaml}")), &["Pod default/web is valid"]);
         assert_contains(node.refused("get other"), &["no pod \"other\" in namespace default"]);
-        node.podward(&["get", "web", "done", "setup"]).finish().assert_code(2);
+        assert_eq!(node.ask("get web done -o name"), "pod/web\npod/done\n");
+        node.podward(&["get", "web", "done", "--watch"]).finish().assert_code(2);
     });
 }
 

@@ -84,7 +84,7 @@ pub fn a_reboot_can_be_the_upgrade(node: &mut Node) {
 pub fn only_what_was_really_edited_is_replaced(node: &mut Node) {
     let assert_rolled = |name: &str, version: &str| {
         let pod = Pod::named(name);
-        pod.wait_for_nth(2, "app start");
+        assert!(pod.wait_for_nth(2, "app start") < pod.wait_for("app signal"), "{name} had a gap");
         pod.wait_until_ready();
         assert_eq!(pod.inside("app", "echo $VERSION"), version);
     };
@@ -97,7 +97,6 @@ pub fn only_what_was_really_edited_is_replaced(node: &mut Node) {
     let _agent = node.agent();
     let [first, second] = pods_of("web");
     [&first, &second].iter().for_each(|pod| assert_rolled(&pod.name, "2"));
-    assert!(second.times("app start")[1] < first.time("app signal"), "both replicas were down at once");
     application.assert_untouched_but(node, &["web-0", "web-1"]);
 
     // This is the first that the new podward sees of the applied Deployment's text.

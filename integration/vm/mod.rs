@@ -238,7 +238,7 @@ fn the_readmes_steps_run_the_example() {
     let steps = block.lines().skip_while(|line| !line.contains("scripts/package")).skip(1);
     let output =
         vm.sh(&format!("sudo() {{ \"$@\"; }}; dpkg -i /podward.deb\n{}", steps.collect::<Vec<_>>().join("\n")));
-    assert_contains(output, &["is Ready", "mesh-proxy"]);
+    assert_contains(output, &["successfully rolled out", "web-0 old", "web-0 new"]);
 }
 
 /// Integration tests, on cgroup v2 and against the installed podward.

@@ -47,7 +47,7 @@ fn the_new_pod_has_the_name_while_its_predecessor_is_listed_under_another() {
         paths::write(format!("{}/2", paths::SHARED), "");
         assert_eq!(node.ask("rollout status deploy/web"), "deployment/web successfully rolled out\n");
         node.ask(&format!("wait {old} --for deleted"));
-        assert_contains(node.ask("events deploy/web"), &["is rolled out", "is complete", &old]);
+        assert_contains(node.ask("events deploy/web"), &["begins", "is complete", &old]);
         assert_contains(node.ask("timeline deploy/web"), &["Rollout at", "web-0 old", "web-0 new", "SIGTERM"]);
         assert!(!node.ask("timeline web-0").contains("SIGTERM"));
         assert_contains(node.ask("rollout history deploy/web --revision 1"), &["echo version 1"]);
@@ -108,8 +108,12 @@ fn a_change_of_a_used_key_rolls_a_workload_that_asks_for_it_and_is_told_of_anoth
     on_node(|node| {
         let mut agent = node.agent();
         let variable = json!({"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "used"}}});
-        let user =
-            |name| manifest(name).app(app("1").with(json!({"env": [variable]}))).template_of("Deployment", json!({}));
+        let user = |name| {
+            manifest(name)
+                .app(app("1").with(json!({"env": [variable]})).mount("keys", "/key", json!({"subPath": "used"})))
+                .volume("keys", json!({"secret": {"secretName": "keys"}}))
+                .template_of("Deployment", json!({}))
+        };
         let mut rolling = user("rolling");
         rolling["metadata"]["annotations"] = json!({"podward.io/restart-on-change": "true"});
         let keys = |used: &str, other: &str| [secret("keys", json!({"used": used, "other": other}))];
@@ -139,6 +143,7 @@ fn a_change_of_a_used_key_rolls_a_workload_that_asks_for_it_and_is_told_of_anoth
         agent.restart();
         node.ask("rollout status deploy/plain");
         assert_eq!(plain.inside("app", "echo $PASSWORD").trim(), "second-password");
+        assert_contains(node.refused("rollout undo deploy/plain"), &["was a restart"]);
         assert!(!node.ask("describe plain-0").contains("older values"));
         [rolling, plain].iter().for_each(|pod| pod.assert_count("app start", 2));
     });
@@ -157,7 +162,14 @@ fn a_bad_strategy_is_refused_with_its_line_and_a_partition_keeps_the_earlier_ver
         agent.put("db", &db("2", json!({"rollingUpdate": {"maxUnavailable": 0}})));
         assert_contains(node.refused("rollout status sts/db"), &["db.yaml is refused"]);
         assert_contains(node.podward(&["get", "sts"]).finish().stderr, &["db.yaml:2:", "could never begin"]);
-        agent.put("db", &db("2", json!({"rollingUpdate": {"partition": 1}})));
+        assert_contains(node.refused("wait db-0 --for ready"), &["is refused now"]);
+        agent.put("db", &db("1", json!({})));
+        agent.remove("db");
+        node.ask("wait sts/db --for deleted");
+
+        node.apply(&db("1", json!({})));
+        node.ask("rollout status sts/db");
+        node.apply(&db("2", json!({"rollingUpdate": {"partition": 1}})));
         node.ask("rollout status sts/db");
         node.ask("delete db-0");
         node.ask("wait pods -l app=db --for ready");

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::select::{self, Labels, Namespace, Objects, OneObject};
 use super::{Globals, read_manifests};
 use crate::clock::parse_duration;
-use crate::manifest::Document;
+use crate::manifest::{Document, written_labels};
 use crate::pod::Grace;
 use crate::server::protocol::{self, Condition, Request};
 use crate::spec::{AnyKey, Kind, ObjectKey, PodKey};
@@ -21,7 +21,7 @@ use crate::spec::{AnyKey, Kind, ObjectKey, PodKey};
     after_help = "Examples:\n  podward delete web\n  podward delete deploy/api pvc/data\n  podward delete -f app.yaml --grace-period 5"
 )]
 pub struct Delete {
-    /// NAME for a pod, else KIND NAME... or KIND/NAME...; with -l, a KIND
+    /// NAME for a pod, else KIND NAME... or KIND/NAME...; with -l, a KIND, or all for pods, workloads and Services
     #[arg(required_unless_present = "filename", conflicts_with = "filename", value_name = "OBJECT")]
     words: Vec<String>,
     /// The objects of these manifests
@@ -74,18 +74,22 @@ pub struct Wait {
 
 pub fn delete(args: Delete, globals: &Globals) -> Result<ExitCode> {
     let namespace = &args.namespace.namespace;
-    let keys = if args.filename.is_empty() && args.labels.selector.is_some() {
+    let keys = if args.words == ["all"] && args.labels.selector.is_some() {
+        // As with kubectl, `all` leaves the data alone.
+        let is_data = |key: &ObjectKey| {
+            matches!(key.kind, Kind::PersistentVolumeClaim | Kind::PersistentVolume | Kind::ConfigMap | Kind::Secret)
+        };
+        let rows = globals.ask(&protocol::Objects)?.one()?.into_iter().filter(|row| args.labels.matches(&row.labels));
+        rows.map(|row| row.key)
+            .filter(|key| key.namespace() == namespace && key.known().is_some_and(|key| !is_data(key)))
+            .collect()
+    } else if args.filename.is_empty() && args.labels.selector.is_some() {
         select::keys(globals, &args.words, &args.labels, namespace)?.into_iter().map(AnyKey::Known).collect()
     } else if args.filename.is_empty() {
         keys_of(&args.words, namespace, globals)
     } else {
         let Some(documents) = read_manifests(&args.filename, Some(namespace)) else { return Ok(ExitCode::FAILURE) };
-        let is_selected = |it: &Document| {
-            args.labels
-                .selector
-                .as_ref()
-                .is_none_or(|selector| it.object.as_ref().is_some_and(|it| selector.matches(&it.metadata().labels)))
-        };
+        let is_selected = |it: &Document| args.labels.matches(&written_labels(&it.json).unwrap_or_default());
         documents.into_iter().filter(is_selected).map(|document| document.key).collect()
     };
     let grace = if args.force { Grace::Kill } else { args.grace_period.map_or(Grace::FromSpec, Grace::Seconds) };

@@ -6,8 +6,10 @@ use super::describe::Page;
 use super::get::{self, age};
 use super::{Globals, events, select};
 use crate::controller::{Report, limits};
+use crate::pod::Level;
 use crate::server::protocol::ObjectReport;
 use crate::spec::{Object, ObjectKey, Strategy};
+use crate::worker::io::PodEvent;
 
 const MAX_PODS: usize = 20;
 
@@ -43,8 +45,12 @@ pub fn describe(page: &mut Page, globals: &Globals, key: &ObjectKey) -> Result<(
             page.item(&format!("{} has older values of {}", row[1], older.join(" and ")));
         }
     }
-    let is_telling =
-        |event: &crate::worker::io::PodEvent| event.pod.is_empty() || event.event.level == crate::pod::Level::Warn;
+    // Of the pods' events, only the troubles that last.
+    let is_troubled = |uid: &str| {
+        let mut own = pods.iter().filter(|pod| pod.view.metadata.uid == uid);
+        own.any(|pod| pod.view.status.container_statuses.iter().any(|container| !container.ready))
+    };
+    let is_telling = |it: &PodEvent| it.pod.is_empty() || (it.event.level == Level::Warn && is_troubled(&it.uid));
     page.events(&events::history_of(globals, key)?.into_iter().filter(is_telling).collect::<Vec<_>>(), true);
     Ok(())
 }

@@ -149,8 +149,7 @@ fn services(args: &Args, kind: Kind, scope: &Scope, globals: &Globals, output: &
     }
     let list = services::ask(globals, scope)?;
     let shown = list.services.iter().filter(|it| kind == Kind::Service || it.service.spec.external_name.is_none());
-    let shown =
-        shown.filter(|it| args.labels.selector.as_ref().is_none_or(|by| by.matches(&it.service.metadata.labels)));
+    let shown = shown.filter(|it| args.labels.matches(&it.service.metadata.labels));
     if args.data_format().is_some() {
         output.documents(args, scope, shown.map(|report| services::object(kind, report, list.host)).collect())?;
     } else {
@@ -170,7 +169,7 @@ fn sources(args: &Args, kind: Option<Kind>, scope: &Scope, globals: &Globals) ->
     found.retain(|row| {
         kind.is_none_or(|kind| row.key.known().is_some_and(|key| key.kind == kind))
             && scope.covers(row.key.namespace(), row.key.name())
-            && args.labels.selector.as_ref().is_none_or(|selector| selector.matches(&row.labels))
+            && args.labels.matches(&row.labels)
     });
     ensure!(
         scope.name.is_none() || !found.is_empty(),

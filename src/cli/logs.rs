@@ -136,7 +136,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             }
         }
         let goes_on = args.follow
-            && ((is_many && pods.is_empty() && round > 0)
+            && ((is_many && (round > 0 || !pods.is_empty()) && pods.values().all(|pod| pod.may_have_successor()))
                 || pods.values().any(|pod| pod.goes_on(args.all_containers || is_many)));
         if !goes_on && pods.values().all(|pod| pod.opened.is_empty()) && (round == 0 || !pods.is_empty()) {
             bail!(match pods.values().next() {
@@ -156,6 +156,11 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
 }
 
 impl Followed {
+    fn may_have_successor(&self) -> bool {
+        let PodReport { view, owners, .. } = &self.report;
+        view.metadata.deletion_timestamp.is_some() || owners.iter().any(|owner| owner.kind == Kind::CronJob)
+    }
+
     fn goes_on(&self, follows_restarts: bool) -> bool {
         let runs = |(index, status, attempt): (usize, &ContainerStatus, u32)| {
             self.opened.get(&index) == Some(&attempt) && matches!(status.state, ContainerPhase::Running { .. })

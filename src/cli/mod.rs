@@ -27,7 +27,7 @@ mod table;
 mod timeline;
 mod top;
 
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -42,7 +42,7 @@ use crate::manifest::{self, Document, Severity};
 use crate::runtime::{Connection, STARTER_COMMAND, serve_starts};
 use crate::server::Client;
 use crate::server::protocol::Request;
-use crate::text::{Colour, Palette, printable};
+use crate::text::{Colour, Palette, printable, width_of, wrap};
 use crate::{log, network};
 
 const ABANDON_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(15);
@@ -209,7 +209,12 @@ fn report(error: &anyhow::Error) -> ExitCode {
         tracing::error!(event = "fatal", message);
     } else {
         log::flush();
-        note(&format!("{} {}", Palette::of(&std::io::stderr()).paint(Colour::Red, "error:"), printable(&message)));
+        let (stream, label) = (std::io::stderr(), "error:");
+        // A program that reads it gets one line.
+        let width = if stream.is_terminal() { width_of(&stream).saturating_sub(label.len() + 1) } else { usize::MAX };
+        let message = printable(&message);
+        let lines = if message.len() > width { wrap(&message, width).join("\n       ") } else { message.into_owned() };
+        note(&format!("{} {lines}", Palette::of(&stream).paint(Colour::Red, label)));
     }
     ExitCode::FAILURE
 }

@@ -1,5 +1,7 @@
 //! Naming pods and objects on the command line, as kubectl does.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use clap::CommandFactory;
 
@@ -41,7 +43,11 @@ pub struct Labels {
 
 impl Labels {
     pub fn select(&self, pod: &PodReport) -> bool {
-        self.selector.as_ref().is_none_or(|selector| selector.matches(&pod.view.metadata.meta.labels))
+        self.matches(&pod.view.metadata.meta.labels)
+    }
+
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.selector.as_ref().is_none_or(|selector| selector.matches(labels))
     }
 }
 
@@ -215,7 +221,7 @@ fn choose_pod(globals: &Globals, key: &ObjectKey) -> Result<(PodKey, usize)> {
     let rank = |PodReport { view, .. }: &&PodReport| {
         let is_ready = !view.status.phase.is_terminal() && view.status.container_statuses.iter().all(|it| it.ready);
         let is_active = view.metadata.deletion_timestamp.is_none();
-        let age = has_end.then(|| (view.metadata.creation_timestamp, view.metadata.meta.name.len()));
+        let age = has_end.then_some((view.metadata.creation_timestamp, view.metadata.meta.name.len()));
         (is_active, is_ready && !has_end, age)
     };
     match pods.iter().rev().max_by_key(rank) {

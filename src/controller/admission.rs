@@ -117,6 +117,16 @@ impl Admission {
         }
     }
 
+    /// Whether there would still be room for those that are `promised` some.
+    pub fn leaves_room<'a>(&mut self, pod: &Pod, promised: impl Iterator<Item = &'a Arc<Pod>> + Clone) -> bool {
+        // No pod has this name, so no port's holder is taken for it.
+        let nobody = PodKey { namespace: String::new(), name: String::new() };
+        promised.clone().for_each(|other| self.staying.add(&nobody, other));
+        let fits = self.staying.shortage(&Requests::of(pod), &self.capacity).is_none();
+        promised.for_each(|other| self.staying.remove(&nobody, other));
+        fits
+    }
+
     /// Why `new` would be refused even once `old` has gone.
     pub fn refusal_in_place_of(&mut self, key: &PodKey, old: &PodInfo, new: &Pod) -> Option<Refusal> {
         let leaving = PodInfo { is_deleted: true, ..old.clone() };

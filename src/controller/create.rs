@@ -57,7 +57,9 @@ impl Controller {
             let stored = if is_pinned { settled.as_ref().unwrap_or(present) } else { present };
             let Some(object) = stored.object() else { break };
             let Some(pod) = template::pod(object, slot, &name.name).map(Arc::new) else { break };
-            if let (Wanted::IfThereIsRoom, Verdict::Refuse(_)) = (&wanted, self.admission.judge(&pod)) {
+            let promised = self.promised.iter().filter(|(other, _)| *other != key).flat_map(|(_, pods)| pods);
+            if matches!(wanted, Wanted::IfThereIsRoom) && !self.admission.leaves_room(&pod, promised) {
+                self.queue.wait(&owner, Wait::Room);
                 break;
             }
             let mut origin = Origin::new(stored.source.clone(), key.clone());

@@ -107,8 +107,9 @@ impl Turn<'_> {
     fn run_tick(&mut self, tick: Wall, active: &mut Vec<String>) -> Option<String> {
         let (key, time, late) = (self.key, self.zone.show(tick.timestamp()), self.now.since(tick));
         let name = format!("{}-{}", key.name, tick.0 / 60_000);
+        let deadline = self.spec.starting_deadline_seconds.filter(|_| self.status.replacing != Some(tick));
         let why_not = match self.spec.concurrency_policy {
-            _ if self.spec.starting_deadline_seconds.is_some_and(|limit| late.as_secs() > limit.into()) => {
+            _ if deadline.is_some_and(|limit| late.as_secs() > limit.into()) => {
                 format!("it is {} late, which is past startingDeadlineSeconds", human(late))
             }
             _ if (self.is_name_taken)(&name) => format!("there is a Job named {name} already"),
@@ -119,6 +120,7 @@ impl Turn<'_> {
                 ));
             }
             ConcurrencyPolicy::Replace if !active.is_empty() => {
+                self.status.replacing = Some(tick);
                 self.status.runs.retain(|run| !active.contains(&run.name));
                 let message = format!("{key} removes Job {}", std::mem::take(active).join(" and Job "));
                 self.emit(EventKind::JobRemoved, message)

@@ -69,11 +69,11 @@ fn entries(object: &Object, delivery: Delivery) -> BTreeMap<&str, &[u8]> {
 /// The first ConfigMap or Secret that keeps the pod from starting, and how.
 pub fn lack(store: &Store, Pod { metadata, spec }: &Pod) -> Option<(ObjectKey, String)> {
     let uses: BTreeSet<_> = spec.all_containers().flat_map(|container| spec.data_uses(container)).collect();
-    uses.into_iter().filter(|it| !it.is_optional).find_map(|DataUse { kind, name, keys, delivery, .. }| {
+    uses.into_iter().filter(|it| !it.is_optional).find_map(|DataUse { kind, name, required, delivery, .. }| {
         let key = ObjectKey::new(kind, &metadata.namespace, name);
         let why = match store.get(&key).and_then(|stored| stored.object()).map(|object| entries(object, delivery)) {
             None => format!("{key} does not exist; add it to the manifests or with `podward apply`"),
-            Some(all) => format!("{key} has no key {:?}; add it", keys.iter().find(|key| !all.contains_key(*key))?),
+            Some(all) => format!("{key} has no key {:?}; add it", required.iter().find(|key| !all.contains_key(*key))?),
         };
         Some((key, why))
     })
@@ -85,7 +85,7 @@ type Digests = BTreeMap<(ObjectKey, bool), Option<BTreeMap<String, String>>>;
 /// `salt` keeps a record from showing that two Secrets are equal.
 fn values(store: &Store, namespace: &str, uses: BTreeSet<DataUse>, salt: &str, known: &mut Digests) -> Vec<Values> {
     let mut seen = BTreeMap::<_, BTreeMap<String, String>>::new();
-    for DataUse { kind, name, keys, is_optional, delivery } in uses {
+    for DataUse { kind, name, seen: keys, is_optional, delivery, .. } in uses {
         let key = ObjectKey::new(kind, namespace, name);
         let read = || {
             let all = entries(store.get(&key)?.object()?, delivery).into_iter();
@@ -93,7 +93,8 @@ fn values(store: &Store, namespace: &str, uses: BTreeSet<DataUse>, salt: &str, k
         };
         let all = known.entry((key.clone(), delivery == Delivery::Variables)).or_insert_with(read);
         if all.is_some() || is_optional {
-            let used = all.iter().flatten().filter(|(key, _)| keys.is_empty() || keys.contains(&key.as_str()));
+            let used =
+                all.iter().flatten().filter(|(key, _)| keys.as_ref().is_none_or(|keys| keys.contains(&key.as_str())));
             seen.entry((key, delivery)).or_default().extend(used.map(|(a, b)| (a.clone(), b.clone())));
         }
     }

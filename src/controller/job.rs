@@ -47,7 +47,9 @@ pub fn plan(
         None => members.iter().any(|member| !member.is_current()),
     };
     // The old run is cleared away, and then the Job runs anew. A status belongs to the run that the pods are of.
-    if is_edited || (members.iter().all(|member| member.is_deleted) && store.has_status(&key)) {
+    // One that cannot be read may be all that is left of a finished run.
+    let is_over = members.iter().all(|member| member.is_deleted) && (status.is_some() || !members.is_empty());
+    if is_edited || (is_over && store.has_status(&key)) {
         let plan = Plan { status: store.has_status(&key).then_some(None), ..Plan::delete_all(members) };
         return with_report(JobSummary::default(), plan);
     }

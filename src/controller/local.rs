@@ -1,5 +1,7 @@
 //! One local object: holds its pods against its template, asks its kind's rule, and carries out the plan.
 
+use std::collections::BTreeSet;
+
 use super::create::Wanted;
 use super::plan::{Member, Plan};
 use super::preflight::{Hold, Preflight};
@@ -57,6 +59,7 @@ impl Controller {
             // It has no pods, or this version refuses it, and then they are left as they are.
             Some(_) => {}
         }
+        self.promise_room(key, stored.is_some());
         self.queue.set_deadline(&owner, deadline);
         self.set_problems(&owner, problems);
     }
@@ -100,7 +103,8 @@ impl Controller {
         problems.extend(self.create_local(store, stored, refused.chain(new).chain(surge), now));
         // A new pod has changed the names, and brings another look.
         if !self.actions[earlier_actions..].iter().any(|action| matches!(action, Action::Create(_))) {
-            self.return_names(key, |name| members.iter().any(|it| it.name == *name && it.is_current()), now);
+            let current: BTreeSet<_> = members.iter().filter(|it| it.is_current()).map(|it| &it.name).collect();
+            self.return_names(key, |name| current.contains(name), now);
         }
         if let Some(Report::Rollout(report)) = &mut plan.report {
             let other = match (hold, problems.first()) {
@@ -116,6 +120,18 @@ impl Controller {
             deadline.into_iter().for_each(|at| plan.review_at(at));
         }
         plan
+    }
+
+    fn promise_room(&mut self, key: &ObjectKey, exists: bool) {
+        let pods = || self.pods.of_owner(key).map(|(_, pod)| &pod.info).filter(|pod| !pod.is_refused);
+        let staying: BTreeSet<_> = pods().filter(|pod| !pod.is_deleted).map(|pod| pod.origin.slot).collect();
+        let is_replaced = exists && (key.kind == Kind::Pod || key.kind.is_workload());
+        let leaving = pods().filter(|pod| is_replaced && !staying.contains(&pod.origin.slot));
+        let leaving: Vec<_> = leaving.map(|pod| pod.pod.clone()).collect();
+        if self.promised.remove(key).is_some_and(|before| before.len() > leaving.len()) {
+            self.queue.wake(&Wait::Room);
+        }
+        self.promised.extend((!leaving.is_empty()).then(|| (key.clone(), leaving)));
     }
 
     fn carry_out(&mut self, key: &ObjectKey, plan: &Plan, members: &[Member], now: Now) {

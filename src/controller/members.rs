@@ -70,7 +70,7 @@ impl Controller {
                 // A Node's pods have mirrors, which go by their names.
                 is_exclusive: (outdated.is_some() || is_deleted)
                     && (self.settings.node_name.is_some() || is_exclusive(spec, object)),
-                is_probed: spec.containers.iter().any(|it| it.readiness_probe.is_some() || it.startup_probe.is_some()),
+                is_probed: spec.containers.iter().all(|it| it.readiness_probe.is_some() || it.startup_probe.is_some()),
                 accepted: progress.accepted,
                 ready_since: pod.ready_since,
                 is_in_doubt: progress.is_in_doubt,

@@ -149,6 +149,8 @@ pub struct Controller {
     orphans: Orphans,
     jobs: BTreeMap<ObjectKey, Option<JobVerdict>>,
     tracked: BTreeMap<ObjectKey, local::Tracked>,
+    /// The stopping pods that have no successor yet, by owner. No surge of another takes their room.
+    promised: BTreeMap<ObjectKey, Vec<Arc<Pod>>>,
     /// They reach the store at the end of a pass, so each change builds on the last.
     unsent_crons: BTreeMap<ObjectKey, CronStatus>,
     /// The pods whose values could not be told for certain.
@@ -169,6 +171,7 @@ impl Controller {
             orphans: Orphans::default(),
             jobs: BTreeMap::new(),
             tracked: BTreeMap::new(),
+            promised: BTreeMap::new(),
             unsent_crons: BTreeMap::new(),
             unsure_data: BTreeSet::new(),
             claims: Default::default(),

@@ -17,7 +17,7 @@ pub struct Member {
     pub is_refused: bool,
     /// It may not run beside the pod that replaces it.
     pub is_exclusive: bool,
-    /// Whether a probe stands behind its readiness.
+    /// Whether a probe stands behind the readiness of each of its apps.
     pub is_probed: bool,
     pub accepted: Now,
     pub ready_since: Option<Moment>,

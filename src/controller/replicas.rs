@@ -18,6 +18,8 @@ pub struct Facts {
     pub has_room: bool,
     /// Whether there is a version for the pods of a paused workload to have.
     pub has_settled: bool,
+    /// Whether all replicas have had another version, and have yet to have the present one.
+    pub is_unproven: bool,
     pub min_ready_without_probe: Duration,
     pub now: Moment,
 }
@@ -108,7 +110,7 @@ pub fn plan(spec: &WorkloadSpec, members: &[Member], facts: &Facts) -> (Plan, Ro
 
 /// A replica keeps at most one pod of the present version and one other: those that have come furthest.
 fn sort_out<'a>(spec: &WorkloadSpec, members: &'a [Member], facts: &Facts, plan: &mut Plan) -> Vec<Replica<'a>> {
-    let is_replacing = members.iter().any(|member| !member.is_current() && !member.is_deleted);
+    let is_replacing = facts.is_unproven || members.iter().any(|member| !member.is_current() && !member.is_deleted);
     let replica = |index| {
         let is_held = is_pinned(spec, index) || spec.strategy == Strategy::OnDelete;
         Replica { index, current: None, old: None, leaving: Vec::new(), is_held }
@@ -165,6 +167,7 @@ fn replace(spec: &WorkloadSpec, replicas: &[Replica], facts: &Facts, plan: &mut 
     // One that waits for its turn to start must not hold up the fix of the pod that it waits for.
     let behind = replicas.iter().skip_while(|it| it.is_served() || !is_ordered(spec)).skip(1);
     at_risk -= behind.filter(|it| it.current.is_none() && it.old.is_none() && it.leaving.is_empty()).count() as u32;
+    let refused = count(|it| it.old.is_none() && it.current.is_some_and(|new| new.member.is_refused));
     let is_recreated = spec.strategy == Strategy::Recreate;
     let is_due = |replica: &&Replica| replica.is_outdated() && (replica.current.is_none() || is_recreated);
     let mut due: Vec<_> = replicas.iter().rev().filter(is_due).filter_map(|it| Some((it, it.old?))).collect();
@@ -180,7 +183,9 @@ fn replace(spec: &WorkloadSpec, replicas: &[Replica], facts: &Facts, plan: &mut 
         // Room comes by itself from a surge that is under way, or from a pod that is deleted just now.
         let cannot_surge = !may_overlap || (!facts.has_room && surging == 0 && plan.delete.is_empty());
         let allowed = max_unavailable.max(cannot_surge.into());
-        if is_recreated || (at_risk < allowed && (!is_available || unserved < allowed)) {
+        // Without room, only the stop of an old pod can bring on those that wait for some.
+        let excused = if cannot_surge { refused } else { 0 };
+        if is_recreated || (at_risk < allowed && (!is_available || unserved - excused < allowed)) {
             plan.stop_first.push(member.name.clone());
             (at_risk, unserved) = (at_risk + 1, unserved + u32::from(is_available));
         }

@@ -9,7 +9,7 @@ use super::plan::{Member, Outdated, Plan};
 use super::queue::Owner;
 use super::{Controller, Obstacle, Report, Rollout, RolloutStage, replicas, template};
 use crate::pod::{Event, EventKind, Moment, Now, human};
-use crate::spec::{Object, ObjectKey, WorkloadSpec};
+use crate::spec::{Kind, Object, ObjectKey, WorkloadSpec};
 use crate::store::{History, Revision, Slot, Source, Status, Store, Stored};
 
 /// What this agent has seen of a workload's way to its present version.
@@ -39,6 +39,7 @@ impl Controller {
             kind: key.kind,
             has_room: !(is_replacing && template::pod(object, Slot::default(), "").is_some_and(is_refused)),
             has_settled: before.is_some_and(|it| it.settled.is_some()) || members.iter().any(Member::is_current),
+            is_unproven: before.is_some_and(|it| it.settled.is_some() && it.settled != stored.revision),
             min_ready_without_probe: self.settings.min_ready_without_probe,
             now: now.boot,
         };
@@ -73,7 +74,7 @@ impl Controller {
         ensure!(!store.is_status_newer(key), "{key} was rolled by a newer podward; use that one");
         self.queue.add(Owner::Local(key.clone()));
         let (history, restarts) = (store.history(key).cloned().unwrap_or_default(), self.restarts(store, key));
-        Ok(Status::Workload(History { restarts: restarts.saturating_add(1), ..history }))
+        Ok(Status::Workload(History { restarts: restarts.saturating_add(1), was_restarted: true, ..history }))
     }
 
     /// Returns when the progress deadline passes, if that is yet to come.
@@ -113,12 +114,14 @@ impl Controller {
             rolling_since = Some(now.boot);
             self.emit(
                 key,
-                Event::new(now.wall, EventKind::RolloutStarted, format!("{key} is rolled out")).cause(cause),
+                Event::new(now.wall, EventKind::RolloutStarted, format!("a rollout of {key} begins")).cause(cause),
             );
         }
         let limit = Duration::from_secs(spec.progress_deadline_seconds.into());
         let deadline = began.max(newest.unwrap_or(began)) + limit;
-        if report.stage == RolloutStage::Progressing && deadline <= now.boot {
+        // No other kind could set a longer one.
+        let has_deadline = report.stage == RolloutStage::Progressing && key.kind == Kind::Deployment;
+        if has_deadline && deadline <= now.boot {
             report.stage = RolloutStage::Stalled;
             if !was_stalled {
                 let message = format!("the rollout of {key} has made no progress for {}", human(limit));
@@ -136,6 +139,6 @@ impl Controller {
             self.emit(key, Event::new(now.wall, EventKind::RolloutComplete, message).elapsed(took));
         }
         self.tracked.get_mut(key)?.watch = Some(Watch { target, stage: report.stage, began, rolling_since });
-        (report.stage == RolloutStage::Progressing).then_some(deadline)
+        (has_deadline && deadline > now.boot).then_some(deadline)
     }
 }

@@ -38,7 +38,7 @@ use diagnostic::{Finding, quote};
 pub use document::Document;
 use loader::{Advice, Loader};
 pub use quota::{applied_objects_exceed, size_of, weight_of};
-pub use release::Release;
+pub use release::{Release, written_labels};
 use serde_json::value::RawValue;
 pub use watch::{FileState, FolderUpdate, FolderWatch, watch_folder};
 pub use writers::has_writer;

@@ -51,7 +51,7 @@ fn selects(selector: &Selector, json: Option<&RawValue>, object: Option<&Object>
 }
 
 /// Of an object that was not validated. `None` if they are no mapping.
-fn written_labels(json: &RawValue) -> Option<BTreeMap<String, String>> {
+pub fn written_labels(json: &RawValue) -> Option<BTreeMap<String, String>> {
     #[derive(Deserialize)]
     struct Whole {
         metadata: Metadata,

@@ -1,6 +1,7 @@
 //! What a pod refers to outside itself.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +12,10 @@ use super::*;
 pub struct DataUse<'a> {
     pub kind: Kind,
     pub name: &'a str,
-    /// Empty for all of them.
-    pub keys: Vec<&'a str>,
+    /// The keys without which the container cannot start.
+    pub required: Vec<&'a str>,
+    /// The keys whose values it gets. `None` for all.
+    pub seen: Option<Vec<&'a str>>,
     pub is_optional: bool,
     pub delivery: Delivery,
 }
@@ -28,11 +31,21 @@ pub enum Delivery {
 }
 
 impl VolumeSource {
-    fn data_uses(&self, delivery: Delivery) -> Vec<DataUse<'_>> {
-        fn of<'a>(it: (Kind, &'a String, &'a [KeyToPath], bool), delivery: Delivery) -> DataUse<'a> {
-            let (kind, name, items, is_optional) = it;
-            DataUse { kind, name, keys: items.iter().map(|item| item.key.as_str()).collect(), is_optional, delivery }
-        }
+    fn data_uses<'a>(&'a self, sub_path: Option<&'a SubPath>) -> Vec<DataUse<'a>> {
+        let of = |(kind, name, items, is_optional): (Kind, &'a String, &'a [KeyToPath], bool)| {
+            let required: Vec<_> = items.iter().map(|item| item.key.as_str()).collect();
+            let seen = match sub_path {
+                // One that begins with a dot may name the whole folder.
+                Some(SubPath::Literal(path)) if !path.starts_with('.') && items.is_empty() => Some(vec![path.as_str()]),
+                Some(SubPath::Literal(path)) if !path.starts_with('.') => {
+                    let below = items.iter().filter(|item| Path::new(&item.path).starts_with(path));
+                    Some(below.map(|item| item.key.as_str()).collect())
+                }
+                _ => (!items.is_empty()).then(|| required.clone()),
+            };
+            let delivery = if sub_path.is_some() { Delivery::SubPath } else { Delivery::Volume };
+            DataUse { kind, name, required, seen, is_optional, delivery }
+        };
         let sources = match self {
             Self::Secret(it) => vec![(Kind::Secret, &it.secret_name, &it.items[..], it.optional)],
             Self::ConfigMap(it) => vec![(Kind::ConfigMap, &it.name, &it.items[..], it.optional)],
@@ -45,14 +58,16 @@ impl VolumeSource {
                 .collect(),
             _ => Vec::new(),
         };
-        sources.into_iter().map(|it| of(it, delivery)).collect()
+        sources.into_iter().map(of).collect()
     }
 }
 
 impl PodSpec {
     pub fn data_uses<'a>(&'a self, container: &'a Container) -> BTreeSet<DataUse<'a>> {
-        let variables =
-            |kind, name, keys, is_optional| DataUse { kind, name, keys, is_optional, delivery: Delivery::Variables };
+        let variables = |kind, name, required: Vec<&'a str>, is_optional| {
+            let seen = (!required.is_empty()).then(|| required.clone());
+            DataUse { kind, name, required, seen, is_optional, delivery: Delivery::Variables }
+        };
         let whole = container.env_from.iter().map(|from| match &from.source {
             EnvFromSource::SecretRef(it) => variables(Kind::Secret, &it.name, Vec::new(), it.optional),
             EnvFromSource::ConfigMapRef(it) => variables(Kind::ConfigMap, &it.name, Vec::new(), it.optional),
@@ -66,9 +81,8 @@ impl PodSpec {
             Some(variables(kind, &it.name, vec![it.key.as_str()], it.optional))
         });
         let mounted = container.volume_mounts.iter().flat_map(|mount| {
-            let delivery = if mount.sub_path.is_some() { Delivery::SubPath } else { Delivery::Volume };
             let volume = self.volumes.iter().find(|volume| volume.name == mount.name);
-            volume.map(|volume| volume.source.data_uses(delivery)).unwrap_or_default()
+            volume.map(|volume| volume.source.data_uses(mount.sub_path.as_ref())).unwrap_or_default()
         });
         whole.chain(single).chain(mounted).collect()
     }

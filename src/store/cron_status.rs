@@ -21,6 +21,8 @@ pub struct CronStatus {
     pub last_tick: Wall,
     /// Stretches of ticks that were dealt with, in order, both ends included. A clock that is set back meets them again.
     pub used: Vec<(Wall, Wall)>,
+    /// The tick for which an active Job was removed. It runs however long that one takes to stop.
+    pub replacing: Option<Wall>,
     pub last_schedule_time: Option<Wall>,
     pub last_successful_time: Option<Wall>,
     /// Oldest first.

@@ -22,6 +22,9 @@ pub struct History {
     /// Counts the `rollout restart`s.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restarts: u32,
+    /// Since the latest version came.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_restarted: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -76,6 +79,7 @@ impl History {
         if self.versions.last().is_none_or(|last| last.revision != *revision) {
             let (number, template) =
                 (self.versions.last().map_or(1, |it| it.number + 1), stored.spec_field("template")?);
+            self.was_restarted = false;
             self.versions.retain(|version| version.revision != *revision);
             self.versions.push(Version { number, revision: revision.clone(), template, cause: None });
         }

@@ -212,9 +212,7 @@ impl Store {
     fn set_unreadable(&mut self, file: PathBuf, why: Option<Unreadable>) {
         let problem = why.as_ref().map(|why| {
             let (what, fix) = match files::is_status(&file) {
-                true => {
-                    ("an object's status", "if that is a Job it starts no further pod; remove it, or edit its template")
-                }
+                true => ("an object's status", "if that is a Job it starts no further pod; remove it and add it again"),
                 false => ("the stored objects", "their pods are left running; apply them again, or delete that file"),
             };
             let message = format!("cannot read {what} in {}, so {fix}", file.display());

@@ -64,13 +64,14 @@ fn a_wrong_clock_neither_repeats_a_tick_nor_silences_the_schedule() {
 #[test]
 fn the_concurrency_policy_says_what_becomes_of_a_run_that_is_still_active() {
     let second_tick = |policy| {
-        let mut world = World::new("CronJob", &format!("{HOURLY}, concurrencyPolicy: {policy}"));
+        let mut world =
+            World::new("CronJob", &format!("{HOURLY}, startingDeadlineSeconds: 10, concurrencyPolicy: {policy}"));
         assert_eq!([world.step(), world.wait(HOUR).step()], ["", "+w-60-0:v1"]);
         (world.wait(HOUR).step(), world)
     };
     assert_eq!(second_tick("Allow").0, "+w-120-0:v1");
     let (done, mut world) = second_tick("Replace");
-    assert_eq!([done, world.step(), world.next()], ["-w-60-0", "", "+w-120-0:v1"]);
+    assert_eq!([done, world.wait(30).step(), world.next()], ["-w-60-0", "", "+w-120-0:v1"]);
     let (done, mut world) = second_tick("Forbid");
     let (key, now) = (world.key(), world.now);
     assert!(world.controller.run_cron_job(&world.store, &key, None, now).is_err());

@@ -1,6 +1,9 @@
 //! Completions, retries and verdicts.
 
+use std::path::Path;
+
 use super::*;
+use crate::disk::Disk;
 
 #[test]
 fn a_job_fills_its_parallelism_until_it_has_its_completions() {
@@ -158,6 +161,11 @@ fn a_job_whose_pods_have_expired_stays_finished_until_its_template_changes() {
     world.restart_agent().edit("v1; dnsPolicy: ClusterFirst", spec);
     assert_eq!([&world.next(), world.verdict()], ["", "Complete"]);
     assert_eq!(world.edit("v2", spec).next(), "+w-0:v2");
+
+    assert_eq!([world.end("w-0", true, None).wait(60).next(), world.next()], ["-w-0", ""]);
+    let status = Path::new("/home/status").join(world.disk.list("/home/status".as_ref()).remove(0));
+    world.disk.write(&status, b"{").unwrap();
+    assert_eq!(world.restart_agent().edit("v2", spec).next(), "");
 }
 
 #[test]

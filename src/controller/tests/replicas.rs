@@ -225,3 +225,28 @@ fn any_pod_can_mount_the_claim_of_a_replica_that_has_yet_to_start() {
     world.edit("v1", &format!("replicas: 2, {claims}")).step();
     assert_eq!((world.data["loader"].len(), world.pods.contains_key("w-1")), (1, false));
 }
+
+#[test]
+fn a_surge_does_not_take_the_room_of_a_pod_that_stops_for_its_own_successor() {
+    let mut world = World::with_room("Deployment", "replicas: 1", 2).settled();
+    world.others = vec![object("Pod", "other", "v1", "")];
+    world.edit("v1", "").roll();
+    world.others = vec![object("Pod", "other", "v2", "")];
+    assert_eq!([world.edit("v1", "").step(), world.edit("v2", "").step()], ["-other", ""]);
+    assert_eq!(world.next(), "-w-0 +other:v2");
+}
+
+#[test]
+fn a_smaller_version_rolls_out_past_a_replica_that_has_no_room() {
+    let image = |cpu| format!("v{cpu}, resources: {{requests: {{cpu: {cpu}m}}}}");
+    let mut world = World::new("Deployment", "replicas: 3");
+    for cpu in [500, 300] {
+        world.edit(&image(cpu), "replicas: 3");
+        for _ in 0..12 {
+            world.next();
+            let admitted: Vec<_> = world.pods.iter().filter(|it| !it.1.is_refused).map(|it| it.0.clone()).collect();
+            admitted.iter().for_each(|name| _ = world.change(name, |it| it.ready_since = Some(Wall(0))));
+        }
+    }
+    assert_eq!((world.rollout().stage, world.rollout().updated), (RolloutStage::Complete, 3));
+}

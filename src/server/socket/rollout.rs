@@ -90,6 +90,13 @@ async fn undo(
         }
         let is_paused = stored.object().and_then(|it| it.workload()).is_some_and(|it| it.spec.paused);
         ensure!(!is_paused, "{key} is paused; unset paused in its manifest first");
+        // kubectl would keep the template here, and its users would not expect the release before it.
+        let was_restarted = core.store.history(&key).is_some_and(|history| history.was_restarted);
+        let fix = "for an earlier template, give --to-revision";
+        ensure!(
+            revision.is_some() || !was_restarted,
+            "the last rollout of {key} was a restart, which cannot be undone; {fix}"
+        );
         let mut versions = core.store.history(&key).into_iter().flat_map(|history| &history.versions).rev();
         let version = match revision {
             Some(number) => versions.find(|it| it.number == number).with_context(|| {

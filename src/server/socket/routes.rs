@@ -16,6 +16,7 @@ use super::exchange::{Answers, line, not_understood, route};
 use super::protocol::*;
 use crate::agent::{Agent, ObjectSummary};
 use crate::clock;
+use crate::manifest::written_labels;
 use crate::pod::{Input, Stage};
 use crate::server::{PodView, local};
 use crate::spec::{AnyKey, Pod, PodKey, ProbeKind};
@@ -44,7 +45,10 @@ pub fn all(agent: &Rc<Agent>) -> Router {
 }
 
 async fn objects(agent: Rc<Agent>, _: Objects, answers: Answers<Objects>) -> Result<()> {
-    let labels = |key: &AnyKey| Some(agent.core().store.holder(key)?.object()?.metadata().labels.clone());
+    let labels = |key: &AnyKey| {
+        let stored = agent.core().store.holder(key)?.clone();
+        stored.object().map(|it| it.metadata().labels.clone()).or_else(|| written_labels(stored.json()?))
+    };
     let row = |(key, it): (AnyKey, ObjectSummary)| ObjectRow {
         labels: labels(&key).unwrap_or_default(),
         key,

@@ -93,6 +93,12 @@ fn why(agent: &Agent, key: &ObjectKey) -> String {
         Some(pod) if agent.core().controller.rollout_of(&name).is_some() => {
             agent.why(&pod.origin().owner).unwrap_or_default()
         }
+        Some(pod) if agent.core().store.is_refused(&pod.origin().source) => {
+            format!(
+                "pod {name} is of the last good version of {}, which is refused now; `podward get` says why",
+                pod.origin().source
+            )
+        }
         Some(pod) => format!("pod {name} {}", pod.machine().why(clock::now())),
         None if key.kind == Kind::Pod => name.not_found(),
         None if agent.core().store.get(key).is_some() => agent.why(key).unwrap_or_else(|| format!("{key} exists")),
@@ -112,6 +118,7 @@ fn judge_pod(agent: &Agent, key: &ObjectKey, until: Condition) -> Verdict {
     match until {
         // One that is leaving, or waits for room, may have a successor.
         _ if until == Condition::Deleted || pod.is_deleted() || pod.is_refused() || is_replaced => None,
+        _ if agent.core().store.is_refused(&pod.origin().source) => Some(Err(why(agent, key))),
         Condition::Ready if is_ready => Some(Ok(())),
         Condition::Succeeded if phase == Phase::Succeeded => Some(Ok(())),
         _ => phase.is_terminal().then(|| Err(why(agent, key))),
