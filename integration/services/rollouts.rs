@@ -44,7 +44,10 @@ fn under_load(act: impl FnOnce()) -> BTreeSet<String> {
     };
     let answers: Vec<_> = std::thread::scope(|scope| {
         let clients: Vec<_> = (0..CLIENTS).map(|_| scope.spawn(|| on_neighbour(client))).collect();
-        (|_: Over| act())(Over(&is_over));
+        // It ends the clients after a panic too.
+        let over = Over(&is_over);
+        act();
+        drop(over);
         clients.into_iter().flat_map(|client| client.join().unwrap()).collect()
     });
     let failures: Vec<_> = answers.iter().filter_map(|answer| answer.as_ref().err()).collect();
