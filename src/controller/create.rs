@@ -58,7 +58,11 @@ impl Controller {
             let Some(object) = stored.object() else { break };
             let Some(pod) = template::pod(object, slot, &name.name).map(Arc::new) else { break };
             let promised = self.promised.iter().filter(|(other, _)| *other != key).flat_map(|(_, pods)| pods);
-            if matches!(wanted, Wanted::IfThereIsRoom) && !self.admission.leaves_room(&pod, promised) {
+            // One that is refused takes nothing, and one that may be running has its room.
+            let takes_room =
+                || !self.orphans.has_named(&name) && !matches!(self.admission.judge(&pod), Verdict::Refuse(_));
+            if (matches!(wanted, Wanted::IfThereIsRoom) || takes_room()) && !self.admission.leaves_room(&pod, promised)
+            {
                 self.queue.wait(&owner, Wait::Room);
                 break;
             }

@@ -11,7 +11,7 @@ use super::{Action, Controller, JobVerdict, Obstacle, PodInfo, Report, bare_pod,
 use crate::pod::{Event, EventKind, Grace, Input, Now};
 use crate::problem::Problem;
 use crate::spec::{Kind, Object, ObjectKey};
-use crate::store::{Source, Store, Stored};
+use crate::store::{Slot, Source, Store, Stored};
 
 /// What is known of an object with pods, and may be lost in a crash.
 pub struct Tracked {
@@ -59,7 +59,7 @@ impl Controller {
             // It has no pods, or this version refuses it, and then they are left as they are.
             Some(_) => {}
         }
-        self.promise_room(key, stored.is_some());
+        self.promise_room(key, stored.and_then(|stored| stored.object()).map(|object| &**object));
         self.queue.set_deadline(&owner, deadline);
         self.set_problems(&owner, problems);
     }
@@ -122,11 +122,13 @@ impl Controller {
         plan
     }
 
-    fn promise_room(&mut self, key: &ObjectKey, exists: bool) {
+    fn promise_room(&mut self, key: &ObjectKey, object: Option<&Object>) {
         let pods = || self.pods.of_owner(key).map(|(_, pod)| &pod.info).filter(|pod| !pod.is_refused);
         let staying: BTreeSet<_> = pods().filter(|pod| !pod.is_deleted).map(|pod| pod.origin.slot).collect();
-        let is_replaced = exists && (key.kind == Kind::Pod || key.kind.is_workload());
-        let leaving = pods().filter(|pod| is_replaced && !staying.contains(&pod.origin.slot));
+        let replicas =
+            object.map_or(0, |it| it.workload().map_or((key.kind == Kind::Pod).into(), |it| it.spec.replicas));
+        let is_replaced = |slot: Option<Slot>| slot.unwrap_or_default().index < replicas && !staying.contains(&slot);
+        let leaving = pods().filter(|pod| is_replaced(pod.origin.slot));
         let leaving: Vec<_> = leaving.map(|pod| pod.pod.clone()).collect();
         if self.promised.remove(key).is_some_and(|before| before.len() > leaving.len()) {
             self.queue.wake(&Wait::Room);

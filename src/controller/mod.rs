@@ -149,7 +149,7 @@ pub struct Controller {
     orphans: Orphans,
     jobs: BTreeMap<ObjectKey, Option<JobVerdict>>,
     tracked: BTreeMap<ObjectKey, local::Tracked>,
-    /// The stopping pods that have no successor yet, by owner. No surge of another takes their room.
+    /// The stopping pods that have no successor yet, by owner. No other owner takes their room.
     promised: BTreeMap<ObjectKey, Vec<Arc<Pod>>>,
     /// They reach the store at the end of a pass, so each change builds on the last.
     unsent_crons: BTreeMap<ObjectKey, CronStatus>,
@@ -265,6 +265,7 @@ impl Controller {
     /// Whether a pod is held back by something that passes by itself.
     pub fn is_about_to_create(&self) -> bool {
         [Wait::Orphans, Wait::OtherOwners, Wait::LeavingPods].iter().any(|what| self.queue.is_awaited(what))
+            || (self.queue.is_awaited(&Wait::Room) && !self.promised.is_empty())
     }
 
     pub fn deadline(&self) -> Option<Moment> {
