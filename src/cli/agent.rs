@@ -47,7 +47,7 @@ pub struct Args {
     hostname_override: Option<String>,
     /// The node's address [default: that of the default route's interface]
     #[arg(long, value_name = "IP")]
-    node_ip: Option<IpAddr>,
+    node_ip: Option<crate::config::NodeIps>,
     /// Be a Node of the cluster that this file names
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -78,7 +78,7 @@ impl Args {
     fn apply(self, config: &mut Config) -> Result<()> {
         let absolute = |path: Option<PathBuf>| path.map(std::path::absolute).transpose();
         config.manifest_path = absolute(self.pod_manifest_path)?.or(config.manifest_path.take());
-        (config.node_name, config.node_ip) = (self.hostname_override, self.node_ip.filter(|ip| !ip.is_unspecified()));
+        (config.node_name, config.node_ips) = (self.hostname_override, self.node_ip.unwrap_or_default());
         // A new Node has no pod network until its DaemonSet has run, and a private one would lead nowhere.
         if self.kubeconfig.is_some() {
             config.runtime_socket.get_or_insert_with(|| SYSTEM_SOCKET.into());

@@ -18,6 +18,11 @@ pub struct ClusterConfig {
     pub bootstrap_kubeconfig: Option<PathBuf>,
     pub cert_dir: Option<PathBuf>,
     pub labels: BTreeMap<String, String>,
+    /// `--cloud-provider=external`: a cloud controller initializes the Node and names its addresses.
+    pub has_cloud_provider: bool,
+    /// `--image-credential-provider-config` and `--image-credential-provider-bin-dir`.
+    pub credential_provider_config: Option<PathBuf>,
+    pub credential_provider_bin_dir: Option<PathBuf>,
     pub taints: Vec<Taint>,
     pub provider_id: Option<String>,
     pub rotates_certificates: bool,
@@ -35,6 +40,8 @@ pub struct ServerConfig {
     pub address: SocketAddr,
     /// The certificate and its key.
     pub tls_files: Option<(PathBuf, PathBuf)>,
+    /// `serverTLSBootstrap`, or `--rotate-server-certificates`: the cluster signs the certificate.
+    pub bootstraps_tls: bool,
     pub needs_tls13: bool,
     pub client_ca_file: Option<PathBuf>,
     pub allows_anonymous: bool,
@@ -70,6 +77,37 @@ impl FromStr for Taint {
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         let effect = serde_json::from_value(effect.into()).ok().filter(|_| !key.is_empty()).ok_or(FORM)?;
         Ok(Self { key: key.into(), value: value.into(), effect })
+    }
+}
+
+/// `--node-ip`: none, one, or one of each family. A lone `0.0.0.0` or `::` only says which family to prefer.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct NodeIps(Vec<IpAddr>);
+
+impl NodeIps {
+    /// The addresses that were named, the primary one first.
+    pub fn given(&self) -> &[IpAddr] {
+        if self.0.iter().any(IpAddr::is_unspecified) { &[] } else { &self.0 }
+    }
+
+    pub fn prefers_ipv6(&self) -> bool {
+        self.0.first().is_some_and(IpAddr::is_ipv6)
+    }
+}
+
+impl FromStr for NodeIps {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = text.split(',').map(str::trim).filter(|part| !part.is_empty());
+        let parse = |part: &str| part.parse().map_err(|_| format!("{part:?} is not an IP address"));
+        let ips = parts.map(|part| parse(part).map(|ip: IpAddr| ip.to_canonical())).collect::<Result<Vec<_>, _>>()?;
+        match ips[..] {
+            [] | [_] => Ok(Self(ips)),
+            [a, b] if a.is_unspecified() || b.is_unspecified() => Err("a pair cannot include 0.0.0.0 or ::".into()),
+            [a, b] if a.is_ipv4() != b.is_ipv4() => Ok(Self(ips)),
+            _ => Err("give one address, or one IPv4 and one IPv6 address".into()),
+        }
     }
 }
 
@@ -110,6 +148,9 @@ impl ClusterConfig {
             bootstrap_kubeconfig: None,
             cert_dir: None,
             labels: BTreeMap::new(),
+            has_cloud_provider: false,
+            credential_provider_config: None,
+            credential_provider_bin_dir: None,
             taints: fields.take("registerWithTaints").unwrap_or_default(),
             provider_id: fields.take("providerID"),
             rotates_certificates: fields.take("rotateCertificates").unwrap_or(true),
@@ -161,6 +202,7 @@ impl ServerConfig {
         Self {
             address: SocketAddr::new(host, fields.take_set("port").unwrap_or(10250)),
             tls_files: certificate.zip(key),
+            bootstraps_tls: fields.take("serverTLSBootstrap").unwrap_or(false),
             needs_tls13: fields.take("tlsMinVersion") == Some(TlsVersion::VersionTLS13),
             client_ca_file,
             allows_anonymous,

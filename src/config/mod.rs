@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-pub use cluster::{ClusterConfig, ServerConfig, Taint};
+pub use cluster::{ClusterConfig, NodeIps, ServerConfig, Taint};
 use fields::Fields;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -38,7 +38,7 @@ pub struct Config {
     pub runtime_socket: Option<PathBuf>,
     pub request_timeout: Duration,
     pub node_name: Option<String>,
-    pub node_ip: Option<IpAddr>,
+    pub node_ips: NodeIps,
     pub read_only_address: Option<SocketAddr>,
     pub logs: LogConfig,
     pub dns: DnsSettings,
@@ -128,7 +128,7 @@ impl Config {
             runtime_socket: fields.parsed("containerRuntimeEndpoint", parse_endpoint),
             request_timeout: fields.duration("runtimeRequestTimeout", 120),
             node_name: None,
-            node_ip: None,
+            node_ips: NodeIps::default(),
             read_only_address: fields.take_set("readOnlyPort").map(|port| SocketAddr::new(address, port)),
             logs: LogConfig {
                 dir: fields.path("podLogsDir", folder).unwrap_or("/var/log/pods".into()),

@@ -57,7 +57,7 @@ impl Host {
             boot_id: boot_id.trim().to_owned(),
             memory: nix::sys::sysinfo::sysinfo()?.ram_total(),
             millicores: cores.unsigned_abs() as u64 * 1000,
-            ip: Mutex::new(config.node_ip.map_or_else(|| Address::find(&name, None), Address::Certain)),
+            ip: Mutex::new(config.node_ips.given().first().map_or_else(|| Address::find(&name, None), |ip| Address::Certain(*ip))),
             name,
             names: Default::default(),
             cgroup_parents: Parents::default(),
@@ -80,7 +80,7 @@ impl Host {
 
     /// The address may come after the agent has started, or change.
     pub fn refresh_ip(&self) {
-        if self.config.node_ip.is_none() {
+        if self.config.node_ips.given().is_empty() {
             let present = *locked(&self.ip);
             let found = Address::find(&self.name, Some(present));
             *locked(&self.ip) = found;
