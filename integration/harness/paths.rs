@@ -42,7 +42,7 @@ pub fn workload_program(name: &str) -> PathBuf {
 }
 
 /// Where the scripts keep what they have fetched.
-pub(super) fn cache() -> String {
+pub fn cache() -> String {
     env::var("XDG_CACHE_HOME").unwrap_or_else(|_| env::var("HOME").unwrap_or_default() + "/.cache") + "/podward"
 }
 

@@ -166,7 +166,8 @@ impl Vm {
 impl Drop for Vm {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let logs = "journalctl --no-pager -o cat -n 120 -u podward; journalctl --no-pager -p warning -n 20";
+            let logs =
+                "journalctl --no-pager -o cat -n 120 -u podward -u kubelet; journalctl --no-pager -p warning -n 20";
             println!("--- the VM's logs ---\n{}", self.attempt(logs).unwrap_or_else(|error| error));
         }
         let _ = self.qemu.kill().and_then(|()| self.qemu.wait());

@@ -94,7 +94,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         note("Standard input is not a terminal, so -t is left out.");
     }
     let mut signals = StopSignals::listen()?;
-    let pipes = Pipes(Layout::at(&globals.root_dir.canonicalize()?).exec_pipes(std::process::id()));
+    let pipes = Pipes(Layout::at(&globals.root_dir().canonicalize()?).exec_pipes(std::process::id()));
     let (input, output, errors) = (pipes.make("stdin")?, pipes.make("stdout")?, pipes.make("stderr")?);
     let receive = |path: &Path| pipe::OpenOptions::new().open_receiver(path);
     let (from_output, from_errors) = (receive(&output)?, receive(&errors)?);

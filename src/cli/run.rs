@@ -106,7 +106,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let plan = Plan::new(&args, &documents)?;
     require_root()?;
     let mut signals = StopSignals::listen()?;
-    let run = Run::begin(&Layout::create(&globals.root_dir)?)?;
+    let run = Run::begin(&Layout::create(globals.root_dir())?)?;
     let outcome = async {
         let connection = Rc::new(signals.connect(&config, &run.layout).await?.context("interrupted")?);
         let outcome = run_on(&connection, &run.layout, config, documents, &plan, &mut signals).await;

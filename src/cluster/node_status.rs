@@ -16,7 +16,7 @@ use crate::pod::SILENCE_TIMEOUT;
 use crate::spec::Resource;
 
 /// The kubelet that podward stands in for. Tools compare this with the control plane's version.
-const KUBELET_VERSION: &str = concat!("v1.34.0+podward-", env!("CARGO_PKG_VERSION"));
+const KUBELET_VERSION: &str = crate::config::KUBELET_VERSION;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_IMAGES: usize = 50;
 const MAX_NAMES_OF_AN_IMAGE: usize = 5;

@@ -38,7 +38,7 @@ pub use disk_use::{DiskUse, Size};
 pub use files::{DISK, make_private_dir, nameless_file, replace_durably};
 pub use gauges::{Space, cpu_nanoseconds};
 pub use kernel_log::has_oom_kill_in;
-pub use layout::Layout;
+pub use layout::{KUBELET_ROOT_DIR, Layout, ROOT_DIR};
 #[cfg(test)]
 pub use links::Link;
 pub use links::{Links, Route};

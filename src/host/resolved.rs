@@ -80,6 +80,10 @@ impl Resolved {
     pub fn recall(pod_dir: &Path) -> Option<Self> {
         serde_json::from_slice(&fs::read(copy_in(pod_dir)).ok()?).ok()
     }
+
+    pub fn forget(pod_dir: &Path) -> std::io::Result<()> {
+        super::files::if_there(fs::remove_file(copy_in(pod_dir)))
+    }
 }
 
 impl PodHost {

@@ -35,16 +35,17 @@ pub struct Ports {
 }
 
 impl Ports {
-    /// Only a Node has a `cert_dir`, and only a Node has more than the read-only port.
+    /// Only a Node has a `cert_dir`, and with it the kubelet's API.
     pub fn bind(host: &Host, cert_dir: Option<&Path>) -> Result<Self> {
         let listen = |address: Option<_>, fields| address.map(|address| listen_on(address, fields)).transpose();
         let read_only = listen(host.config.read_only_address, "readOnlyPort or address")?;
-        let Some(cert_dir) = cert_dir else { return Ok(Self { read_only, kubelet_api: None, healthz: None }) };
         let config = &host.config.cluster;
+        let has_healthz = cert_dir.is_some() || host.config.is_kubelet;
+        let server = config.server.as_ref().zip(cert_dir);
         Ok(Self {
             read_only,
-            kubelet_api: config.server.as_ref().map(|server| KubeletApi::bind(server, host, cert_dir)).transpose()?,
-            healthz: listen(config.healthz_address, "healthzPort or healthzBindAddress")?,
+            kubelet_api: server.map(|(server, cert_dir)| KubeletApi::bind(server, host, cert_dir)).transpose()?,
+            healthz: listen(config.healthz_address.filter(|_| has_healthz), "healthzPort or healthzBindAddress")?,
         })
     }
 

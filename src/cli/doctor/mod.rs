@@ -31,7 +31,7 @@ use Finding::{Fault, Fine, Warning};
 
 pub async fn run(globals: &Globals) -> Result<ExitCode> {
     let config = globals.config()?;
-    let layout = Layout::at(&globals.root_dir.canonicalize().or_else(|_| std::path::absolute(&globals.root_dir))?);
+    let layout = Layout::at(&globals.root_dir().canonicalize().or_else(|_| std::path::absolute(globals.root_dir()))?);
     let mut findings =
         vec![("privileges", require_root().map_or_else(|error| Fault(error.to_string()), |()| Fine("root".into())))];
     if nix::unistd::geteuid().is_root() {

@@ -41,7 +41,7 @@ pub enum Command {
 pub async fn run(command: Command, globals: &Globals) -> Result<ExitCode> {
     let config = globals.config()?;
     require_root()?;
-    let root = &Root { layout: Layout::create(&globals.root_dir)?, config };
+    let root = &Root { layout: Layout::create(globals.root_dir())?, config };
     match command {
         Command::Import(args) => import::run(args, root).await,
         Command::List(args) => {
