@@ -13,6 +13,7 @@ mod differential;
 mod disks;
 mod harness_checks;
 mod images;
+mod kubeadm;
 mod lifecycle;
 mod machines;
 mod probes;

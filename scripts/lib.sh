@@ -130,8 +130,23 @@ provide_kubernetes() {
 provide_coredns() {
   [[ ! -x $cache/tools/bin/coredns ]] || return 0
   say "Fetching CoreDNS into $cache/coredns"
-  micromamba create --quiet --yes --prefix "$cache/coredns" --channel conda-forge coredns >&2
-  install -D "$cache/coredns/bin/coredns" "$cache/tools/bin/coredns"
+  micromamba create --quiet --yes --prefix "$cache/coredns" --channel conda-forge coredns >&2 &&
+    install -D "$cache/coredns/bin/coredns" "$cache/tools/bin/coredns"
+}
+
+# kubeadm, and what the tests make its images of. Its probes need etcd 3.5, which is newer than conda-forge's.
+provide_kubeadm() {
+  provide_kubernetes && provide_coredns && provide_layer glibc libc6 && provide_layer iptables iptables || return
+  [[ ! -x $cache/etcd/usr/bin/etcd ]] || return 0
+  local mirror
+  mirror=$(debian_mirror)
+  if [[ -z $mirror ]]; then
+    echo "etcd 3.5 comes from Debian. Set PODWARD_DEBIAN_MIRROR, or put it in $cache/etcd/usr/bin." >&2
+    return 1
+  fi
+  install_missing debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg
+  say "Unpacking etcd from Debian trixie into $cache/etcd"
+  unpack_from_debian "$cache/etcd" etcd-server trixie "$mirror"
 }
 
 provide_helm() {
@@ -157,7 +172,7 @@ provide_layer() (
   apt-cache show "$1" &>/dev/null || update_package_lists "$@"
   mkdir "$scratch/partial"
   apt-get -qq -y -o APT::Sandbox::User=root -o Debug::NoLocking=true -o Dir::State::status=/dev/null \
-    -o "Dir::Cache::Archives=$scratch" install --download-only --no-install-recommends "$@" >&2
+    -o "Dir::Cache::Archives=$scratch" install --download-only --no-install-recommends "$@" >&2 || exit
   for package in "$scratch"/*.deb; do dpkg-deb -x "$package" "$scratch/files"; done
   tar -C "$scratch/files" --owner=0 --group=0 --exclude=./usr/share/{doc,locale,man} -cf "$scratch/layer.tar" .
   mv "$scratch/layer.tar" "$layer"
@@ -228,7 +243,7 @@ run_long() {
   scripts/test ${version:+--containerd "$version"} harness_checks:: >&2
   say "Running $filter, as root. The report comes at the end."
   as_root env "PATH=$PATH" "XDG_CACHE_HOME=$XDG_CACHE_HOME" ${version:+"PODWARD_TEST_CONTAINERD=$version"} \
-    ${PODWARD_TEST_BINARY:+"PODWARD_TEST_BINARY=$PODWARD_TEST_BINARY"} "$@" "$(build_program test integration)" --nocapture "$filter"
+    ${PODWARD_TEST_BINARY:+"PODWARD_TEST_BINARY=$PODWARD_TEST_BINARY"} "$@" "$(build_program test integration)" --include-ignored --nocapture "$filter"
 }
 
 # Prints 1.6, 1.7 or 2 for a full version on stdin.
@@ -245,9 +260,9 @@ debian_mirror() {
   fi
 }
 
-# unpack_from_debian FOLDER SUITE MIRROR uses package lists of its own, so that the machine's stay as they are.
+# unpack_from_debian FOLDER PACKAGE SUITE MIRROR uses package lists of its own, so that the machine's stay as they are.
 unpack_from_debian() (
-  folder=$1 suite=$2 mirror=$3
+  folder=$1 package=$2 suite=$3 mirror=$4
   lists=$(mktemp -d)
   trap 'rm -rf "$lists"' EXIT
   mkdir -p "$lists/lists/partial"
@@ -255,7 +270,7 @@ unpack_from_debian() (
   echo "deb [signed-by=$keyring] $mirror $suite main" >"$lists/sources.list"
   options=(-o "Dir::Etc::SourceList=$lists/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$lists/lists"
     -o "Dir::Cache=$lists" -o Acquire::Languages=none -o APT::Sandbox::User=root)
-  apt-get -qq "${options[@]}" update >&2 && unpack "$folder" "containerd/$suite" "${options[@]}"
+  apt-get -qq "${options[@]}" update >&2 && unpack "$folder" "$package/$suite" "${options[@]}"
 )
 
 # Makes containerd 1.6, 1.7 or 2 available to the harness, or says how to and fails.
@@ -274,7 +289,7 @@ provide_containerd() {
   if [[ -n $mirror ]]; then
     install_missing debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg
     say "Unpacking containerd $wanted from Debian ${suites[$wanted]} into $folder"
-    unpack_from_debian "$folder" "${suites[$wanted]}" "$mirror" &&
+    unpack_from_debian "$folder" containerd "${suites[$wanted]}" "$mirror" &&
       [[ $(series_of "$folder/usr/bin/containerd") == "$wanted" ]] && return
   fi
   rm -rf "$folder"

@@ -1,5 +1,7 @@
 //! The package on a real systemd with cgroup v2. `scripts/vm-test` runs these.
 
+mod kubeadm;
+
 use std::path::PathBuf;
 
 use serde_json::json;

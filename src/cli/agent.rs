@@ -1,7 +1,8 @@
 //! `podward agent`: the daemon.
 
+use std::ffi::OsString;
 use std::fs::File;
-use std::net::IpAddr;
+use std::io::Write;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::process::ExitCode;
@@ -12,18 +13,19 @@ use anyhow::{Result, bail};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use super::{Globals, StopSignals};
+use super::kubelet::FieldFlags;
+use super::{Globals, StopSignals, with_log};
 use crate::agent::Agent;
 use crate::agent::collect_dead_runs;
 use crate::blocking::blocking;
-use crate::cluster::Membership;
-use crate::config::{Config, Taint};
+use crate::cluster::{Membership, note_cluster};
+use crate::config::{Config, KUBELET_VERSION, NodeIps, Sources, Taint};
 use crate::disk::STALL_TIMEOUT;
-use crate::host::{Host, Layout, require_root};
+use crate::host::{Host, KUBELET_ROOT_DIR, Layout, require_root};
 use crate::problem::Problem;
 use crate::runtime::{Connection, SYSTEM_SOCKET, kubelet_using};
 use crate::server::{Ports, Socket};
-use crate::systemd;
+use crate::{log, systemd};
 
 /// How long recovery may keep clients waiting for a containerd that is slow to answer.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,35 +36,79 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Keep the pods of a manifest folder, or of a cluster, running. SIGTERM leaves them running
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(
+    args_override_self = true,
+    after_help = "It takes every other flag of the kubelet too. They beat the config file.
+
+Examples:
   podward agent --pod-manifest-path /etc/podward/manifests
   podward agent --config /var/lib/kubelet/config.yaml
-  podward agent --config /var/lib/kubelet/config.yaml --kubeconfig /etc/kubernetes/kubelet.conf")]
+  podward agent --config config.yaml --kubeconfig /etc/kubernetes/kubelet.conf"
+)]
 pub struct Args {
     /// The folder, or file, of manifests to follow
     #[arg(long, value_name = "PATH")]
-    pod_manifest_path: Option<PathBuf>,
+    pod_manifest_path: Option<OsString>,
+    /// A folder whose *.conf files are merged over the config file, by name
+    #[arg(long, value_name = "DIR")]
+    config_dir: Option<OsString>,
     /// The node's name [default: the host name]
     #[arg(long, value_name = "NAME")]
     hostname_override: Option<String>,
-    /// The node's address [default: that of the default route's interface]
-    #[arg(long, value_name = "IP")]
-    node_ip: Option<crate::config::NodeIps>,
+    /// The node's address, or one of each family [default: that of the default route's interface]
+    #[arg(long, value_name = "IP[,IP]")]
+    node_ip: Option<NodeIps>,
     /// Be a Node of the cluster that this file names
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    kubeconfig: Option<OsString>,
     /// Without a usable --kubeconfig, get a certificate with this one's token, and write --kubeconfig
     #[arg(long, value_name = "FILE", requires = "kubeconfig")]
-    bootstrap_kubeconfig: Option<PathBuf>,
+    bootstrap_kubeconfig: Option<OsString>,
     /// Where the Node's certificates are kept [default: pki in the root dir]
     #[arg(long, value_name = "DIR")]
-    cert_dir: Option<PathBuf>,
+    cert_dir: Option<OsString>,
     /// Labels for the Node
     #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse_label)]
     node_labels: Vec<Option<(String, String)>>,
     /// Taints that the Node is created with
-    #[arg(long, value_name = "KEY=VALUE:EFFECT", value_delimiter = ',')]
-    register_with_taints: Vec<Taint>,
+    #[arg(long, value_name = "KEY=VALUE:EFFECT", value_delimiter = ',', value_parser = parse_taint)]
+    register_with_taints: Vec<Option<Taint>>,
+    /// `external` leaves the Node's initialization to a cloud controller
+    #[arg(long, value_name = "NAME", value_parser = parse_cloud_provider)]
+    cloud_provider: Option<bool>,
+    /// A CredentialProviderConfig, or a folder of them
+    #[arg(long, value_name = "PATH")]
+    image_credential_provider_config: Option<OsString>,
+    /// Where the credential providers' programs are
+    #[arg(long, value_name = "DIR")]
+    image_credential_provider_bin_dir: Option<OsString>,
+    /// From 4 on, the same as --log-level debug
+    #[arg(short, long, value_name = "NUMBER")]
+    v: Option<u32>,
+    /// The same as --log-format
+    #[arg(long, value_name = "FORMAT", hide = true)]
+    logging_format: Option<log::Format>,
+    /// Print the version of Kubernetes that podward is tested against
+    #[arg(long, value_name = "raw", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    version: Option<String>,
+    #[command(flatten)]
+    pub(super) fields: FieldFlags,
+}
+
+fn parse_taint(text: &str) -> Result<Option<Taint>, &'static str> {
+    (!text.is_empty()).then(|| text.parse()).transpose()
+}
+
+fn parse_cloud_provider(text: &str) -> Result<bool, &'static str> {
+    match text {
+        "" | "external" => Ok(!text.is_empty()),
+        _ => Err("no provider is built in; write `external`, and run the cloud's controller manager"),
+    }
+}
+
+/// To the kubelet an empty path is none.
+fn absolute(path: Option<OsString>) -> std::io::Result<Option<PathBuf>> {
+    path.filter(|path| !path.is_empty()).map(std::path::absolute).transpose()
 }
 
 /// kubeadm passes the flag with nothing in it.
@@ -75,22 +121,36 @@ fn parse_label(text: &str) -> Result<Option<(String, String)>, &'static str> {
 }
 
 impl Args {
+    fn into_config(mut self, globals: &Globals) -> Result<Config> {
+        let (drop_ins, flags) = (absolute(self.config_dir.take())?, std::mem::take(&mut self.fields.0));
+        globals.config_with(Sources { drop_ins, flags, ..Sources::default() }, |config| self.apply(config))
+    }
+
     fn apply(self, config: &mut Config) -> Result<()> {
-        let absolute = |path: Option<PathBuf>| path.map(std::path::absolute).transpose();
-        config.manifest_path = absolute(self.pod_manifest_path)?.or(config.manifest_path.take());
-        (config.node_name, config.node_ips) = (self.hostname_override, self.node_ip.unwrap_or_default());
-        // A new Node has no pod network until its DaemonSet has run, and a private one would lead nowhere.
-        if self.kubeconfig.is_some() {
-            config.runtime_socket.get_or_insert_with(|| SYSTEM_SOCKET.into());
+        if self.pod_manifest_path.is_some() {
+            config.manifest_path = absolute(self.pod_manifest_path)?;
         }
+        config.node_name = self.hostname_override.filter(|name| !name.is_empty());
+        config.node_ips = self.node_ip.unwrap_or_default();
+        // Any other value would set the version that the Node reports.
+        config.ignored.extend(self.version.filter(|it| it != "false").map(|_| "--version".to_owned()));
         let cluster = &mut config.cluster;
         cluster.kubeconfig = absolute(self.kubeconfig)?;
+        // A new Node has no pod network until its DaemonSet has run, and a private one would lead nowhere.
+        if cluster.kubeconfig.is_some() {
+            config.runtime_socket.get_or_insert_with(|| SYSTEM_SOCKET.into());
+        }
         cluster.bootstrap_kubeconfig = absolute(self.bootstrap_kubeconfig)?;
-        cluster.cert_dir = absolute(self.cert_dir)?;
+        // The kubelet's does not follow its root dir, and kubeadm looks there.
+        let kubelets = || config.is_kubelet.then(|| Layout::at(KUBELET_ROOT_DIR.as_ref()).certificates());
+        cluster.cert_dir = absolute(self.cert_dir)?.or_else(kubelets);
         cluster.labels = self.node_labels.into_iter().flatten().collect();
         if !self.register_with_taints.is_empty() {
-            cluster.taints = self.register_with_taints;
+            cluster.taints = self.register_with_taints.into_iter().flatten().collect();
         }
+        cluster.has_cloud_provider = self.cloud_provider == Some(true);
+        cluster.credential_provider_config = absolute(self.image_credential_provider_config)?;
+        cluster.credential_provider_bin_dir = absolute(self.image_credential_provider_bin_dir)?;
         Ok(())
     }
 }
@@ -103,7 +163,22 @@ struct Prepared {
     _lock: File,
 }
 
-pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
+pub fn main(args: Args, mut globals: Globals) -> Result<ExitCode> {
+    match args.version.as_deref() {
+        Some("true") => writeln!(std::io::stdout(), "Kubernetes {KUBELET_VERSION}")?,
+        Some("raw") => writeln!(std::io::stdout(), "version.Info{{GitVersion:\"{KUBELET_VERSION}\"}}")?,
+        _ => {
+            globals.log_format = globals.log_format.or(args.logging_format);
+            if args.v >= Some(4) {
+                globals.log_level = log::Level::Debug;
+            }
+            return with_log(&globals, run(args, &globals));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let mut signals = StopSignals::listen()?;
     spawn_local(systemd::feed_watchdog());
     let globals = globals.clone();
@@ -136,15 +211,21 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
 }
 
 fn prepare(args: Args, globals: &Globals) -> Result<Prepared> {
-    let config = globals.config_with(|config| args.apply(config))?;
+    let config = args.into_config(globals)?;
     require_root()?;
-    let layout = Layout::create(&globals.root_dir)?;
+    let layout = Layout::create(globals.root_dir())?;
     let _lock = lock(&layout)?;
+    if config.is_kubelet {
+        layout.add_kubelets_folders();
+    }
     // Every path is absolute by now, and a daemon must not keep its caller's file system busy.
     std::env::set_current_dir("/")?;
     let host = Host::new(layout, config)?;
     let membership = Membership::prepare(&host)?;
     let ports = Ports::bind(&host, membership.as_ref().map(Membership::cert_dir))?;
+    if let Err(error) = note_cluster(&host) {
+        tracing::error!(event = "record_failed", cause = format!("{error:#}"), "cannot note which cluster this is");
+    }
     Ok(Prepared { host, ports, membership, _lock })
 }
 

@@ -15,6 +15,7 @@ mod exec;
 mod explain;
 mod get;
 mod image;
+mod kubelet;
 mod logs;
 mod output;
 mod port_forward;
@@ -28,7 +29,7 @@ mod timeline;
 mod top;
 
 use std::io::{ErrorKind, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -36,8 +37,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::config::{Config, parse_endpoint};
-use crate::host::Layout;
+use crate::config::{Config, Sources, parse_endpoint};
+use crate::host::{Layout, ROOT_DIR};
 use crate::manifest::{self, Document, Severity};
 use crate::runtime::{Connection, STARTER_COMMAND, serve_starts};
 use crate::server::Client;
@@ -67,9 +68,9 @@ struct Cli {
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Global options")]
 struct Globals {
-    /// Where podward keeps its state
-    #[arg(long, global = true, value_name = "DIR", env = "PODWARD_ROOT_DIR", default_value = "/var/lib/podward")]
-    root_dir: PathBuf,
+    /// Where podward keeps its state [default: /var/lib/podward, or /var/lib/kubelet if only there an agent runs]
+    #[arg(long, global = true, value_name = "DIR", env = "PODWARD_ROOT_DIR")]
+    root_dir: Option<PathBuf>,
     /// A KubeletConfiguration, in YAML or JSON
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -82,12 +83,14 @@ struct Globals {
     /// The least that is logged; debug adds each call to containerd
     #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
     log_level: log::Level,
+    #[arg(skip)]
+    is_kubelet: bool,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
     Run(run::Args),
-    Agent(agent::Args),
+    Agent(Box<agent::Args>),
     /// Validate manifests without running them
     #[command(after_help = "Examples:\n  podward check manifests/\n  podward check --strict -o json pod.yaml")]
     Check(check::Args),
@@ -138,13 +141,20 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { globals, command } = Cli::parse();
+    let Cli { mut globals, command } = match kubelet::parse() {
+        Some((globals, args)) => Cli { globals, command: Command::Agent(Box::new(args)) },
+        None => Cli::parse(),
+    };
+    // These two own their pods, and never move in with a kubelet unasked.
+    if globals.root_dir.is_none() && !matches!(command, Command::Run(_) | Command::Agent(_)) {
+        globals.root_dir = Layout::of_kubelet().map(|layout| layout.root().to_owned());
+    }
     if matches!(command, Command::Run(_) | Command::Agent(_) | Command::Image(_) | Command::Doctor) {
         crate::process::reset();
     }
     let outcome = match command {
         Command::Run(args) => with_log(&globals, run::run(args, &globals)),
-        Command::Agent(args) => with_log(&globals, agent::run(args, &globals)),
+        Command::Agent(args) => agent::main(*args, globals),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args, &globals),
         Command::Apply(args) => apply::run(args, &globals),
@@ -225,21 +235,24 @@ fn note(line: &str) {
 }
 
 impl Globals {
+    fn root_dir(&self) -> &Path {
+        self.root_dir.as_deref().unwrap_or(ROOT_DIR.as_ref())
+    }
+
     fn ask<R: Request>(&self, request: &R) -> Result<Client<R>> {
-        Client::ask(&Layout::at(&self.root_dir), request)
+        Client::ask(&Layout::at(self.root_dir()), request)
     }
 
     fn config(&self) -> Result<Config> {
-        self.config_with(|_| Ok(()))
+        self.config_with(Sources::default(), |_| Ok(()))
     }
 
-    /// Flags beat the file.
-    fn config_with(&self, own_flags: impl FnOnce(&mut Config) -> Result<()>) -> Result<Config> {
-        let mut config = Config::load(self.config.as_deref())?;
-        config.runtime_socket = self.container_runtime_endpoint.clone().or(config.runtime_socket);
-        own_flags(&mut config)?;
-        if let ignored @ [_, ..] = &config.ignored()[..] {
-            let message = format!("these fields of the config file have no effect: {}", ignored.join(", "));
+    /// With the sources and flags that only the agent has.
+    fn config_with(&self, own: Sources, own_flags: impl FnOnce(&mut Config) -> Result<()>) -> Result<Config> {
+        let (file, runtime_socket) = (self.config.clone(), self.container_runtime_endpoint.clone());
+        let config = Config::read(&Sources { file, runtime_socket, is_kubelet: self.is_kubelet, ..own }, own_flags)?;
+        if !config.ignored.is_empty() {
+            let message = format!("these settings have no effect: {}", config.ignored.join(", "));
             tracing::warn!(event = "config_ignored", message);
         }
         Ok(config)

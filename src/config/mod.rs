@@ -2,21 +2,31 @@
 
 mod cluster;
 mod fields;
+mod flags;
+mod layers;
+mod safeguards;
 mod shutdown;
+#[cfg(test)]
+mod tests;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 pub use cluster::{ClusterConfig, NodeIps, ServerConfig, Taint};
 use fields::Fields;
+pub use flags::{FLAGS, Flag, Form};
+pub use layers::Sources;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 pub use shutdown::ShutdownPlan;
 
+use crate::pod;
+use crate::runtime::SYSTEM_SOCKET;
 use crate::spec::{Quantity, Resource, ResourceList};
-use crate::{manifest, pod};
+
+/// The Kubernetes that podward is tested against. kubeadm and the control plane check it for skew.
+pub const KUBELET_VERSION: &str = concat!("v1.34.3+podward-", env!("CARGO_PKG_VERSION"));
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -54,9 +64,9 @@ pub struct Config {
     pub shutdown: ShutdownPlan,
     pub images: ImagePolicy,
     pub cluster: ClusterConfig,
-    /// The file's fields that matter only to a Node, and those for features that podward does not have.
-    cluster_only: Vec<String>,
-    unknown: Vec<String>,
+    pub is_kubelet: bool,
+    /// The flags and fields that were given and have no effect.
+    pub ignored: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -92,25 +102,40 @@ impl DnsSettings {
 }
 
 impl Config {
+    #[cfg(test)]
     pub fn load(file: Option<&Path>) -> Result<Self> {
-        let Some(file) = file else { return Self::from_fields(Fields::default(), Path::new("/")) };
-        let name = file.display().to_string();
-        let bytes = std::fs::read(file).with_context(|| format!("cannot read the config file {name}"))?;
-        let fields = match manifest::parse_json_value(&name, &bytes).map_err(|fault| anyhow::anyhow!("{fault}"))? {
-            Value::Object(fields) => fields,
-            Value::Null => Map::new(),
-            _ => bail!("{name} is not a KubeletConfiguration: it must be a mapping of fields"),
-        };
-        let file = std::path::absolute(file)?;
-        Self::from_fields(Fields { rest: fields, faults: Vec::new() }, file.parent().unwrap_or(&file)).context(name)
+        Self::read(&Sources { file: file.map(Path::to_owned), ..Sources::default() }, |_| Ok(()))
+    }
+
+    /// `own_flags` sets what no field stands for.
+    pub fn read(sources: &Sources, own_flags: impl FnOnce(&mut Self) -> Result<()>) -> Result<Self> {
+        let (rest, origins) = sources.merge()?;
+        let mut fields = Fields { rest, faults: Vec::new() };
+        if sources.is_kubelet {
+            add_kubelets_defaults(&mut fields);
+        }
+        let file = sources.file.as_ref().map(std::path::absolute).transpose()?;
+        let folder = file.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
+        let (mut config, mut idle) = Self::from_fields(&mut fields, folder, sources.is_kubelet);
+        config.runtime_socket = sources.runtime_socket.clone().or(config.runtime_socket);
+        own_flags(&mut config)?;
+        // A file that `podward agent` has always taken with a warning still is.
+        let is_refused = |fault: &String| sources.is_kubelet || origins.as_flag(fault).is_some();
+        fields.faults.extend(safeguards::lacking(&fields.rest, &config).into_iter().filter(is_refused));
+        ensure!(fields.faults.is_empty(), origins.explain(&fields.faults));
+
+        let is_served = |name: &str| sources.is_kubelet && name.starts_with("healthz");
+        idle.retain(|name| config.cluster.kubeconfig.is_none() && !is_served(name));
+        let without_field = sources.flags.iter().filter(|(flag, _)| flag.2.is_empty());
+        config.ignored.extend(idle.iter().chain(fields.rest.keys()).flat_map(|name| origins.names_of(name)));
+        config.ignored.extend(without_field.map(|(flag, _)| format!("--{}", flag.0)));
+        config.ignored.sort();
+        Ok(config)
     }
 
     /// As with the kubelet, a relative path starts at the file's folder, and a zero stands for the default.
-    fn from_fields(mut fields: Fields, folder: &Path) -> Result<Self> {
-        fields.take::<String>("apiVersion");
-        if let Some(kind) = fields.take::<String>("kind") {
-            ensure!(kind == "KubeletConfiguration", "kind is {kind:?}, but --config takes a KubeletConfiguration");
-        }
+    /// Also returns the fields that matter only to a Node.
+    fn from_fields(fields: &mut Fields, folder: &Path, is_kubelet: bool) -> (Self, Vec<String>) {
         let max_restart_delay = fields.section("crashLoopBackOff", |fields| {
             let delay = fields.duration("maxContainerRestartPeriod", 300);
             fields.require((1..=300).contains(&delay.as_secs()), "maxContainerRestartPeriod: must be from 1s to 300s");
@@ -118,7 +143,7 @@ impl Config {
         });
         let address: Option<IpAddr> = fields.take("address");
         let before: Vec<String> = fields.rest.keys().cloned().collect();
-        let cluster = ClusterConfig::read(&mut fields, folder, address);
+        let cluster = ClusterConfig::read(fields, folder, address);
         let cluster_only = before.into_iter().filter(|name| !fields.rest.contains_key(name)).collect();
         let path = |text: String| if text.is_empty() { PathBuf::new() } else { folder.join(text) };
         let address = address.unwrap_or(Ipv4Addr::LOCALHOST.into());
@@ -152,15 +177,15 @@ impl Config {
             seccomp_default: fields.take("seccompDefault").unwrap_or(false),
             allowed_unsafe_sysctls: fields.take("allowedUnsafeSysctls").unwrap_or_default(),
             pods: pod::Settings { max_restart_delay, ..Default::default() },
-            shutdown: ShutdownPlan::read(&mut fields),
+            shutdown: ShutdownPlan::read(fields),
             images: ImagePolicy {
                 high_percent: fields.take("imageGCHighThresholdPercent").unwrap_or(85),
                 low_percent: fields.take("imageGCLowThresholdPercent").unwrap_or(80),
                 min_age: fields.duration("imageMinimumGCAge", 120),
             },
             cluster,
-            cluster_only,
-            unknown: fields.rest.keys().cloned().collect(),
+            is_kubelet,
+            ignored: Vec::new(),
         };
         fields.require(config.logs.max_files >= 2, "containerLogMaxFiles: must be at least 2, as the live file counts");
         fields.require(config.cgroup_root.split('/').all(|part| part != ".."), "cgroupRoot: must not contain \"..\"");
@@ -168,14 +193,7 @@ impl Config {
             config.images.low_percent <= config.images.high_percent && config.images.high_percent <= 100,
             "imageGCHighThresholdPercent: must be from imageGCLowThresholdPercent, which is 80 by default, to 100",
         );
-        ensure!(fields.faults.is_empty(), fields.faults.join("; "));
-        Ok(config)
-    }
-
-    /// The file's fields that have no effect.
-    pub fn ignored(&self) -> Vec<&str> {
-        let cluster_only = self.cluster_only.iter().filter(|_| self.cluster.kubeconfig.is_none());
-        cluster_only.chain(&self.unknown).map(String::as_str).collect()
+        (config, cluster_only)
     }
 
     /// In a cluster they are the control plane's work.
@@ -189,6 +207,22 @@ impl Config {
     }
 }
 
+/// Where they differ from podward's. Not those that a kubelet has without `--config`, which let anyone run anything.
+fn add_kubelets_defaults(fields: &mut Fields) {
+    for (name, default) in [
+        ("address", "0.0.0.0".into()),
+        ("containerRuntimeEndpoint", SYSTEM_SOCKET.into()),
+        ("enableLocalServices", false.into()),
+        ("healthzPort", 10248.into()),
+        ("rotateCertificates", false.into()),
+    ] {
+        let value = fields.rest.entry(name).or_insert(serde_json::Value::Null);
+        if value.is_null() || value == "" {
+            *value = default;
+        }
+    }
+}
+
 /// The socket of `unix:///path` or `/path`.
 pub fn parse_endpoint(endpoint: &str) -> Result<PathBuf, String> {
     let path = Path::new(endpoint.strip_prefix("unix://").unwrap_or(endpoint));
@@ -196,45 +230,6 @@ pub fn parse_endpoint(endpoint: &str) -> Result<PathBuf, String> {
         true => Ok(path.to_owned()),
         false => {
             Err(format!("{endpoint:?} is not a Unix socket; write it like unix:///run/containerd/containerd.sock"))
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn load(text: &str) -> Result<Config> {
-        let folder = tempfile::tempdir()?;
-        std::fs::write(folder.path().join("config.yaml"), text)?;
-        Config::load(Some(&folder.path().join("config.yaml")))
-    }
-
-    #[test]
-    fn a_kubelets_file_works_as_it_is() {
-        let config = load(
-            "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\ncgroupDriver: systemd\n\
-             containerRuntimeEndpoint: \"\"\ncrashLoopBackOff: {}\nfileCheckFrequency: 0s\nhealthzPort: 10248\n\
-             rotateCertificates: true\naddress: \"\"\nstaticPodPath: manifests\nreadOnlyPort: 10255\nclusterDNS: [10.96.0.10]\n\
-             systemReserved: {cpu: 100m, pid: \"100\"}\nkubeReserved: {cpu: 50m}\n",
-        )
-        .unwrap();
-        assert_eq!(config.ignored(), ["healthzPort", "rotateCertificates"]);
-        assert_eq!(config.file_check_interval, Duration::from_secs(20));
-        assert_eq!(config.read_only_address, Some("127.0.0.1:10255".parse().unwrap()));
-        assert_eq!(config.reserved(Resource::Cpu), 150);
-        assert_eq!(config.runtime_socket, None);
-        assert!(config.manifest_path.is_some_and(|path| path.is_absolute() && path.ends_with("manifests")));
-    }
-
-    #[test]
-    fn every_fault_is_named_at_once() {
-        let error = load(
-            "maxPods: many\ncontainerRuntimeEndpoint: tcp://x\ncrashLoopBackOff: {maxContainerRestartPeriod: 10m}",
-        );
-        let error = format!("{:#}", error.unwrap_err());
-        for part in ["config.yaml", "maxPods:", "is not a Unix socket", "from 1s to 300s"] {
-            assert!(error.contains(part), "{error}");
         }
     }
 }

@@ -14,6 +14,8 @@ use crate::disk::Disk;
 use crate::spec::PodKey;
 use crate::text::fingerprint;
 
+pub const ROOT_DIR: &str = "/var/lib/podward";
+pub const KUBELET_ROOT_DIR: &str = "/var/lib/kubelet";
 const RUN_DIRS: &str = "/run/podward";
 
 /// The root dir, as one owner of pods sees it: the agent, or one `run`.
@@ -46,6 +48,24 @@ impl Layout {
                 .with_context(|| format!("cannot close {} to other users", layout.root.display()))?;
         }
         Ok(layout)
+    }
+
+    /// The root dir of a podward that runs as the kubelet, unless the usual root dir has an agent too.
+    pub fn of_kubelet() -> Option<Self> {
+        let (kubelets, usual) = (Self::at(KUBELET_ROOT_DIR.as_ref()), Self::at(ROOT_DIR.as_ref()));
+        let is_meant = match kubelets.connect() {
+            Ok(_) => !usual.has_agent(),
+            // Whoever is not root is then told to use sudo, and not to start an agent.
+            Err(error) => error.kind() == io::ErrorKind::PermissionDenied && !usual.root.exists(),
+        };
+        is_meant.then_some(kubelets)
+    }
+
+    /// DaemonSets mount these, and do not start without them. Nothing reads them, so a bad disk stops no agent here.
+    pub fn add_kubelets_folders(&self) {
+        for name in ["pods", "plugins", "plugins_registry", "device-plugins", "pod-resources"] {
+            let _ = make_private_dir(&self.root.join(name));
+        }
     }
 
     /// Whether the path can be a root dir.
@@ -139,6 +159,11 @@ impl Layout {
 
     pub fn runtime_choice(&self) -> PathBuf {
         self.home.join("runtime.json")
+    }
+
+    /// A digest of the authority of the cluster that the pods came from.
+    pub fn cluster(&self) -> PathBuf {
+        self.root.join("cluster")
     }
 
     pub fn runs(&self) -> PathBuf {

@@ -57,7 +57,9 @@ impl Host {
             boot_id: boot_id.trim().to_owned(),
             memory: nix::sys::sysinfo::sysinfo()?.ram_total(),
             millicores: cores.unsigned_abs() as u64 * 1000,
-            ip: Mutex::new(config.node_ips.given().first().map_or_else(|| Address::find(&name, None), |ip| Address::Certain(*ip))),
+            ip: Mutex::new(
+                config.node_ips.given().first().map_or_else(|| Address::find(&name, None), |ip| Address::Certain(*ip)),
+            ),
             name,
             names: Default::default(),
             cgroup_parents: Parents::default(),
