@@ -5,6 +5,8 @@ use serde_json::json;
 use crate::harness::*;
 
 pub const VERSION: &str = "v1.34.3";
+/// kubeadm chooses etcd's flags by this.
+pub const ETCD_TAG: &str = "3.5.16-0";
 pub const PAUSE: &str = "registry.k8s.io/pause:3.10.1";
 pub const CONTROL_PLANE: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
@@ -18,15 +20,14 @@ fn named(name: &str, mut image: Image) -> Image {
     image
 }
 
-fn component(name: &str, base: Image) -> Image {
-    let image = base.with_file(&format!("bin/{name}"), fetched(&format!("kubernetes/bin/{name}")));
-    named(&format!("{name}:{VERSION}"), image)
-}
-
 pub fn of_control_plane() -> Vec<Image> {
-    let etcd = Image::of_packages("glibc").with_file("bin/etcd", fetched("etcd/usr/bin/etcd"));
-    let components = CONTROL_PLANE.map(|name| component(name, Image::empty("").with(json!({"Env": ["PATH=/bin"]}))));
-    components.into_iter().chain([named("etcd:3.6.5-0", etcd)]).collect()
+    let base = Image::of_packages("glibc");
+    let image = |name: &str, tag: &str, folder: &str| {
+        let image = base.clone().with_file(&format!("bin/{name}"), fetched(&format!("{folder}/{name}")));
+        named(&format!("{name}:{tag}"), image)
+    };
+    let components = CONTROL_PLANE.map(|name| image(name, VERSION, "kubernetes/bin"));
+    components.into_iter().chain([image("etcd", ETCD_TAG, "etcd/usr/bin")]).collect()
 }
 
 pub fn of_every_node() -> Vec<Image> {

@@ -17,6 +17,7 @@ pub fn config(mut init: Value, mut cluster: Value) -> String {
     merge(&mut init, json!({"apiVersion": API, "kind": "InitConfiguration", "nodeRegistration": {"taints": []}}));
     merge(&mut cluster, json!({"apiVersion": API, "kind": "ClusterConfiguration"}));
     merge(&mut cluster, json!({"networking": {"podSubnet": "10.244.0.0/16"}}));
+    merge(&mut cluster, json!({"etcd": {"local": {"imageTag": images::ETCD_TAG}}}));
     // So that it sets nothing outside the node's namespaces.
     let conntrack = json!({"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"});
     let proxy = json!({
