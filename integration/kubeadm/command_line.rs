@@ -120,6 +120,7 @@ fn a_bad_flag_or_file_gives_one_error_and_harms_no_pod() {
         wait_until_healthy();
         Machine::First.sh("until podward get web; do sleep 0.2; done; podward wait web --for ready");
         first.kill();
+        assert_contains(Machine::First.attempt("podward get").unwrap_err(), &["no agent answers at /var/lib/kubelet/"]);
 
         paths::write("d/1.conf", "kind: KubeletConfiguration\nmaxPods: many");
         for (flag, code, cause) in [

@@ -68,7 +68,7 @@ struct Cli {
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Global options")]
 struct Globals {
-    /// Where podward keeps its state [default: /var/lib/podward, or /var/lib/kubelet if only there an agent runs]
+    /// Where podward keeps its state [default: /var/lib/podward, or /var/lib/kubelet if only that is in use]
     #[arg(long, global = true, value_name = "DIR", env = "PODWARD_ROOT_DIR")]
     root_dir: Option<PathBuf>,
     /// A KubeletConfiguration, in YAML or JSON

@@ -68,7 +68,7 @@ fn drop_ins_patch_the_file_in_order_and_flags_beat_both() {
         fields.to_string()
     };
     let file = "maxPods: 1\nclusterDNS: [10.0.0.1]\nclusterDomain: a\nseccompDefault: true\nport: 1\n\
-                kubeReserved: {cpu: 1m, memory: 1}\nsystemReserved: {cpu: 100m, memory: 100}";
+                kubeReserved: {cpu: 1m, memory: 1k}\nsystemReserved: {cpu: 100m, memory: 1M}";
     let files = [
         ("config.yaml", file),
         ("d/20.conf", &drop_in(json!({"maxPods": 4, "seccompDefault": null, "tlsMinVersion": "VersionTLS13"}))),
@@ -81,7 +81,7 @@ fn drop_ins_patch_the_file_in_order_and_flags_beat_both() {
     assert_eq!((config.max_pods, config.dns.domain(), config.seccomp_default), (4, "c", false));
     assert_eq!(config.dns.cluster_servers, ["::2".parse::<IpAddr>().unwrap()]);
     assert_eq!(config.dns.resolv_conf, std::path::absolute("own").ok());
-    assert_eq!([Resource::Cpu, Resource::Memory].map(|it| config.reserved(it)), [12, 1]);
+    assert_eq!([Resource::Cpu, Resource::Memory].map(|it| config.reserved(it)), [12, 1000]);
     assert!(config.cluster.server.is_some_and(|server| server.address.port() == 2 && !server.needs_tls13));
 }
 

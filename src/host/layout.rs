@@ -50,13 +50,14 @@ impl Layout {
         Ok(layout)
     }
 
-    /// The root dir of a podward that runs as the kubelet, unless the usual root dir has an agent too.
+    /// The root dir of a podward that runs as the kubelet, or has left its pods, unless the usual one is in use too.
     pub fn of_kubelet() -> Option<Self> {
         let (kubelets, usual) = (Self::at(KUBELET_ROOT_DIR.as_ref()), Self::at(ROOT_DIR.as_ref()));
         let is_meant = match kubelets.connect() {
             Ok(_) => !usual.has_agent(),
             // Whoever is not root is then told to use sudo, and not to start an agent.
-            Err(error) => error.kind() == io::ErrorKind::PermissionDenied && !usual.root.exists(),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => !usual.root.exists(),
+            Err(_) => kubelets.has_pods() && !usual.has_pods() && !usual.has_agent(),
         };
         is_meant.then_some(kubelets)
     }
