@@ -56,6 +56,18 @@ fn every_route_is_closed_to_callers_without_a_credential_or_without_rights() {
         let forged = certificate(Authority::new("other").issue("forged", "system:masters", &[]));
 
         let codes = |credentials: &[String]| ROUTES.map(|route| code_of(credentials, route));
+        let rules = json!([{"apiGroups": [""], "resources": ["nodes/configz"], "verbs": ["get"]}]);
+        let version = "rbac.authorization.k8s.io/v1";
+        kube.apply(&[
+            json!({"apiVersion": version, "kind": "ClusterRole", "metadata": {"name": "settings"}, "rules": rules}),
+        ]);
+        kube.grant("settings", "--group=auditors");
+        let auditor = as_user("auditor", "auditors");
+        let pages = ["/configz", "/metrics/cadvisor", "/metrics/probes", "/metrics/slis"];
+        let codes_of_pages = |credentials| pages.map(|page| code_of(credentials, ("GET", page)));
+        assert_eq!(codes_of_pages(&nobody), [403; 4]);
+        assert_eq!(codes_of_pages(&auditor), [200, 403, 403, 403]);
+        assert_eq!(codes_of_pages(&monitor), [200; 4]);
         assert_eq!(codes(&[]), [401; 14]);
         assert_eq!(codes(&bearer("made-up")), [401; 14]);
         assert_eq!(codes(&forged), [0; 14]);

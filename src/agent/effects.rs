@@ -110,6 +110,7 @@ impl Agent {
     fn publish(&self, pod: Option<&PodHandle>, event: PodEvent) {
         event.log();
         metrics::count_event(&event.event);
+        pod.inspect(|pod| pod.counts.count_event(&event.event));
         self.listeners.borrow_mut().retain_mut(|listener| listener(pod, &event));
         self.history.add(event);
     }

@@ -29,8 +29,10 @@ const ORPHAN_GRACE: Duration = Duration::from_secs(30);
 
 impl Agent {
     pub(super) async fn list_runtime(self: Rc<Self>) {
+        let began = std::time::Instant::now();
         // The monitor reports a runtime that does not answer.
         let inventory = self.runtime().inventory(&self.performer.owner_id).await.ok();
+        crate::metrics::count_listing(began);
         let (pods, kubelet_pods) = inventory.map(|inventory| (inventory.pods, inventory.kubelet_pods)).unzip();
         self.update(|core, now| core.listed(pods, now));
         if self.core().runtime_state.is_just_back() {

@@ -194,6 +194,10 @@ impl Agent {
         self.performer.runtime()
     }
 
+    pub fn cgroup_driver(&self) -> crate::config::CgroupDriver {
+        self.performer.cgroup_driver.get()
+    }
+
     pub fn is_runtime_up(&self) -> bool {
         self.core().runtime_state.is_up()
     }

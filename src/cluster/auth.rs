@@ -59,6 +59,7 @@ impl Permission {
         let subresources: &[_] = match path {
             ["stats", ..] => &["stats"],
             ["metrics", ..] => &["metrics"],
+            ["configz", ..] => &["configz", "proxy"],
             ["pods", ..] => &["pods", "proxy"],
             ["healthz", ..] => &["healthz", "proxy"],
             _ => &["proxy"],

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-pub use cluster::{ClusterConfig, NodeIps, ServerConfig, Taint};
+pub use cluster::{ClusterConfig, NodeIps, ServerConfig, Taint, Threshold};
 use fields::Fields;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -46,7 +46,8 @@ pub struct Config {
     pub cgroup_root: String,
     pub single_process_oom_kill: bool,
     pub max_pods: usize,
-    reserved: [ResourceList; 2],
+    /// `systemReserved` and `kubeReserved`.
+    pub reserved: [ResourceList; 2],
     enable_local_services: bool,
     pub seccomp_default: bool,
     pub allowed_unsafe_sysctls: Vec<String>,

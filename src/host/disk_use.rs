@@ -15,7 +15,7 @@ use super::ownership::Pinned;
 use crate::spec::{EmptyDir, Volume, VolumeSource};
 
 /// For all folders of one pod.
-const MAX_ENTRIES: usize = 100_000;
+pub(super) const MAX_ENTRIES: usize = 100_000;
 /// Each level costs two descriptors, a buffer and some stack.
 const MAX_DEPTH: usize = 32;
 
@@ -56,20 +56,20 @@ impl PodHost {
     }
 }
 
-struct Walk {
-    entries_left: usize,
+pub(super) struct Walk {
+    pub entries_left: usize,
     /// The files with several names that have been counted.
     seen: BTreeSet<(u64, u64)>,
     size: Size,
 }
 
 impl Walk {
-    fn of_at_most(entries: usize) -> Self {
+    pub fn of_at_most(entries: usize) -> Self {
         Self { entries_left: entries, seen: BTreeSet::new(), size: Size::default() }
     }
 
     /// A folder that is not there takes nothing.
-    fn size_of(&mut self, folder: &Path) -> Size {
+    pub fn size_of(&mut self, folder: &Path) -> Size {
         self.size.is_partial |= if_there(Pinned::open(folder).and_then(|top| self.add(&top, MAX_DEPTH))).is_err();
         std::mem::take(&mut self.size)
     }

@@ -31,6 +31,7 @@ pub struct PodHandle {
     pub worker: SharedWorker,
     /// For the one task that reports the pod's status to a cluster.
     pub changed: Notify,
+    pub counts: crate::metrics::PodCounts,
     /// For those that wait for the pod's data, an edit or a change of its state.
     updated: Notify,
     calls: RefCell<HashMap<CallId, AbortHandle>>,
@@ -51,8 +52,8 @@ impl PodHandle {
             let data_source = if it.origin().is_bound() { DataSource::Cluster } else { DataSource::Store };
             (PodKey::of(&pod), Arc::new(PodHost::new(host, pod, uid, Some(logs), data_source)))
         };
-        let (changed, updated, calls, files, fallbacks, refresh, last_sandbox) = Default::default();
-        Self { key, host, worker, changed, updated, calls, files, fallbacks, refresh, last_sandbox }
+        let (changed, counts, updated, calls, files, fallbacks, refresh, last_sandbox) = Default::default();
+        Self { key, host, worker, changed, counts, updated, calls, files, fallbacks, refresh, last_sandbox }
     }
 
     /// The name under which commands find it.

@@ -15,6 +15,7 @@ use crate::blocking::{blocking, in_turn};
 use crate::config::CgroupDriver;
 use crate::handler::Target;
 use crate::host::{DISK, Place, PodHost, has_oom_kill_in};
+use crate::network;
 use crate::pod::{
     Answer, Call, ExitReason, Failure, FailureKind, Id, Image, Listing, ProbeAttempt, Reply, Sandbox, Seen,
     SeenSandbox, Verdict,
@@ -23,7 +24,6 @@ use crate::runtime::{Connection, ContainerPlan, Credentials, PodPlan, Runtime, S
 use crate::spec::{Container, Kind, Object, ObjectKey, ProbeKind};
 use crate::text::clipped;
 use crate::worker::Record;
-use crate::{metrics, network};
 
 /// A probe that has not answered by now makes us check on containerd, which must answer within as long again.
 const STALL_TIMEOUT: Duration = Duration::from_millis(400);
@@ -90,7 +90,8 @@ impl Performer {
         let result = match call {
             Call::Probe { container, id, address, kind, early, watch_runtime } => {
                 let spec = pod.host.pod();
-                probe(self.target(pod, spec.spec.container(container), &id, address), kind, early, watch_runtime)
+                let count = (!early).then_some(|verdict, took| pod.counts.count_probe(container, kind, verdict, took));
+                probe(self.target(pod, spec.spec.container(container), &id, address), kind, count, watch_runtime)
                     .await
                     .map(Reply::Probe)
             }
@@ -309,7 +310,12 @@ impl Performer {
     }
 }
 
-async fn probe(target: Target<'_>, kind: ProbeKind, early: bool, watch_runtime: bool) -> Result<ProbeAttempt, Failure> {
+async fn probe(
+    target: Target<'_>,
+    kind: ProbeKind,
+    count: Option<impl Fn(Verdict, Duration)>,
+    watch_runtime: bool,
+) -> Result<ProbeAttempt, Failure> {
     let Some(probe) = target.spec.probe(kind) else { unreachable!("the machine runs only probes that exist") };
     let began = Instant::now();
     let is_stalled = || async { Box::pin(target.runtime.ping(STALL_TIMEOUT)).await.is_err() };
@@ -328,8 +334,8 @@ async fn probe(target: Target<'_>, kind: ProbeKind, early: bool, watch_runtime: 
         runtime_stalled = is_stalled().await;
     }
     let attempt = answer.map(|answer| ProbeAttempt { answer, runtime_stalled });
-    if !early {
-        metrics::count_probe(kind, attempt.as_ref().map_or(Verdict::Error, ProbeAttempt::verdict), took);
+    if let Some(count) = count {
+        count(attempt.as_ref().map_or(Verdict::Error, ProbeAttempt::verdict), took);
     }
     attempt
 }
