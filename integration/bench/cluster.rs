@@ -27,10 +27,7 @@ pub fn bound(manifest: Manifest) -> Value {
 
 fn measure(plane: &ControlPlane, contender: Contender, options: &Options, results: &mut Results) {
     let (kube, size) = (&plane.kube, options.pods.get());
-    let flags = ["--kubeconfig".to_owned(), plane.kubeconfig_of_node(NODE_NAME)];
-    let mut turn =
-        Turn::of(Some(agent::as_node(contender, plane.node_settings(NODE_NAME, NODE_ADDRESS, json!({})), &flags)));
-    kube.wait_for_node(NODE_NAME);
+    let mut turn = join(plane, contender);
 
     let template = r#"{.metadata.name}={.status.conditions[?(@.type=="Ready")].status}{"\n"}"#;
     let watcher = kube.spawn(&format!("get pods --watch -o jsonpath={template}"));
@@ -56,13 +53,29 @@ fn measure(plane: &ControlPlane, contender: Contender, options: &Options, result
     drop(watcher);
     kube.ask("delete pods --all --timeout=5m");
 
+    start_crowd(kube, size);
+    let (cpu, memory) = watch(turn.agent(), options.window.get() as f64);
+    results.add(Figure::NodeCpu, contender, cpu);
+    results.add(Figure::NodeMemory, contender, memory);
+    leave(kube, turn);
+}
+
+pub fn join(plane: &ControlPlane, contender: Contender) -> Turn {
+    let flags = ["--kubeconfig".to_owned(), plane.kubeconfig_of_node(NODE_NAME)];
+    let settings = plane.node_settings(NODE_NAME, NODE_ADDRESS, json!({}));
+    let turn = Turn::of(Some(agent::as_node(contender, settings, &flags)));
+    plane.kube.wait_for_node(NODE_NAME);
+    turn
+}
+
+pub fn start_crowd(kube: &Kube, size: usize) {
     kube.apply(&crowd(size, quiet_pod).into_iter().map(bound).collect::<Vec<_>>());
     wait_for_crowd(size);
     kube.ask("wait pods --all --for=condition=Ready --timeout=5m");
     let_pass(SETTLING);
-    let (cpu, memory) = watch(turn.agent(), options.window.get() as f64);
-    results.add(Figure::NodeCpu, contender, cpu);
-    results.add(Figure::NodeMemory, contender, memory);
+}
+
+pub fn leave(kube: &Kube, turn: Turn) {
     kube.ask("delete pods --all --timeout=5m");
     drop(turn);
     kube.ask(&format!("delete node {NODE_NAME}"));

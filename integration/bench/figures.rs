@@ -29,6 +29,8 @@ pub enum Figure {
     NodeReady,
     NodeCpu,
     NodeMemory,
+    ScrapedCpu,
+    ScrapedMemory,
     TrafficMoved(Side),
     /// As a share of that to the pod's own address.
     ServiceThroughput,
@@ -107,9 +109,11 @@ impl Results {
         let (least, most, count) = (*samples.first()?, *samples.last()?, samples.len());
         let middle = match figure {
             // These are slices of one window, and a median would hide periodic work.
-            Figure::IdleCpu | Figure::ProbingCpu | Figure::NodeCpu | Figure::PerPod(Cost::IdleCpu, _) => {
-                samples.iter().sum::<f64>() / count as f64
-            }
+            Figure::IdleCpu
+            | Figure::ProbingCpu
+            | Figure::NodeCpu
+            | Figure::ScrapedCpu
+            | Figure::PerPod(Cost::IdleCpu, _) => samples.iter().sum::<f64>() / count as f64,
             _ => samples[(count - 1) / 2].midpoint(samples[count / 2]),
         };
         Some(Summary { middle, least, most, count })

@@ -15,6 +15,7 @@ mod long_job;
 mod options;
 mod report;
 mod rollout;
+mod scraped;
 mod services;
 mod single;
 mod stand_in;
@@ -60,6 +61,7 @@ const SCENARIOS: &[(&[Group], &[Contender], Scenario)] = &[
     (&[Group::Rollout], &[Podward], rollout::alone),
     (&[Group::Rollout], &[Kubelet], rollout::in_a_cluster),
     (&[Group::Node], &[Podward, Kubelet], cluster::node),
+    (&[Group::Scraped], &[Podward, Kubelet], scraped::node),
     (&[Group::Services], &[Kubelet], services::in_a_cluster),
 ];
 
@@ -67,6 +69,9 @@ fn main() {
     let options = Options::parse();
     if options.list_contenders {
         options.contenders.iter().for_each(|contender| println!("{contender}"));
+        if options.wants(Group::Scraped) {
+            println!("prometheus");
+        }
         if options.wants(Group::Services) {
             println!("dnsperf");
         }

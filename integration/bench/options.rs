@@ -103,6 +103,8 @@ pub enum Group {
     Rollout,
     /// Memory, CPU and the time to Ready as the Node of a cluster
     Node,
+    /// Memory and CPU of a Node with a crowd, while Prometheus scrapes it every 15 s
+    Scraped,
     /// Forwarding and names, beside kube-proxy and CoreDNS
     Services,
 }

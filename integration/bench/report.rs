@@ -56,6 +56,7 @@ pub fn tables(results: &Results, options: &Options) -> String {
         growth(results, options),
         bounds(results, options),
         as_node(results, pods),
+        scraped(results, pods),
         services(results, options.services.get()),
     ]
     .concat()
@@ -166,6 +167,20 @@ fn as_node(results: &Results, pods: usize) -> String {
         line(title, &[cell(kubelet, unit), cell(podward, unit), ratio.unwrap_or_default()], "")
     });
     table(&["as a Node", "kubelet", "podward", "ratio"], lines)
+}
+
+fn scraped(results: &Results, pods: usize) -> String {
+    let rows = [
+        (Figure::ScrapedCpu, format!("agent's CPU, {pods} pods"), CPU, 0.15),
+        (Figure::ScrapedMemory, format!("agent's resident memory, {pods} pods"), MIB, 0.2),
+    ];
+    let lines = rows.map(|(figure, title, unit, target)| {
+        let [kubelet, podward] = [Kubelet, Podward].map(|contender| results.summary(figure, contender));
+        let ratio = kubelet.as_ref().zip(podward.as_ref()).map(|(kubelet, podward)| podward.middle / kubelet.middle);
+        let (ratio, holds) = ratio.map(|ratio| (rounded(ratio), verdict(ratio <= target))).unwrap_or_default();
+        line(&title, &[cell(kubelet, unit), cell(podward, unit)], &format!(" {ratio} | at most {target} | {holds} |"))
+    });
+    table(&["scraped every 15 s", "kubelet", "podward", "ratio", "target", "holds"], lines)
 }
 
 fn services(results: &Results, many: usize) -> String {

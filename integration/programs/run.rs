@@ -13,6 +13,7 @@
 //! | `--mirror ADDRESS:PORT` | answers a TCP client that has sent all with its pod's name and what it sent |
 //! | `--chatter LINES` | prints that many numbered lines every 10 ms |
 //! | `--allocate MIB` | holds that much memory |
+//! | `--burn SECONDS` | works until it has used that much processor time, and then writes `burnt` |
 //! | `--quiet true` | uses no processor while idle: reads no switch, and passes HTTP requests without a record |
 //! | `--note TEXT` | nothing, but it is among the arguments that the switch `observe` reports |
 
@@ -21,6 +22,7 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
+use nix::time::ClockId;
 
 use crate::options::Options;
 use crate::{echo, graceful, http, journal, observe};
@@ -38,6 +40,7 @@ const OPTIONS: &[&str] = &[
     "--mirror",
     "--chatter",
     "--allocate",
+    "--burn",
     "--quiet",
     "--note",
 ];
@@ -71,6 +74,9 @@ pub fn run(args: &[&str]) -> ! {
         thread::spawn(obey_switches);
     }
     let _held = std::hint::black_box(vec![1_u8; options.get("--allocate").unwrap_or(0_usize) << 20]);
+    if options.get::<f64>("--burn").is_some() {
+        burn(options.duration("--burn"));
+    }
 
     loop {
         let signal = signals.wait().expect("the signal has a name");
@@ -78,6 +84,12 @@ pub fn run(args: &[&str]) -> ! {
         server.take().into_iter().for_each(graceful::Server::finish);
         exit_after(options.duration("--linger"), options.get("--signal-code").unwrap_or(0));
     }
+}
+
+fn burn(time: Duration) {
+    let used = || Duration::from(ClockId::CLOCK_PROCESS_CPUTIME_ID.now().expect("the clock exists"));
+    while used() < time {}
+    journal::record("burnt");
 }
 
 fn planned_exit(options: &Options, earlier_runs: usize) -> Option<i32> {

@@ -29,14 +29,16 @@ mod resolved;
 mod secrets;
 mod subpath;
 mod subpath_copy;
+mod traffic;
 mod untrusted;
+mod volume_use;
 mod volumes;
 
-pub use cgroup::{CgroupLimits, PodCgroup};
+pub use cgroup::{CgroupLimits, CgroupReader, CgroupUse, PodCgroup};
 pub use copy::{ContainerFiles, Remark, Transfer, User};
 pub use disk_use::{DiskUse, Size};
 pub use files::{DISK, make_private_dir, nameless_file, replace_durably};
-pub use gauges::{Space, cpu_nanoseconds};
+pub use gauges::{Devices, Filesystem, OwnUse, Space, cpu_nanoseconds};
 pub use kernel_log::has_oom_kill_in;
 pub use layout::Layout;
 #[cfg(test)]
@@ -51,5 +53,7 @@ pub use node::{Host, architecture, has_capability, require_root};
 pub use pod::{ContainerInputs, Place, PodHost};
 pub use resolved::{BoundVolume, DataSource, Objects, Resolved, Token};
 pub use secrets::{SECRET_MARGIN, SecretHistory};
+pub use traffic::Traffic;
 pub use untrusted::read_bounded;
+pub use volume_use::{Folders, VolumeUse, disks_beneath};
 pub use volumes::Mount;

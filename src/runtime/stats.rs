@@ -1,7 +1,12 @@
 //! What containers use. It is read on request, and never in the background.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
+use containerd_client::services::v1::GetContainerRequest;
+use containerd_client::services::v1::containers_client::ContainersClient;
+
+use super::client::native;
 use super::{Runtime, cri};
 use crate::pod::{Failure, Id, Wall};
 
@@ -14,6 +19,7 @@ pub struct Usage {
     pub memory: Option<u64>,
     pub resident: Option<u64>,
     pub writable_layer: Option<u64>,
+    pub writable_inodes: Option<u64>,
 }
 
 impl Usage {
@@ -38,10 +44,26 @@ impl Runtime {
                 working_set: value(memory.working_set_bytes)?,
                 memory: value(memory.usage_bytes),
                 resident: value(memory.rss_bytes),
+                writable_inodes: stats.writable_layer.as_ref().and_then(|layer| value(layer.inodes_used)),
                 writable_layer: stats.writable_layer.and_then(|layer| value(layer.used_bytes)),
             };
             Some((stats.attributes?.id.as_str().into(), usage))
         };
         Ok(listed.into_iter().filter_map(read).collect())
+    }
+
+    /// A folder on the images' file system, and the bytes and inodes that containerd's snapshots take there.
+    pub async fn image_usage(&self) -> Result<Option<(PathBuf, u64, u64)>, Failure> {
+        let reply = self.call("ImageFsInfo", self.cri_images().image_fs_info(cri::ImageFsInfoRequest {})).await?;
+        let read =
+            |it: cri::FilesystemUsage| Some((it.fs_id?.mountpoint.into(), it.used_bytes?.value, it.inodes_used?.value));
+        Ok(reply.image_filesystems.into_iter().find_map(read))
+    }
+
+    /// The name of the image that a container or a sandbox was made from.
+    pub async fn image_of(&self, id: &Id) -> Result<String, Failure> {
+        let request = native(GetContainerRequest { id: id.to_string() });
+        let reply = self.call("GetContainer", ContainersClient::new(self.channel.clone()).get(request)).await?;
+        Ok(reply.container.map(|container| container.image).unwrap_or_default())
     }
 }

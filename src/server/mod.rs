@@ -4,6 +4,7 @@ mod clients;
 mod connection;
 mod kubelet_api;
 mod local;
+mod monitoring;
 mod read_only;
 mod response;
 mod socket;

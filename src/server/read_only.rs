@@ -1,4 +1,4 @@
-//! `/healthz`, `/metrics` and `/pods`, and the two ports that serve them without authentication.
+//! `/healthz`, `/pods` and the metrics, and the two ports that serve them without authentication.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,10 +13,11 @@ use tokio::net::{TcpListener, TcpStream};
 use super::clients::{Limits, Place};
 use super::connection;
 use super::local::handler;
-use super::response::{json, with_type};
+use super::monitoring::Monitor;
+use super::response::json;
 use super::view::{PodList, PodView};
 use crate::agent::Agent;
-use crate::{heap, metrics};
+use crate::heap;
 
 /// For the whole of a connection.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,10 +27,14 @@ const WRONG_METHOD: (StatusCode, &str) = (StatusCode::METHOD_NOT_ALLOWED, "this 
 
 /// The routes that the read-only port and the kubelet's API share.
 pub fn routes(agent: &Rc<Agent>) -> Router {
-    healthz(agent)
+    let monitor = Monitor::new(agent);
+    healthz(&monitor)
         .route("/pods", read(agent, pods))
         .route("/pods/", read(agent, pods))
-        .route("/metrics", read(agent, metrics))
+        .route("/metrics", read(&monitor, Monitor::metrics))
+        .route("/metrics/cadvisor", read(&monitor, Monitor::cadvisor))
+        .route("/metrics/probes", read(&monitor, Monitor::probes))
+        .route("/metrics/slis", read(&monitor, Monitor::slis))
 }
 
 pub fn read_only_port(agent: &Rc<Agent>) -> Router {
@@ -41,7 +46,8 @@ pub fn read_only_port(agent: &Rc<Agent>) -> Router {
 
 /// kubeadm waits for this port.
 pub fn healthz_port(agent: &Rc<Agent>) -> Router {
-    healthz(agent).fallback(handler(&(), async |(), _| (StatusCode::NOT_FOUND, "this port serves /healthz\n")))
+    healthz(&Monitor::new(agent))
+        .fallback(handler(&(), async |(), _| (StatusCode::NOT_FOUND, "this port serves /healthz\n")))
 }
 
 pub async fn serve(listener: TcpListener, router: Router) {
@@ -58,13 +64,20 @@ async fn serve_client(stream: TcpStream, place: Place, router: Router) {
     let _ = tokio::time::timeout(CLIENT_TIMEOUT, serving).await;
 }
 
-fn read<F: Future<Output = Response> + 'static>(agent: &Rc<Agent>, answer: fn(Rc<Agent>, Place) -> F) -> MethodRouter {
-    get(handler(agent, move |agent, request| answer(agent, Place::of(&request))))
+fn read<S: 'static, F: Future<Output = Response> + 'static>(
+    state: &Rc<S>,
+    answer: fn(Rc<S>, Place) -> F,
+) -> MethodRouter {
+    get(handler(state, move |state, request| answer(state, Place::of(&request))))
         .fallback(handler(&(), async |(), _| WRONG_METHOD))
 }
 
-fn healthz(agent: &Rc<Agent>) -> Router {
-    Router::new().route("/healthz", read(agent, |_, _| async { "ok".into_response() }))
+fn healthz(monitor: &Rc<Monitor>) -> Router {
+    let answer = |monitor: Rc<Monitor>, _| {
+        monitor.health_checks.update(|count| count + 1);
+        async { "ok".into_response() }
+    };
+    Router::new().route("/healthz", read(monitor, answer))
 }
 
 async fn pods(agent: Rc<Agent>, place: Place) -> Response {
@@ -75,10 +88,4 @@ async fn pods(agent: Rc<Agent>, place: Place) -> Response {
     let (response, pods) = place.paced(list).await;
     agent.until_recorded(&pods).await;
     response
-}
-
-async fn metrics(agent: Rc<Agent>, _: Place) -> Response {
-    let phases: Vec<_> = agent.pods().iter().map(|pod| pod.machine().phase()).collect();
-    let text = metrics::render(&phases, agent.problems().len(), agent.is_runtime_up());
-    with_type("text/plain; version=0.0.4; charset=utf-8", text)
 }

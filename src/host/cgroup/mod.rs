@@ -1,18 +1,21 @@
 //! The pod's cgroup, on cgroup v1 and v2 under either driver. The runtime makes the containers' inside it.
 
 mod parents;
+mod usage;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{SIGKILL, kill};
 use nix::unistd::Pid;
 pub use parents::Parents;
+pub use usage::{CgroupReader, CgroupUse};
 
 use super::files::{if_there, names_in};
 use crate::config::CgroupDriver;
+use crate::metrics::{Timed, count_timed};
 use crate::spec::{Container, PodSpec, QosClass, Resource};
 
 const MOUNT: &str = "/sys/fs/cgroup";
@@ -108,12 +111,12 @@ impl PodCgroup {
     }
 
     pub fn create(&self, limits: CgroupLimits) -> Result<()> {
-        let depth = self.names.len();
+        let (began, depth) = (Instant::now(), self.names.len());
         if self.qos == QosClass::BestEffort {
             // All pods without requests together get only what the others leave.
             self.limit(depth - 1, CgroupLimits::new(0, None, None))?;
         }
-        self.limit(depth, limits)
+        self.limit(depth, limits).inspect(|()| count_timed(Timed::Cgroup, "create", true, began.elapsed()))
     }
 
     fn limit(&self, depth: usize, limits: CgroupLimits) -> Result<()> {
@@ -172,13 +175,15 @@ impl PodCgroup {
     }
 
     pub fn remove(&self) -> Result<()> {
-        let depth = self.names.len();
+        let (began, depth) = (Instant::now(), self.names.len());
         if self.driver == CgroupDriver::Systemd {
             systemctl(["stop", &self.slice(depth)])?;
             // `systemctl revert` would do this too, but reloads every unit of the machine.
             if_there(fs::remove_dir_all(format!("/run/systemd/system.control/{}.d", self.slice(depth))))?;
         }
-        self.folders().try_for_each(|folder| remove_cgroup(&folder))
+        self.folders().try_for_each(|folder| remove_cgroup(&folder))?;
+        count_timed(Timed::Cgroup, "destroy", true, began.elapsed());
+        Ok(())
     }
 
     /// Ends whatever still runs in the containers' cgroups, and removes those.

@@ -1,5 +1,6 @@
 //! Port 10250, through which the API server reaches into pods. Nothing is routed before the caller is cleared.
 
+mod configz;
 mod logs;
 mod query;
 mod routes;

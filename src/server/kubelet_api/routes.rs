@@ -10,7 +10,7 @@ use http::StatusCode;
 
 use super::query::Query;
 use super::stats::Sampler;
-use super::{logs, streams};
+use super::{configz, logs, streams};
 use crate::agent::Agent;
 use crate::cluster::Refusal;
 use crate::server::clients::Place;
@@ -32,6 +32,7 @@ pub fn all(agent: &Rc<Agent>, serves_debugging: bool) -> Router {
     }
     let stream = |handler: LocalHandler| only_get(handler.clone()).post(handler);
     router
+        .route("/configz", only_get(handler(agent, settings)))
         .route("/containerLogs/{namespace}/{pod}/{container}", only_get(handler(agent, container_logs)))
         .route("/exec/{namespace}/{pod}/{container}", stream(handler(agent, |agent, it| enter(agent, it, true))))
         .route("/attach/{namespace}/{pod}/{container}", stream(handler(agent, |agent, it| enter(agent, it, false))))
@@ -62,7 +63,16 @@ async fn resource_metrics(sampler: Rc<Sampler>, _: Request) -> Answer {
 }
 
 async fn summary(sampler: Rc<Sampler>, request: Request) -> Answer {
-    Ok(json(&Place::of(&request), &sampler.take().await?.summary()))
+    let (place, query) = (Place::of(&request), Query::of(request.uri())?);
+    let mut sample = sampler.take().await?;
+    if !query.flag("only_cpu_and_memory") {
+        sampler.add_disks_and_traffic(&mut sample).await;
+    }
+    Ok(place.paced(|| json(&place, &sample.summary())).await)
+}
+
+async fn settings(agent: Rc<Agent>, request: Request) -> Response {
+    json(&Place::of(&request), &configz::settings(&agent))
 }
 
 async fn container_logs(agent: Rc<Agent>, mut request: Request) -> Answer {

@@ -1,8 +1,15 @@
 //! The process's metrics. Their names are a promise to users.
 
+mod kubelet;
+mod page;
+mod pod;
+
 use std::sync::LazyLock;
 use std::time::Duration;
 
+pub use kubelet::{Certificate, Timed, count_failed_renewal, count_listing, count_timed, note_expiry, write_kubelets};
+pub use page::{Kind, Page, labels};
+pub use pod::{PodCounts, ProbeCounts};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -68,11 +75,12 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
 });
 
 pub fn count_call(method: &'static str, succeeded: bool, took: Duration) {
+    count_timed(Timed::RuntimeOperation, method, succeeded, took);
     METRICS.calls.get_or_create(&[("method", method), ("result", if succeeded { "ok" } else { "error" })]).inc();
     METRICS.call_durations.get_or_create(&[("method", method)]).observe(took.as_secs_f64());
 }
 
-pub fn count_probe(kind: ProbeKind, verdict: Verdict, took: Duration) {
+fn count_probe(kind: ProbeKind, verdict: Verdict, took: Duration) {
     let result = match verdict {
         Verdict::Passed | Verdict::Warning => "passed",
         Verdict::Failed => "failed",

@@ -1,0 +1,96 @@
+//! `/metrics`, which on a Node has the kubelet's series after podward's own, and `/metrics/slis`.
+
+use std::rc::Rc;
+
+use axum::response::Response;
+use bytes::Bytes;
+
+use super::{Look, Monitor, TEXT};
+use crate::blocking::blocking;
+use crate::clock;
+use crate::host::{Filesystem, Folders, OwnUse};
+use crate::metrics::{self, Kind, Page, labels};
+use crate::server::clients::Place;
+use crate::server::response::with_type;
+use crate::spec::VolumeSource;
+
+type Figure = fn(&Filesystem) -> u64;
+
+const VOLUME_FAMILIES: [(&str, &str, Figure); 6] = [
+    ("kubelet_volume_stats_capacity_bytes", "Size of the claim's file system", |it| it.all),
+    ("kubelet_volume_stats_available_bytes", "What is left of it for users", |it| it.available),
+    ("kubelet_volume_stats_used_bytes", "What is used of it", |it| it.used),
+    ("kubelet_volume_stats_inodes", "Its inodes", |it| it.inodes),
+    ("kubelet_volume_stats_inodes_free", "Its free inodes", |it| it.inodes_free),
+    ("kubelet_volume_stats_inodes_used", "Its used inodes", |it| it.inodes_used),
+];
+
+impl Monitor {
+    pub async fn metrics(self: Rc<Self>, place: Place) -> Response {
+        let (agent, mut page) = (&self.agent, Page::default());
+        if agent.host.config.cluster.kubeconfig.is_some() {
+            self.write_volumes(&mut page).await;
+            write_process(&mut page, blocking(OwnUse::now).await);
+            self.write_pods(&mut page);
+            metrics::write_kubelets(&mut page, clock::now().wall);
+        }
+        let phases: Vec<_> = agent.pods().iter().map(|pod| pod.machine().phase()).collect();
+        let text = metrics::render(&phases, agent.problems().len(), agent.is_runtime_up()) + &page.into_text();
+        with_type(TEXT, Bytes::from(place.hold(text.into())))
+    }
+
+    /// `/healthz` has one check, which passes whenever the main thread answers.
+    pub async fn slis(self: Rc<Self>, _: Place) -> Response {
+        let (mut page, check) = (Page::default(), labels(&[("name", "ping"), ("type", "healthz")]));
+        page.family("kubernetes_healthcheck", Kind::Gauge, "Whether the check passes").sample(&[&check], 1.0);
+        page.family("kubernetes_healthchecks_total", Kind::Counter, "Answers to /healthz on this port");
+        page.sample(&[&check, "status=\"success\""], self.health_checks.get() as f64);
+        with_type(TEXT, page.into_text())
+    }
+
+    fn write_pods(&self, page: &mut Page) {
+        let (pods, node) = (self.agent.pods(), labels(&[("node", &self.agent.host.name)]));
+        page.family("kubelet_node_name", Kind::Gauge, "The Node's name").sample(&[&node], 1.0);
+        let running = pods.iter().filter(|pod| pod.machine().has_sandbox()).count();
+        page.family("kubelet_running_pods", Kind::Gauge, "Pods whose sandbox runs").sample(&[], running as f64);
+        let running: usize = pods.iter().map(|pod| pod.machine().running().count()).sum();
+        page.family("kubelet_running_containers", Kind::Gauge, "Containers that run");
+        page.sample(&["container_state=\"running\""], running as f64);
+    }
+
+    async fn write_volumes(&self, page: &mut Page) {
+        let (mut namespaces, mut looks) = (Vec::new(), Vec::new());
+        for pod in self.agent.pods().iter().filter(|pod| pod.machine().has_sandbox()) {
+            let host = pod.host.clone();
+            if host.pod().spec.volumes.iter().any(|it| matches!(it.source, VolumeSource::PersistentVolumeClaim(_))) {
+                let look: Look = Box::new(move || Folders { volumes: host.claim_use(), logs: Vec::new() });
+                looks.push((pod.host.uid.clone(), look));
+                namespaces.push(pod.key.namespace.clone());
+            }
+        }
+        let mut claims: Vec<(String, Filesystem)> = Vec::new();
+        for (namespace, found) in namespaces.iter().zip(self.claims.take(looks).await) {
+            for volume in found.iter().flat_map(|found| &found.volumes) {
+                let claim = volume.claim.as_deref().unwrap_or_default();
+                let own = labels(&[("namespace", namespace), ("persistentvolumeclaim", claim)]);
+                // Pods can share a claim.
+                if claims.iter().all(|(other, _)| *other != own) {
+                    claims.push((own, volume.space));
+                }
+            }
+        }
+        for (name, help, figure) in VOLUME_FAMILIES {
+            page.family(name, Kind::Gauge, help);
+            claims.iter().for_each(|(own, space)| page.sample(&[own], figure(space) as f64));
+        }
+    }
+}
+
+fn write_process(page: &mut Page, own: Option<OwnUse>) {
+    let Some(own) = own else { return };
+    page.family("process_cpu_seconds_total", Kind::Counter, "The agent's processor time").sample(&[], own.cpu_seconds);
+    page.family("process_resident_memory_bytes", Kind::Gauge, "The agent's memory").sample(&[], own.resident as f64);
+    let now = clock::now();
+    let started = (now.wall.0 - now.boot.0 + own.started.0) / 1000;
+    page.family("process_start_time_seconds", Kind::Gauge, "When the agent started").sample(&[], started as f64);
+}
