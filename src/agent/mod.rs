@@ -249,6 +249,11 @@ impl Agent {
         self.listen_to_all(move |pod, event| pod.is_none_or(|pod| listener(pod, event)));
     }
 
+    /// Only the first listener is heard.
+    pub fn listen_to_steps(&self, listener: impl Fn(&PodHandle, usize, crate::worker::io::LaunchStep) + 'static) {
+        self.performer.step_listener.get_or_init(|| Box::new(listener));
+    }
+
     /// To the events of the pods' owners too.
     pub fn listen_to_all(&self, listener: impl FnMut(Option<&PodHandle>, &PodEvent) -> bool + 'static) {
         self.listeners.borrow_mut().push(Box::new(listener));

@@ -1,7 +1,6 @@
 //! `podward agent`: the daemon.
 
 use std::fs::File;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::process::ExitCode;

@@ -1,6 +1,7 @@
 //! The node's settings: a `KubeletConfiguration` file, under the flags.
 
 mod cluster;
+mod credential_providers;
 mod fields;
 mod shutdown;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 pub use cluster::{ClusterConfig, NodeIps, ServerConfig, Taint};
+pub use credential_providers::CredentialProvider;
 use fields::Fields;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};

@@ -10,7 +10,7 @@ use super::{Action, Controller, Entry, NewPod, PodInfo, Request, replicas, templ
 use crate::pod::{Grace, Now, Progress, Stage};
 use crate::problem::Problem;
 use crate::spec::{Object, Pod, PodKey};
-use crate::store::{Origin, Slot, Store, Stored, derive_uid, format1};
+use crate::store::{Origin, Placement, Slot, Store, Stored, derive_uid, format1};
 
 /// An owner's pods all ask for the same, so beyond this many its refused ones are not even made.
 const MAX_REFUSED: usize = 16;
@@ -145,7 +145,12 @@ impl Controller {
             Claimed::Nothing if self.is_shutting_down => {
                 (None, Verdict::Refuse(Refusal { reason: "NodeShutdown", message: "the node is shutting down".into() }))
             }
-            Claimed::Nothing => (None, self.admission.judge(pod)),
+            Claimed::Nothing => match store.binding(name).map(|bound| &bound.placement) {
+                Some(Placement::Refused { reason, message }) if matches!(owner, Owner::Bound(_)) => {
+                    (None, Verdict::Refuse(Refusal { reason, message: message.clone() }))
+                }
+                _ => (None, self.admission.judge(pod)),
+            },
         };
         let wait = match (verdict, orphan) {
             (Verdict::Admit, None) => return Some((uids.swap_remove(0), Entry::Admitted)),

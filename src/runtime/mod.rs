@@ -7,6 +7,7 @@ mod cni;
 #[cfg(test)]
 mod connection_tests;
 mod containers;
+mod credential_plugins;
 mod credentials;
 mod durability;
 mod exec;

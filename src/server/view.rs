@@ -61,7 +61,7 @@ impl PodView {
                 deletion_grace_period_seconds: deletion.map(|(_, grace)| grace),
             },
             spec: machine.pod().spec.clone(),
-            status: machine.status(Some(pod.host.host.ip()), clock::now().boot),
+            status: machine.status(pod.host.host.ips(), clock::now().boot),
         }
     }
 }

@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use apply::{Edit, Outcome, Preview};
-pub use binding::BoundPod;
+pub use binding::{BoundPod, Placement};
 pub use cron_status::{CronStatus, Run};
 pub use files::WriteBatch;
 pub use history::History;

@@ -249,7 +249,15 @@ impl World {
                 unreachable!("it is a Pod")
             };
             let (uid, pod) = (derive_uid(&version.template), Some(Arc::new(pod)));
-            BoundPod { uid, pod, closed_gates: Vec::new(), deletion: None, has_ended: false, created: 0 }
+            BoundPod {
+                uid,
+                pod,
+                closed_gates: Vec::new(),
+                deletion: None,
+                has_ended: false,
+                created: 0,
+                placement: crate::store::Placement::Fits,
+            }
         };
         let is_forced = self.random.bool();
         let deleted = |pod| BoundPod { deletion: Some(2), ..pod };
