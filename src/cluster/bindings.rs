@@ -16,7 +16,7 @@ use crate::manifest;
 use crate::problem::Problem;
 use crate::spec::Pod;
 use crate::spec::PodKey;
-use crate::store::BoundPod;
+use crate::store::{BoundPod, Placement};
 use crate::worker::io::PodHandle;
 
 /// The API server's copy of a pod, as far as it matters here.
@@ -58,6 +58,11 @@ impl Bindings {
     pub fn all(&self) -> Vec<Rc<Binding>> {
         self.by_name.borrow().values().map(|sender| sender.borrow().clone()).collect()
     }
+
+    /// For a change that is in every pod's status.
+    pub fn report_again(&self) {
+        self.by_name.borrow().values().for_each(|sender| sender.send_modify(|_| {}));
+    }
 }
 
 /// One version of a pod, with what the supervisor is to make of it and what podward will not honour.
@@ -65,6 +70,8 @@ struct Observed {
     binding: Binding,
     bound: Option<BoundPod>,
     warnings: Vec<String>,
+    /// What it asks of a Node, unless this one has taken it on already.
+    unjudged: Option<objects::PodSpec>,
 }
 
 /// A version that cannot be understood is still bound here, and an earlier one runs on.
@@ -95,7 +102,9 @@ fn read(document: Document) -> Observed {
         deletion: is_deleted.then(|| metadata.deletion_grace_period_seconds.try_into().unwrap_or(u32::MAX)),
         has_ended: status.has_ended(),
         created: metadata.creation_timestamp.unwrap_or_default().0,
+        placement: Placement::Fits,
     });
+    let unjudged = status.start_time.is_none().then_some(spec);
     let binding = Binding {
         version: metadata.version(),
         key: PodKey { namespace: metadata.namespace, name: metadata.name },
@@ -105,7 +114,7 @@ fn read(document: Document) -> Observed {
         is_deleted,
         status,
     };
-    Observed { binding, bound, warnings }
+    Observed { binding, bound, warnings, unjudged }
 }
 
 impl Cluster {
@@ -131,7 +140,7 @@ impl Cluster {
             Change::Applied(seen) => self.bind(seen),
             Change::Deleted(Observed { binding, bound, .. }) => {
                 // Its last version may be the first to hold the grace of a forced delete.
-                self.agent.bind(&binding.key, bound);
+                self.agent.bind(&binding.key, bound.map(|bound| BoundPod { placement: Placement::InDoubt, ..bound }));
                 self.unbind(&binding.key);
             }
             Change::Failed(error) => track(Err(error)),
@@ -139,8 +148,11 @@ impl Cluster {
         self.api.watch(Watched { api_version: "v1", plural: "pods", namespace: None, selector }, read, on_change).await
     }
 
-    fn bind(self: &Rc<Self>, Observed { mut binding, bound, warnings }: Observed) {
+    fn bind(self: &Rc<Self>, Observed { mut binding, mut bound, warnings, unjudged }: Observed) {
         let key = binding.key.clone();
+        if let Some(bound) = &mut bound {
+            bound.placement = self.place(&key, &bound.uid, unjudged);
+        }
         self.agent.bind(&key, bound);
         let known = self.bindings.by_name.borrow().get(&key).filter(|known| known.borrow().uid == binding.uid).cloned();
         let before = known.as_ref().map(|known| known.borrow().clone());

@@ -12,9 +12,8 @@ use super::retry::Retry;
 use crate::clock;
 use crate::log::with_cause;
 use crate::pod::{EventKind, Level, Wall};
-use crate::spec::{HookKind, Role};
-use crate::worker::io::PodEvent;
-use crate::worker::io::PodHandle;
+use crate::spec::{Container, HookKind, Role};
+use crate::worker::io::{LaunchStep, PodEvent, PodHandle};
 
 const BACKLOG: usize = 1024;
 /// How many Events are cached, so that a repeat only raises a count.
@@ -66,12 +65,7 @@ impl Events {
             ProbeWarning => "ProbeWarning",
             _ => return,
         };
-        let list = match event.role {
-            Some(Role::Init | Role::Sidecar) => "initContainers",
-            Some(Role::Ephemeral) => "ephemeralContainers",
-            Some(Role::App) | None => "containers",
-        };
-        let field_path = event.container.as_ref().map(|name| format!("spec.{list}{{{name}}}"));
+        let field_path = event.container.as_ref().map(|name| field_path(event.role.unwrap_or(Role::App), name));
         // Without its restart count or its delay, each turn of a crash loop is a repeat of the last.
         let message = match (event.event, &event.container) {
             (ContainerStarted, Some(name)) => format!("started container {name}"),
@@ -84,6 +78,27 @@ impl Events {
         let object = ObjectReference::new("Pod", &pod.key.namespace, &pod.key.name, uid);
         self.add(ObjectReference { field_path, ..object }, event_type, reason, message);
     }
+
+    fn add_step(&self, pod: &PodHandle, index: usize, step: LaunchStep) {
+        let spec = &pod.host.pod().spec;
+        let Container { name, image, .. } = spec.container(index);
+        let (reason, message) = match step {
+            LaunchStep::ImagePresent => ("Pulled", format!("image {image} is already present on the machine")),
+            LaunchStep::Created => ("Created", format!("created container {name}")),
+        };
+        let object = ObjectReference::new("Pod", &pod.key.namespace, &pod.key.name, &pod.host.uid);
+        let field_path = Some(field_path(spec.role(index), name));
+        self.add(ObjectReference { field_path, ..object }, EventType::Normal, reason, message);
+    }
+}
+
+fn field_path(role: Role, container: &str) -> String {
+    let list = match role {
+        Role::Init | Role::Sidecar => "initContainers",
+        Role::Ephemeral => "ephemeralContainers",
+        Role::App => "containers",
+    };
+    format!("spec.{list}{{{container}}}")
 }
 
 /// An Event at the API server.
@@ -105,6 +120,8 @@ impl Cluster {
             cluster.events.add_lifecycle(pod, event);
             true
         });
+        let cluster = self.clone();
+        self.agent.listen_to_steps(move |pod, index, step| cluster.events.add_step(pod, index, step));
         let mut recorded = VecDeque::<Recorded>::new();
         while let Some((event, at)) = queue.recv().await {
             let earlier =

@@ -3,6 +3,7 @@
 //! Each part is a task that compares what is with what should be, and tries again after any failure. So an outage
 //! needs no path of its own, and no pod ever waits for a request.
 
+mod addresses;
 mod api;
 mod auth;
 mod bindings;
@@ -13,6 +14,7 @@ mod mirror;
 mod node_status;
 mod object_cache;
 mod objects;
+mod placement;
 mod pod_status;
 mod refusal;
 mod registration;
@@ -20,6 +22,7 @@ mod report;
 mod resolver;
 mod retry;
 mod services;
+mod users;
 mod volumes;
 
 use std::path::{Path, PathBuf};
@@ -36,9 +39,10 @@ use api::Api;
 pub use auth::{Guard, Permission, User};
 use bindings::Bindings;
 use credentials::Credentials;
+pub use credentials::serving_certificate;
 use events::Events;
 use object_cache::ObjectCache;
-use objects::OwnerReference;
+use objects::{Node, OwnerReference};
 pub use refusal::Refusal;
 use services::Services;
 
@@ -53,6 +57,8 @@ struct Cluster {
     api: Api,
     /// The Node's UID, once it is registered.
     uid: watch::Sender<Option<String>>,
+    /// As it was last seen.
+    node: watch::Sender<Node>,
     bindings: Bindings,
     objects: ObjectCache,
     services: Services,
@@ -84,11 +90,15 @@ impl Membership {
             agent: agent.clone(),
             api: Api::new(),
             uid: watch::Sender::new(None),
+            node: watch::Sender::default(),
             bindings: Bindings::default(),
             objects: ObjectCache::default(),
             services: Services::default(),
             events,
         });
+        if agent.host.config.cluster.server.as_ref().is_some_and(|server| server.bootstraps_tls) {
+            spawn_local(cluster.clone().keep_serving_certificate(self.cert_dir));
+        }
         spawn_local(self.credentials.maintain(cluster.clone()));
         spawn_local(cluster.clone().send_events(event_queue));
         spawn_local(cluster.clone().keep_node());

@@ -1,12 +1,12 @@
 //! What the Node says of itself.
 
 use std::fs;
-use std::net::IpAddr;
 use std::time::Duration;
 
+use super::addresses;
 use super::objects::{
-    AddressType, Condition, ConditionType, Conditions, ContainerImage, DaemonEndpoint, DaemonEndpoints, NodeAddress,
-    NodeResources, NodeStatusPatch, NodeSystemInfo,
+    self, Addresses, Condition, ConditionType, ContainerImage, DaemonEndpoint, DaemonEndpoints, NodeFeatures,
+    NodeResources, NodeStatusPatch, NodeSystemInfo, Replace, RuntimeHandler,
 };
 use crate::agent::Agent;
 use crate::blocking::blocking;
@@ -20,8 +20,6 @@ const KUBELET_VERSION: &str = concat!("v1.34.0+podward-", env!("CARGO_PKG_VERSIO
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_IMAGES: usize = 50;
 const MAX_NAMES_OF_AN_IMAGE: usize = 5;
-/// Of all process ids, in percent.
-const MIN_FREE_IDS: u64 = 1;
 
 /// What can change while the agent runs.
 #[derive(Clone, PartialEq)]
@@ -29,16 +27,18 @@ pub struct NodeStatus {
     pub not_ready: Option<String>,
     /// Of memory, disk and process ids.
     pressures: [bool; 3],
-    address: Option<IpAddr>,
     disk: u64,
     runtime: String,
+    handlers: Vec<String>,
+    tells_features: bool,
     images: Option<Vec<ContainerImage>>,
 }
 
 impl Default for NodeStatus {
     fn default() -> Self {
         let not_ready = Some("containerd has not answered yet".to_owned());
-        Self { not_ready, pressures: [false; 3], address: None, disk: 0, runtime: String::new(), images: None }
+        let (pressures, disk, runtime, handlers, tells_features, images) = Default::default();
+        Self { not_ready, pressures, disk, runtime, handlers, tells_features, images }
     }
 }
 
@@ -56,9 +56,9 @@ impl NodeStatus {
         self.pressures = [
             memory.is_some_and(|memory| config.min_memory.is_crossed(memory.free, memory.all)),
             disk.is_some_and(|disk| config.min_disk.is_crossed(disk.free, disk.all)),
-            ids.is_some_and(|ids| ids.free * 100 < ids.all * MIN_FREE_IDS),
+            ids.is_some_and(|ids| config.min_process_ids.is_crossed(ids.free, ids.all)),
         ];
-        (self.address, self.disk) = (Some(host.ip()), disk.unwrap_or_default().all);
+        self.disk = disk.unwrap_or_default().all;
         if agent.is_shutting_down() {
             self.not_ready = Some("the node is shutting down".into());
         } else if agent.is_runtime_up() {
@@ -72,6 +72,8 @@ impl NodeStatus {
         let facts = agent.runtime().facts(ANSWER_TIMEOUT).await.ok()?;
         self.not_ready = facts.network_trouble.map(|trouble| format!("containerd has no pod network: {trouble}"));
         self.runtime = facts.version.replacen(" v", " ", 1).replacen(' ', "://", 1);
+        (self.handlers, self.tells_features) = (facts.handlers, facts.tells_features);
+        self.handlers.sort();
         let mut images = agent.runtime().images().await.ok()?;
         images.sort_by(|a, b| (b.size, &a.tags, &a.digests).cmp(&(a.size, &b.tags, &b.digests)));
         let images = images.iter().take(MAX_IMAGES).map(|image| {
@@ -95,37 +97,46 @@ impl NodeStatus {
         pressures.chain([Condition::new(Ready, self.is_ready(), Some(reason.into()), Some(message))])
     }
 
-    pub fn conditions_are_in(&self, theirs: &Conditions) -> bool {
-        self.conditions().all(|ours| theirs.get(&ours.r#type).is_some_and(|theirs| theirs.status == ours.status))
+    /// Of the parts that others write too.
+    pub fn agrees_with(&self, host: &Host, theirs: &objects::NodeStatus) -> bool {
+        let is_there = |ours: Condition| theirs.conditions.get(&ours.r#type).is_some_and(|it| it.status == ours.status);
+        self.conditions().all(is_there) && addresses::correction(host, &theirs.addresses).is_none()
     }
 
-    /// `theirs` is the API server's copy, which knows since when each condition has stood.
-    pub async fn to_patch<'a>(&'a self, host: &'a Host, theirs: &Conditions) -> NodeStatusPatch<'a> {
+    /// `theirs` is the API server's copy, which knows since when each condition has stood. A new Node has none.
+    pub async fn to_patch<'a>(&'a self, host: &'a Host, theirs: Option<&objects::NodeStatus>) -> NodeStatusPatch<'a> {
         let node_info = self.system_info(host).await;
         let now = Some(clock::now().wall.whole_seconds());
         let conditions = self.conditions().map(|ours| {
-            let unchanged = theirs.get(&ours.r#type).filter(|theirs| theirs.status == ours.status);
+            let unchanged =
+                theirs.and_then(|it| it.conditions.get(&ours.r#type)).filter(|theirs| theirs.status == ours.status);
             let last_transition_time = unchanged.map_or(now, |theirs| theirs.last_transition_time);
             Condition { last_heartbeat_time: now, last_transition_time, ..ours }
         });
-        let resources = |millicores: u64, memory: u64| NodeResources {
-            cpu: format!("{millicores}m"),
-            memory: format!("{}Ki", memory >> 10),
-            ephemeral_storage: format!("{}Ki", self.disk >> 10),
-            pods: host.config.max_pods.to_string(),
+        let resources = |millicores: u64, memory: u64| {
+            NodeResources::from([
+                ("cpu".into(), format!("{millicores}m")),
+                ("memory".into(), format!("{}Ki", memory >> 10)),
+                ("ephemeral-storage".into(), format!("{}Ki", self.disk >> 10)),
+                ("pods".into(), host.config.max_pods.to_string()),
+            ])
         };
+        // A feature counts only if podward has it too, and it has none of them.
+        let handlers = self.handlers.iter().map(|name| RuntimeHandler { name, features: Default::default() });
         let port = host.config.cluster.server.as_ref().map_or(0, |server| server.address.port());
         NodeStatusPatch {
             capacity: resources(host.millicores, host.memory),
             allocatable: resources(host.allocatable(Resource::Cpu), host.allocatable(Resource::Memory)),
             conditions: conditions.collect(),
-            addresses: [
-                NodeAddress { r#type: AddressType::InternalIp, address: self.address.map(|ip| ip.to_string()) },
-                NodeAddress { r#type: AddressType::Hostname, address: Some(host.name.clone()) },
-            ],
+            addresses: match theirs {
+                Some(it) => addresses::correction(host, &it.addresses).map(Replace).map(Addresses::Replacing),
+                None => addresses::correction(host, &[]).map(Addresses::OfNewNode),
+            },
             daemon_endpoints: DaemonEndpoints { kubelet_endpoint: DaemonEndpoint { port } },
             node_info,
             images: self.images.as_deref(),
+            runtime_handlers: handlers.collect(),
+            features: self.tells_features.then(NodeFeatures::default),
         }
     }
 
@@ -145,6 +156,15 @@ impl NodeStatus {
             kubelet_version: KUBELET_VERSION,
             operating_system: "linux",
             architecture: architecture(),
+        }
+    }
+}
+
+/// What an earlier agent offered beyond podward's resources, such as devices, would draw pods that cannot run.
+pub fn withdraw_other_resources(patch: &mut NodeStatusPatch, theirs: &objects::NodeStatus) {
+    for (ours, theirs) in [(&mut patch.capacity, &theirs.capacity), (&mut patch.allocatable, &theirs.allocatable)] {
+        for name in theirs.keys() {
+            ours.entry(name.clone()).or_insert_with(|| "0".into());
         }
     }
 }

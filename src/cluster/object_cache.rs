@@ -15,12 +15,24 @@ use crate::spec::{ConfigMap, Kind, Meta, Object, ObjectKey, Secret};
 /// The object, or that there is none, or why that is not known yet. Once known, it stays so through any outage.
 pub type Lookup = Result<Option<Arc<Object>>, String>;
 
-#[derive(Default)]
-pub struct ObjectCache(RefCell<BTreeMap<ObjectKey, watch::Sender<Lookup>>>);
+pub struct ObjectCache {
+    followed: RefCell<BTreeMap<ObjectKey, watch::Sender<Lookup>>>,
+    absent: watch::Sender<Lookup>,
+}
+
+impl Default for ObjectCache {
+    fn default() -> Self {
+        Self { followed: RefCell::default(), absent: watch::Sender::new(Ok(None)) }
+    }
+}
 
 impl Cluster {
     pub(super) fn follow_object(self: &Rc<Self>, key: &ObjectKey) -> watch::Receiver<Lookup> {
-        let mut followed = self.objects.0.borrow_mut();
+        // A pod may name what cannot exist, and such a name must not become part of a request.
+        if !crate::manifest::is_object_name(&key.name) {
+            return self.objects.absent.subscribe();
+        }
+        let mut followed = self.objects.followed.borrow_mut();
         let start = || {
             let sender = watch::Sender::new(Err(format!("{key} has not come from the API server yet")));
             tokio::task::spawn_local(self.clone().watch_object(key.clone(), sender.clone()));
@@ -46,7 +58,7 @@ impl Cluster {
         let watched = Watched::one("v1", &plural, Some(&key.namespace), &key.name);
         tokio::select! {
             never = self.api.watch(watched, read, on_change) => never,
-            () = sender.closed() => drop(self.objects.0.borrow_mut().remove(&key)),
+            () = sender.closed() => drop(self.objects.followed.borrow_mut().remove(&key)),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! From a pod's status to the patch that makes the API server's copy say the same.
 
 use super::objects::{self, Condition, ConditionType, Conditions, Edit, Ip, PodStatusPatch, Replace};
-use crate::pod::{self, ConditionKind, ContainerStatus, Phase, PodStatus, SHUTDOWN_REASON, Truth};
+use crate::pod::{self, ConditionKind, ContainerStatus, Phase, PodIp, PodStatus, SHUTDOWN_REASON, Truth};
 
 /// `is_over` is whether nothing of the pod runs any more, and `theirs` is the API server's status.
 pub fn of_local(ours: PodStatus, is_over: bool, generation: i64, theirs: &objects::PodStatus) -> PodStatusPatch {
@@ -9,11 +9,9 @@ pub fn of_local(ours: PodStatus, is_over: bool, generation: i64, theirs: &object
     // a final one.
     let keeps_phase = (ours.phase.is_terminal() && !is_over) || ours.phase == Phase::Unknown || theirs.has_ended();
     let host_ip = ours.host_ip.map(|ip| ip.to_string());
+    let replacing = |ips: &[PodIp]| Edit::Set(Replace(ips.iter().map(|it| Ip { ip: it.ip.to_string() }).collect()));
     let (pod_ip, pod_ips) = match ours.pod_ip {
-        Some(ip) => {
-            let all = ours.pod_ips.iter().map(|it| Ip { ip: it.ip.to_string() });
-            (Edit::Set(ip.to_string()), Edit::Set(Replace(all.collect())))
-        }
+        Some(ip) => (Edit::Set(ip.to_string()), replacing(&ours.pod_ips)),
         None if is_over => (Edit::Keep, Edit::Keep),
         // The address of a sandbox that is gone may be another pod's by now.
         None => (Edit::Remove, Edit::Remove),
@@ -33,7 +31,7 @@ pub fn of_local(ours: PodStatus, is_over: bool, generation: i64, theirs: &object
         message: Edit::set_or_remove(ours.message),
         observed_generation: Some(generation),
         conditions: conditions.chain(disruption).collect(),
-        host_ips: Edit::Set(Replace(host_ip.iter().map(|ip| Ip { ip: ip.clone() }).collect())),
+        host_ips: replacing(&ours.host_ips),
         host_ip,
         pod_ip,
         pod_ips,
@@ -156,6 +154,7 @@ mod tests {
         let ips: Vec<_> = ip.iter().map(|ip| json!({"ip": ip})).collect();
         let status = json!({
             "phase": phase, "conditions": conditions, "hostIP": "192.0.2.1", "podIP": ip, "podIPs": ips,
+            "hostIPs": [{"ip": "192.0.2.1"}],
             "startTime": time, "containerStatuses": [], "qosClass": "BestEffort",
         });
         serde_json::from_value(status).unwrap()
@@ -203,7 +202,7 @@ mod tests {
     fn only_a_difference_in_our_own_fields_calls_for_a_patch() {
         let ours = status("Running", Some("10.0.0.2"));
         let mut theirs = json!(ours);
-        (theirs["observedGeneration"], theirs["hostIPs"]) = (json!(1), json!([{"ip": "192.0.2.1"}]));
+        theirs["observedGeneration"] = json!(1);
         (0..2).for_each(|index| theirs["conditions"][index]["observedGeneration"] = json!(1));
         theirs["conditions"].as_array_mut().unwrap().insert(0, json!({"type": "example.com/gate", "status": "False"}));
         let patch = of_local(ours, false, 1, &parsed(&theirs));

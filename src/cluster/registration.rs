@@ -3,14 +3,14 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::Cluster;
+use super::addresses::{self, PROVIDED_IP_ANNOTATION, UNINITIALIZED_TAINT};
 use super::api::{Change, Error, Outcome, Watched};
-use super::node_status::NodeStatus;
+use super::node_status::{NodeStatus, withdraw_other_resources};
 use super::objects::{
-    Conditions, Document, EventType, Metadata, MetadataPatch, NewNode, NewNodeSpec, Node, StatusPatch,
+    Document, EventType, Metadata, NewNode, NewNodeSpec, Node, NodeMetadataPatch, NodePatch, StatusPatch,
 };
 use super::retry::Retry;
 use crate::clock;
@@ -46,12 +46,13 @@ impl Cluster {
                 Err(_) => retry.pause().await,
             }
         };
-        self.uid.send_replace(Some(registered.metadata.uid.clone()));
+        let uid = registered.metadata.uid.clone();
+        self.see_node(registered);
+        self.uid.send_replace(Some(uid));
         self.node_event(EventType::Normal, "Starting", format!("podward {} has started", env!("CARGO_PKG_VERSION")));
-        let (sender, seen) = watch::channel(registered);
         let on_change = |change| match change {
-            Change::Listed(mut found) => found.pop().into_iter().for_each(|node| drop(sender.send(node))),
-            Change::Applied(node) => drop(sender.send(node)),
+            Change::Listed(mut found) => found.pop().into_iter().for_each(|node| self.see_node(node)),
+            Change::Applied(node) => self.see_node(node),
             Change::Deleted(_) => {
                 let deleted = Err::<(), _>("restart the agent to register it again");
                 self.track("node", "the Node was deleted from the cluster", &deleted);
@@ -60,8 +61,15 @@ impl Cluster {
         };
         tokio::select! {
             never = self.api.watch(Watched::one("v1", "nodes", None, self.name()), read, on_change) => never,
-            never = self.report_node(status, seen) => never,
+            never = self.report_node(status) => never,
         }
+    }
+
+    fn see_node(&self, node: Node) {
+        if self.agent.host.config.cluster.has_cloud_provider {
+            self.agent.host.set_provided_ips(addresses::host_ips(&node.status.addresses));
+        }
+        self.node.send_replace(node);
     }
 
     async fn register(&self, status: &NodeStatus) -> Result<Document, Error> {
@@ -69,12 +77,20 @@ impl Cluster {
         let own = [("hostname", self.name()), ("os", "linux"), ("arch", architecture())];
         let mut labels = config.labels.clone();
         labels.extend(own.map(|(key, value)| (format!("kubernetes.io/{key}"), value.to_owned())));
+        // Old charts still select by these.
+        labels.extend(own[1..].iter().map(|(key, value)| (format!("beta.kubernetes.io/{key}"), (*value).to_owned())));
+        let mut taints = config.taints.clone();
+        let uninitialized = UNINITIALIZED_TAINT.parse().ok();
+        taints.extend(uninitialized.filter(|taint| config.has_cloud_provider && !config.taints.contains(taint)));
+        let provided_ip = addresses::provided_ip(&self.agent.host);
+        let annotations = provided_ip.iter().map(|ip| (PROVIDED_IP_ANNOTATION.to_owned(), ip.clone())).collect();
         let node = NewNode {
-            metadata: Metadata { labels: labels.clone(), ..Metadata::named(self.name()) },
-            spec: NewNodeSpec { taints: &config.taints, provider_id: config.provider_id.as_deref() },
-            status: status.to_patch(&self.agent.host, &Conditions::default()).await,
+            metadata: Metadata { labels: labels.clone(), annotations, ..Metadata::named(self.name()) },
+            spec: NewNodeSpec { taints: &taints, provider_id: config.provider_id.as_deref() },
+            status: status.to_patch(&self.agent.host, None).await,
         };
-        let relabel = MetadataPatch { metadata: Metadata { labels, ..Metadata::default() } };
+        let annotations = [(PROVIDED_IP_ANNOTATION, provided_ip)].into();
+        let relabel = NodePatch { metadata: NodeMetadataPatch { labels: &labels, annotations } };
         match self.api.create("/api/v1/nodes", &node).await.unless(409)? {
             Some(node) => Ok(node),
             // Only the control plane may change the taints of a Node that exists.
@@ -86,9 +102,10 @@ impl Cluster {
         format!("/api/v1/nodes/{}", self.name())
     }
 
-    async fn report_node(&self, mut status: NodeStatus, mut seen: watch::Receiver<Node>) -> ! {
+    async fn report_node(&self, mut status: NodeStatus) -> ! {
         let (api, mut retry, mut sent) = (self.api.with_own_queue(), Retry::default(), None::<Sent>);
-        let mut pod_network = String::new();
+        let (host, mut seen) = (&self.agent.host, self.node.subscribe());
+        let (mut pod_network, mut host_ips) = (String::new(), host.ips());
         loop {
             let readiness = || (self.agent.is_runtime_up(), self.agent.is_shutting_down());
             let before = readiness();
@@ -100,14 +117,20 @@ impl Cluster {
             let theirs = answered.cloned().unwrap_or(watched);
             self.update_pod_network(&theirs, &mut pod_network).await;
             status.update(&self.agent).await;
+            if std::mem::replace(&mut host_ips, host.ips()) != host_ips {
+                self.bindings.report_again();
+            }
 
             let now = clock::now().boot;
             // After an outage the control plane has written `Unknown` over what was sent.
-            let is_up_to_date = status.conditions_are_in(&theirs.status.conditions)
+            let is_up_to_date = status.agrees_with(host, &theirs.status)
                 && sent.as_ref().is_some_and(|sent| sent.status == status && now.since(sent.at) < REPORT_INTERVAL);
             let mut pause = if status.is_ready() { CHECK_INTERVAL } else { NOT_READY_CHECK_INTERVAL };
             if !is_up_to_date {
-                let ours = status.to_patch(&self.agent.host, &theirs.status.conditions).await;
+                let mut ours = status.to_patch(host, Some(&theirs.status)).await;
+                if sent.is_none() {
+                    withdraw_other_resources(&mut ours, &theirs.status);
+                }
                 let patch = StatusPatch { metadata: Metadata::default(), status: &ours };
                 let outcome = api.patch(&format!("{}/status", self.node_path()), &patch).await;
                 self.track_request("node status", "the Node's status cannot be updated", &outcome);
@@ -117,10 +140,12 @@ impl Cluster {
                     sent = Some(Sent { status: status.clone(), at: now, node: read(node) });
                 }
             }
+            let gap = if is_up_to_date { Duration::ZERO } else { NOT_READY_CHECK_INTERVAL };
             tokio::select! {
                 () = sleep(if self.agent.is_runtime_up() { pause } else { pause.min(NOT_READY_CHECK_INTERVAL) }) => {}
                 () = self.agent.until(|| (readiness() != before).then_some(())) => {}
-                _ = seen.changed() => {}
+                // Another writer that disagrees must not draw this into a race.
+                _ = async { tokio::join!(seen.changed(), sleep(gap)) } => {}
             }
         }
     }

@@ -11,6 +11,7 @@ use super::api::{Error, Outcome, to_body};
 use super::bindings::{Binding, Content};
 use super::objects::{Metadata, Pod, PodStatusPatch, StatusPatch};
 use super::retry::{Retry, sleep_for};
+use super::users::Users;
 use super::{Cluster, pod_status};
 use crate::clock;
 use crate::pod::Stage;
@@ -32,6 +33,7 @@ struct Reporter {
     /// Kept when the pod has left the node.
     pod: Option<Rc<PodHandle>>,
     sent: Option<Sent>,
+    users: Users,
     has_deleted: bool,
     /// A pod is usually taken on within an instant of the first check.
     has_checked: bool,
@@ -76,7 +78,11 @@ impl Reporter {
             return Ok(true);
         }
         let theirs = &binding.status;
-        let status = self.status(cluster, binding).filter(|status| match &self.sent {
+        let mut status = self.status(cluster, binding);
+        if let Some(status) = &mut status {
+            self.users.add_to(status, theirs, &cluster.agent).await;
+        }
+        let status = status.filter(|status| match &self.sent {
             Some(sent) if sent.version >= binding.version => sent.fingerprint != fingerprint(to_body(status), 32),
             _ => !pod_status::is_applied(status, theirs),
         });
@@ -117,7 +123,7 @@ impl Reporter {
         let machine = pod.machine();
         // What the record says may be out of date until it has been held against containerd.
         (machine.is_current() || machine.stage() >= Stage::Stopped).then(|| {
-            let ours = machine.status(Some(pod.host.host.ip()), clock::now().boot);
+            let ours = machine.status(pod.host.host.ips(), clock::now().boot);
             pod_status::of_local(ours, machine.stage() >= Stage::Stopped, binding.generation, theirs)
         })
     }

@@ -4,10 +4,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::Cluster;
 use super::api::{Outcome, path_in};
-use super::objects::{
-    ClaimPhase, Metadata, NodeSelectorTerm, Operator, PersistentVolume, PersistentVolumeClaim, Requirement, VolumeMode,
-    VolumeSpec,
-};
+use super::objects::{ClaimPhase, PersistentVolume, PersistentVolumeClaim, VolumeMode, VolumeSpec};
+use super::placement::selects;
 use crate::host::BoundVolume;
 use crate::spec::{HostPath, HostPathKind};
 
@@ -51,51 +49,5 @@ fn folder_of(spec: VolumeSpec) -> Result<BoundVolume> {
         }
         (_, _, Some(csi)) => bail!("it needs the CSI driver {}, and {ONLY_FOLDERS}", csi.driver),
         _ => bail!("it is no folder of this machine, and {ONLY_FOLDERS}"),
-    }
-}
-
-/// A term without requirements selects no Node.
-fn selects(NodeSelectorTerm { match_expressions, match_fields }: &NodeSelectorTerm, node: &Metadata) -> bool {
-    !(match_expressions.is_empty() && match_fields.is_empty())
-        && match_expressions.iter().all(|it| is_met(it, node.labels.get(&it.key)))
-        && match_fields.iter().all(|it| is_met(it, (it.key == "metadata.name").then_some(&node.name)))
-}
-
-fn is_met(Requirement { operator, values, .. }: &Requirement, value: Option<&String>) -> bool {
-    let is_listed = value.is_some_and(|value| values.contains(value));
-    let numbers = || value?.parse::<i64>().ok().zip(values.first()?.parse::<i64>().ok());
-    match operator {
-        Operator::In => is_listed,
-        Operator::NotIn => !is_listed,
-        Operator::Exists => value.is_some(),
-        Operator::DoesNotExist => value.is_none(),
-        Operator::Gt => numbers().is_some_and(|(value, bound)| value > bound),
-        Operator::Lt => numbers().is_some_and(|(value, bound)| value < bound),
-        Operator::Other => false,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_term_selects_a_node_that_meets_all_of_it() {
-        let node = Metadata { labels: [("rack".into(), "7".into())].into(), ..Metadata::named("a") };
-        let holds = |list: &str, key: &str, operator: &str, values: &[&str]| {
-            let term = json!({list: [{"key": key, "operator": operator, "values": values}]});
-            selects(&serde_json::from_value(term).unwrap(), &node)
-        };
-        let of_rack = |operator, values: &[&str]| holds("matchExpressions", "rack", operator, values);
-        assert!(
-            of_rack("In", &["6", "7"]) && of_rack("NotIn", &["6"]) && of_rack("Gt", &["6"]) && of_rack("Exists", &[])
-        );
-        assert!(
-            !(of_rack("In", &["6"]) || of_rack("Lt", &["7"]) || of_rack("DoesNotExist", &[]) || of_rack("Near", &[]))
-        );
-        assert!(holds("matchFields", "metadata.name", "In", &["a"]) && !holds("matchExpressions", "zone", "In", &[""]));
-        assert!(!selects(&NodeSelectorTerm::default(), &node));
     }
 }

@@ -30,6 +30,7 @@ pub struct ClusterConfig {
     /// With less than these free, the Node reports pressure.
     pub min_memory: Threshold,
     pub min_disk: Threshold,
+    pub min_process_ids: Threshold,
     pub healthz_address: Option<SocketAddr>,
     pub server: Option<ServerConfig>,
 }
@@ -90,8 +91,9 @@ impl NodeIps {
         if self.0.iter().any(IpAddr::is_unspecified) { &[] } else { &self.0 }
     }
 
-    pub fn prefers_ipv6(&self) -> bool {
-        self.0.first().is_some_and(IpAddr::is_ipv6)
+    /// An address of the family that comes first, if the flag was given at all.
+    pub fn family(&self) -> Option<IpAddr> {
+        self.0.first().copied()
     }
 }
 
@@ -138,8 +140,18 @@ impl Threshold {
 
 impl ClusterConfig {
     pub(super) fn read(fields: &mut Fields, folder: &Path, address: Option<IpAddr>) -> Self {
-        let (min_memory, min_disk) = fields.section("evictionHard", |fields| {
-            (fields.parsed("memory.available", Threshold::parse), fields.parsed("nodefs.available", Threshold::parse))
+        let has_defaults = fields.take("mergeDefaultEvictionSettings").unwrap_or(false)
+            || fields.rest.get("evictionHard").is_none_or(serde_json::Value::is_null);
+        let [min_memory, min_disk, min_process_ids] = fields.section("evictionHard", |fields| {
+            let defaults = [
+                ("memory.available", Threshold::Bytes(100 << 20)),
+                ("nodefs.available", Threshold::Percent(10.0)),
+                ("pid.available", Threshold::Percent(1.0)),
+            ];
+            defaults.map(|(signal, default)| {
+                let unset = if has_defaults { default } else { Threshold::Bytes(0) };
+                fields.parsed(signal, Threshold::parse).unwrap_or(unset)
+            })
         });
         let healthz_host = fields.take("healthzBindAddress").unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST));
         let server = ServerConfig::read(fields, folder, address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()));
@@ -157,8 +169,9 @@ impl ClusterConfig {
             lease_duration: Duration::from_secs(
                 fields.take_set::<u16>("nodeLeaseDurationSeconds").unwrap_or(40).into(),
             ),
-            min_memory: min_memory.unwrap_or(Threshold::Bytes(100 << 20)),
-            min_disk: min_disk.unwrap_or(Threshold::Percent(10.0)),
+            min_memory,
+            min_disk,
+            min_process_ids,
             healthz_address: fields.take_set("healthzPort").map(|port| SocketAddr::new(healthz_host, port)),
             server: fields.take("enableServer").unwrap_or(true).then_some(server),
         }
@@ -230,6 +243,24 @@ mod tests {
         assert!(config.server.unwrap().verdict_memory.is_some());
         assert!(fields.faults[0].starts_with("authorization.mode: unknown variant"), "{:?}", fields.faults);
         assert_eq!(fields.rest.keys().collect::<Vec<_>>(), ["authorization.other"]);
+    }
+
+    #[test]
+    fn default_thresholds_apply_only_without_the_map() {
+        let is_full = |json| read(json).0.min_disk.is_crossed(5, 100);
+        let memory = serde_json::json!({"memory.available": "1Mi"});
+        assert!(is_full(serde_json::json!({})) && is_full(serde_json::json!({"evictionHard": null})));
+        assert!(
+            !is_full(serde_json::json!({"evictionHard": memory})) && !is_full(serde_json::json!({"evictionHard": {}}))
+        );
+        assert!(is_full(serde_json::json!({"evictionHard": memory, "mergeDefaultEvictionSettings": true})));
+    }
+
+    #[test]
+    fn a_node_has_at_most_one_address_of_each_family() {
+        let count = |text: &str| text.parse::<NodeIps>().ok().map(|ips| ips.given().len());
+        assert_eq!(["", "0.0.0.0", "::", "192.0.2.1", "2001:db8::1, 192.0.2.1"].map(count), [0, 0, 0, 1, 2].map(Some));
+        assert_eq!(["192.0.2.1,192.0.2.2", "192.0.2.1,::", "192.0.2.1,::ffff:192.0.2.2", "node"].map(count), [None; 4]);
     }
 
     #[test]

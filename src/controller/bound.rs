@@ -5,7 +5,7 @@ use super::{Action, Controller, NewPod, PodInfo};
 use crate::pod::{Grace, Input, Now};
 use crate::problem::Problem;
 use crate::spec::{Kind, ObjectKey, PodKey};
-use crate::store::{BoundPod, Origin, Source, Store};
+use crate::store::{BoundPod, Origin, Placement, Source, Store};
 
 impl Controller {
     pub(super) fn reconcile_bound(&mut self, store: &Store, key: &PodKey, now: Now) {
@@ -18,7 +18,7 @@ impl Controller {
                 problems.push(Problem::new("cluster_unavailable", message, "the agent has no --kubeconfig any more"));
             }
         }
-        if let Some(BoundPod { uid, pod: Some(pod), deletion: None, has_ended: false, .. }) = binding {
+        if let Some(BoundPod { uid, pod: Some(pod), deletion: None, has_ended: false, placement, .. }) = binding {
             match present {
                 Some(PodInfo { origin, .. }) if !origin.is_bound() => {
                     self.queue.wait(&owner, Wait::Name(key.clone()));
@@ -27,6 +27,7 @@ impl Controller {
                 }
                 // It is this pod, or one that goes first.
                 Some(_) => {}
+                None if *placement == Placement::InDoubt => {}
                 None => {
                     if let Some((uid, entry)) = self.admit(store, &owner, key, pod, vec![uid.clone()]) {
                         let owner = ObjectKey::new(Kind::Pod, &key.namespace, &key.name);

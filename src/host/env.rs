@@ -173,9 +173,10 @@ fn quoted(text: &str) -> String {
 
 impl PodHost {
     pub(super) fn field(&self, field: &PodField, ips: &[IpAddr]) -> String {
-        let (pod, host_ip) = (self.pod(), [self.host.ip()]);
+        let (pod, host_ips) = (self.pod(), self.host.ips());
         let Pod { metadata: meta, spec } = &*pod;
-        let ips = if spec.host_network { &host_ip } else { ips };
+        let ips = if spec.host_network { &host_ips } else { ips };
+        let joined = |ips: &[IpAddr]| ips.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         let lines = |map: &BTreeMap<String, String>| {
             map.iter().map(|(key, value)| format!("{key}={}", quoted(value))).collect::<Vec<_>>().join("\n")
         };
@@ -189,9 +190,10 @@ impl PodHost {
             PodField::Annotation(key) => meta.annotations.get(key).cloned().unwrap_or_default(),
             PodField::NodeName => self.host.name.clone(),
             PodField::ServiceAccountName => spec.service_account_name.clone().unwrap_or_else(|| "default".into()),
-            PodField::HostIp | PodField::HostIps => host_ip[0].to_string(),
+            PodField::HostIp => self.host.ip().to_string(),
+            PodField::HostIps => joined(&host_ips),
             PodField::PodIp => ips.first().map(ToString::to_string).unwrap_or_default(),
-            PodField::PodIps => ips.iter().map(ToString::to_string).collect::<Vec<_>>().join(","),
+            PodField::PodIps => joined(ips),
         }
     }
 

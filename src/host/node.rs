@@ -3,14 +3,14 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{SysconfVar, geteuid, gethostname, sysconf};
 
 use super::cgroup::Parents;
 use super::{Layout, Links};
-use crate::config::Config;
+use crate::config::{Config, CredentialProvider};
 use crate::spec::Resource;
 
 const CAP_SYS_ADMIN: u32 = 21;
@@ -23,7 +23,10 @@ pub struct Host {
     pub memory: u64,
     pub millicores: u64,
     pub names: super::names::LocalNames,
+    pub credential_providers: Arc<[CredentialProvider]>,
     ip: Mutex<Address>,
+    /// What a cloud provider has written into the Node. They take the place of the machine's own.
+    provided_ips: Mutex<Vec<IpAddr>>,
     pub(super) cgroup_parents: Parents,
 }
 
@@ -53,11 +56,14 @@ impl Host {
             .context("cannot read the boot id; is /proc mounted?")?;
         let cores = sysconf(SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1);
         let name = config.node_name.as_ref().unwrap_or(&hostname).trim().to_lowercase();
+        let find = || Address::find(&name, config.node_ips.family(), None);
         Ok(Self {
             boot_id: boot_id.trim().to_owned(),
             memory: nix::sys::sysinfo::sysinfo()?.ram_total(),
             millicores: cores.unsigned_abs() as u64 * 1000,
-            ip: Mutex::new(config.node_ips.given().first().map_or_else(|| Address::find(&name, None), |ip| Address::Certain(*ip))),
+            ip: Mutex::new(config.node_ips.given().first().map_or_else(find, |ip| Address::Certain(*ip))),
+            provided_ips: Mutex::default(),
+            credential_providers: CredentialProvider::load_all(&config.cluster)?.into(),
             name,
             names: Default::default(),
             cgroup_parents: Parents::default(),
@@ -75,14 +81,26 @@ impl Host {
     }
 
     pub fn ip(&self) -> IpAddr {
-        locked(&self.ip).ip()
+        locked(&self.provided_ips).first().copied().unwrap_or_else(|| locked(&self.ip).ip())
+    }
+
+    /// One, or one of each family. The first is [`Self::ip`].
+    pub fn ips(&self) -> Vec<IpAddr> {
+        match (&locked(&self.provided_ips)[..], self.config.node_ips.given()) {
+            ([], []) => vec![locked(&self.ip).ip()],
+            ([], ips) | (ips, _) => ips.to_vec(),
+        }
+    }
+
+    pub fn set_provided_ips(&self, ips: Vec<IpAddr>) {
+        *locked(&self.provided_ips) = ips;
     }
 
     /// The address may come after the agent has started, or change.
     pub fn refresh_ip(&self) {
         if self.config.node_ips.given().is_empty() {
             let present = *locked(&self.ip);
-            let found = Address::find(&self.name, Some(present));
+            let found = Address::find(&self.name, self.config.node_ips.family(), Some(present));
             *locked(&self.ip) = found;
         }
     }
@@ -103,13 +121,17 @@ impl Address {
     }
 
     /// Pods may be bound to the present one, so it stays for as long as the machine has it.
-    fn find(name: &str, present: Option<Self>) -> Self {
+    fn find(name: &str, family: Option<IpAddr>, present: Option<Self>) -> Self {
         let is_gone = |ip| UdpSocket::bind((ip, 0)).is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable);
         let present = present.filter(|present| !present.ip().is_loopback() && !is_gone(present.ip()));
         if let Some(certain @ Self::Certain(_)) = present {
             return certain;
         }
-        let links = Links::of_machine();
+        let mut links = Links::of_machine();
+        let is_wanted = |ip: &IpAddr| family.is_some_and(|family| family.is_ipv4() == ip.is_ipv4());
+        if links.links.iter().flat_map(|link| &link.addresses).any(is_wanted) {
+            links.links.iter_mut().for_each(|link| link.addresses.retain(is_wanted));
+        }
         let likely = || Self::Likely(links.likely_address(name).unwrap_or(Ipv4Addr::LOCALHOST.into()));
         links.routed_address().map(Self::Certain).or(present).unwrap_or_else(likely)
     }

@@ -158,6 +158,16 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// The same, where Kubernetes has no such rule. The kubelet runs a cluster's pod that breaks it, so podward does.
+    pub fn loose_name(&self, rule: &Rule) -> Option<String> {
+        if self.report.is_from_api_server { self.string() } else { self.name(rule) }
+    }
+
+    /// For a mistake that Kubernetes lets pass: an error in a manifest, and a warning about a cluster's pod.
+    pub fn object_to(&self, cause: impl Into<String>, fix: impl Into<String>) {
+        if self.report.is_from_api_server { self.warn(cause, fix) } else { self.fail(cause, fix).unwrap_or(()) }
+    }
+
     /// A name that no earlier entry of its list has.
     pub fn unique_name(&self, rule: &Rule, seen: &mut HashSet<String>) -> Option<String> {
         let name = self.name(rule)?;
@@ -204,7 +214,12 @@ impl<'a> Field<'a> {
     }
 
     pub fn address(&self) -> Option<IpAddr> {
-        self.name(&names::ADDRESS)?.parse().ok()
+        // An API server takes leading zeros, and reads them as decimal.
+        let padded = self.as_text().filter(|_| self.report.is_from_api_server).and_then(|text| {
+            let octets: Vec<u8> = text.split('.').map(|octet| octet.parse().ok()).collect::<Option<_>>()?;
+            <[u8; 4]>::try_from(octets).ok().map(IpAddr::from)
+        });
+        padded.or_else(|| self.name(&names::ADDRESS)?.parse().ok())
     }
 
     pub fn keyword(&self, allowed: &[&'static str]) -> Option<&'static str> {

@@ -10,7 +10,7 @@ use super::shown::Shown;
 use super::state::{Certainty, Ended, Flag, Running};
 use super::status::*;
 use super::{EventKind, ExitReason, Id, Machine, Moment, Stage, Wall, human};
-use crate::spec::Role;
+use crate::spec::{Role, is_default};
 
 /// The phase turns `Unknown` once containerd has been silent for this long.
 pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -116,12 +116,17 @@ impl Machine {
         self.indexes().filter(move |&index| self.role(index).is_lasting() && !is_ready(index))
     }
 
-    /// `host_ip` is also the address of a pod on the host network.
-    pub fn status(&self, host_ip: Option<IpAddr>, now: Moment) -> PodStatus {
+    /// `host_ips` are also the addresses of a pod on the host network.
+    pub fn status(&self, host_ips: impl IntoIterator<Item = IpAddr>, now: Moment) -> PodStatus {
+        self.status_on(&Vec::from_iter(host_ips), now)
+    }
+
+    fn status_on(&self, host_ips: &[IpAddr], now: Moment) -> PodStatus {
         let mut container_statuses: Vec<_> = self.apps().map(|index| self.container_status(index, now)).collect();
         container_statuses.sort_by(|a, b| a.name.cmp(&b.name));
         let own = if self.ips().is_empty() { &self.state.last_ips } else { self.ips() };
-        let ips = if self.pod.spec.host_network { host_ip.as_slice() } else { own };
+        let host_ip = host_ips.first().copied();
+        let ips = one_per_family(if self.pod.spec.host_network { host_ips } else { own }, host_ip);
         let outcome = self.state.outcome.as_ref();
         PodStatus {
             phase: self.phase(),
@@ -129,6 +134,7 @@ impl Machine {
             message: outcome.and_then(|outcome| outcome.message.clone()),
             conditions: self.conditions(),
             host_ip,
+            host_ips: host_ips.iter().map(|&ip| PodIp { ip }).collect(),
             pod_ip: ips.first().copied(),
             pod_ips: ips.iter().map(|&ip| PodIp { ip }).collect(),
             start_time: self.accepted().whole_seconds(),
@@ -223,6 +229,13 @@ impl Machine {
             image: state.outdated_image().unwrap_or(spec.image.as_str()).to_owned(),
             image_id: identity.map(|identity| identity.image.clone()).unwrap_or_default(),
             container_id: identity.map(|identity| status_id(&identity.id)),
+            volume_mounts: spec.volume_mounts.iter().map(Into::into).collect(),
+            resources: identity.map(|_| spec.resources.clone().into()),
+            allocated_resources: identity
+                .and(Some(&spec.resources.requests))
+                .filter(|it| !is_default(*it))
+                .map(|it| it.clone().into()),
+            user: None,
         }
     }
 

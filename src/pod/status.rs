@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::Wall;
-use crate::spec::{QosClass, is_default};
+use crate::spec::{QosClass, ResourceList, Resources, VolumeMount, is_default};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Phase {
@@ -42,6 +42,8 @@ pub struct PodStatus {
     pub conditions: Vec<Condition>,
     #[serde(rename = "hostIP", default, skip_serializing_if = "is_default")]
     pub host_ip: Option<IpAddr>,
+    #[serde(rename = "hostIPs", default, skip_serializing_if = "is_default")]
+    pub host_ips: Vec<PodIp>,
     #[serde(rename = "podIP", default, skip_serializing_if = "is_default")]
     pub pod_ip: Option<IpAddr>,
     #[serde(rename = "podIPs", default, skip_serializing_if = "is_default")]
@@ -74,6 +76,13 @@ impl PodStatus {
 #[serde(rename_all = "camelCase")]
 pub struct PodIp {
     pub ip: IpAddr,
+}
+
+/// The first address of each family, that of `leader`'s first. The API server takes no more.
+pub fn one_per_family(ips: &[IpAddr], leader: Option<IpAddr>) -> Vec<IpAddr> {
+    let leads_with_ipv4 = leader.or(ips.first().copied()).is_some_and(|leader| leader.is_ipv4());
+    let first = |is_ipv4| ips.iter().copied().find(|ip| ip.is_ipv4() == is_ipv4);
+    first(leads_with_ipv4).into_iter().chain(first(!leads_with_ipv4)).collect()
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -117,6 +126,51 @@ pub struct ContainerStatus {
     pub image_id: String,
     #[serde(rename = "containerID", default, skip_serializing_if = "is_default")]
     pub container_id: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub volume_mounts: Vec<MountStatus>,
+    /// These two are known once the container exists.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: Option<Box<Resources>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allocated_resources: Option<Box<ResourceList>>,
+    /// Only containerd 2 tells, and it is asked only for a cluster's sake.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub user: Option<ContainerUser>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MountStatus {
+    name: String,
+    mount_path: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    read_only: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    recursive_read_only: Option<RecursiveReadOnly>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum RecursiveReadOnly {
+    Disabled,
+}
+
+impl From<&VolumeMount> for MountStatus {
+    fn from(VolumeMount { name, mount_path, read_only, .. }: &VolumeMount) -> Self {
+        let recursive_read_only = read_only.then_some(RecursiveReadOnly::Disabled);
+        Self { name: name.clone(), mount_path: mount_path.clone(), read_only: *read_only, recursive_read_only }
+    }
+}
+
+/// Whom the container's first process began as.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum ContainerUser {
+    Linux {
+        uid: i64,
+        gid: i64,
+        #[serde(default, skip_serializing_if = "is_default")]
+        supplemental_groups: Vec<i64>,
+    },
 }
 
 impl ContainerStatus {

@@ -19,7 +19,7 @@ use super::starter::Starter;
 use super::{StoredImage, cri, durability, images};
 use crate::config::CgroupDriver;
 use crate::metrics;
-use crate::pod::{Failure, FailureKind, human};
+use crate::pod::{ContainerUser, Failure, FailureKind, human};
 
 /// containerd's own limit on a message.
 pub(super) const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -47,6 +47,9 @@ pub struct Facts {
     pub network_trouble: Option<String>,
     /// containerd 2 does not tell.
     pub pause_image: Option<String>,
+    /// The names that a RuntimeClass can ask for, the default's being empty. Only containerd 2 tells.
+    pub handlers: Vec<String>,
+    pub tells_features: bool,
 }
 
 impl Runtime {
@@ -134,7 +137,24 @@ impl Runtime {
             cgroup_driver: if is_systemd { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs },
             network_trouble: network_trouble(&status),
             pause_image: config["sandboxImage"].as_str().map(str::to_owned),
+            handlers: status.runtime_handlers.into_iter().map(|handler| handler.name).collect(),
+            tells_features: status.features.is_some(),
         })
+    }
+
+    /// `None` if the container is gone, or containerd does not tell.
+    pub async fn user_of(&self, container_id: &str, limit: Duration) -> Result<Option<ContainerUser>, Failure> {
+        let request = cri::ContainerStatusRequest { container_id: container_id.to_owned() };
+        let status = match within(limit, "ContainerStatus", self.cri().container_status(request)).await {
+            Err(failure) if failure.kind == FailureKind::NotFound => None,
+            reply => reply?.status,
+        };
+        let user = status.and_then(|status| status.user?.linux);
+        Ok(user.map(|it| ContainerUser::Linux {
+            uid: it.uid,
+            gid: it.gid,
+            supplemental_groups: it.supplemental_groups,
+        }))
     }
 
     /// The cause and the fix, for a containerd that cannot be used at all.

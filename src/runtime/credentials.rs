@@ -1,12 +1,14 @@
 //! Registry credentials, from pull Secrets and Docker's config.json.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use base64::engine::general_purpose::NO_PAD;
 use base64::engine::{Engine, GeneralPurpose};
 use serde_json::Value;
 
 use super::cri::AuthConfig;
+use crate::config::CredentialProvider;
 use crate::spec::{ImageRef, Secret};
 
 #[derive(Default)]
@@ -15,6 +17,8 @@ pub struct Credentials {
     entries: Vec<(String, AuthConfig)>,
     /// Sources that could not be used, to explain a failed pull.
     troubles: Vec<String>,
+    /// Asked only when there is something to download, and tried last.
+    pub providers: Arc<[CredentialProvider]>,
 }
 
 /// These files are written for Go's JSON reader, to which a name's case means nothing, and null is absence.
@@ -85,7 +89,7 @@ impl Credentials {
         self.add_auths(source, field(&config, "auths"));
     }
 
-    fn add_auths(&mut self, source: &str, auths: &Value) {
+    pub(super) fn add_auths(&mut self, source: &str, auths: &Value) {
         let mut auths: Vec<_> =
             auths.as_object().into_iter().flatten().map(|(key, entry)| (without_scheme(key), entry)).collect();
         // Backwards, a longer path comes before its prefix.
@@ -114,7 +118,7 @@ fn without_scheme(key: &str) -> &str {
 
 /// Whether a key of `auths` is meant for a repository: the same port, a host whose every label fits, and a path that
 /// begins with the key's.
-fn covers(pattern: &str, repository: &str) -> bool {
+pub(super) fn covers(pattern: &str, repository: &str) -> bool {
     fn split(text: &str) -> (Vec<String>, &str, &str) {
         let (authority, path) = text.split_once('/').unwrap_or((text, ""));
         let (host, port) = authority.rsplit_once(':').filter(|it| !it.1.ends_with(']')).unwrap_or((authority, ""));

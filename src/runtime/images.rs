@@ -11,6 +11,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 
 use super::client::{counted, failure, native};
+use super::credential_plugins::Plugins;
 use super::{Credentials, PodPlan, Runtime, cri};
 use crate::pod::{Failure, FailureKind, Image, ImageUser};
 use crate::spec::{ImageRef, PullPolicy};
@@ -20,6 +21,7 @@ pub struct Pulls {
     /// One for each image that is being pulled, so that it is downloaded once.
     locks: RefCell<HashMap<String, Weak<Mutex<()>>>>,
     imports: watch::Sender<()>,
+    plugins: Plugins,
 }
 
 impl Pulls {
@@ -159,7 +161,8 @@ impl Runtime {
         is_present: bool,
     ) -> Result<Option<Image>, Failure> {
         let (foreign, mut errors) = (self.foreign_names().await?, Vec::new());
-        let fitting = credentials.for_image(image);
+        let (provided, remarks) = Box::pin(self.pulls.plugins.ask(&credentials.providers, image)).await;
+        let fitting = [credentials.for_image(image), provided].concat();
         let anonymous = fitting.is_empty().then_some(None);
         for auth in fitting.into_iter().map(Some).chain(anonymous) {
             let request = pull_request(image, auth, pod);
@@ -181,7 +184,7 @@ impl Runtime {
         } else {
             "check the image's name and the registry, or load the image with `podward image import`"
         };
-        Err(Failure::new(FailureKind::Other, format!("{error}; {fix}{}", credentials.remarks())))
+        Err(Failure::new(FailureKind::Other, format!("{error}; {fix}{}{remarks}", credentials.remarks())))
     }
 
     pub fn is_pulling(&self) -> bool {

@@ -18,6 +18,19 @@ pub struct BoundPod {
     pub has_ended: bool,
     /// Older pods get room first.
     pub created: i64,
+    pub placement: Placement,
+}
+
+/// Whether the Node's labels and taints let a new pod start.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Placement {
+    Fits,
+    /// It waits until the API server has confirmed them.
+    InDoubt,
+    Refused {
+        reason: &'static str,
+        message: String,
+    },
 }
 
 #[derive(Default)]

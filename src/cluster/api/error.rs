@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use crate::cluster::objects::ParseError;
+use http::StatusCode;
+use serde::Deserialize;
+
+use crate::cluster::objects::{Document, ParseError};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Error {
@@ -12,6 +15,16 @@ pub struct Error {
 }
 
 impl Error {
+    /// A proxy's answer has no `Status` in it.
+    pub(super) fn of_status(status: StatusCode, body: Option<Document>) -> Self {
+        #[derive(Deserialize)]
+        struct Status {
+            message: String,
+        }
+        let told = body.and_then(|body| body.parse::<Status>().ok());
+        Self { code: Some(status.as_u16()), message: told.map_or_else(|| status.to_string(), |told| told.message) }
+    }
+
     /// Whether it is the same for any request.
     pub fn is_outage(&self) -> bool {
         matches!(self.code, None | Some(401 | 429 | 502..=504))

@@ -1,13 +1,14 @@
 //! Requests to the API server. Each takes a typed object, and answers with a [`Document`] for the caller to parse.
 
 mod error;
+mod pace;
 mod watch;
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, USER_AGENT};
-use http::{HeaderValue, Method, Request};
+use http::{HeaderValue, Method, Request, StatusCode};
 use kube::Client;
 use serde::Serialize;
 use tokio::sync::watch::Sender;
@@ -16,6 +17,7 @@ use tokio::sync::{Notify, Semaphore};
 use super::objects::{DeleteOptions, Document, Preconditions};
 use crate::blocking::blocking;
 pub use error::{Error, Outcome};
+use pace::Holds;
 pub use watch::{Change, Watched};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,6 +29,7 @@ const JSON: &str = "application/json";
 pub struct Api {
     client: Sender<Option<Client>>,
     permits: Rc<Semaphore>,
+    holds: Holds,
     /// Asks whoever has the credentials for a new client.
     pub wants_reconnect: Rc<Notify>,
 }
@@ -34,7 +37,7 @@ pub struct Api {
 impl Api {
     pub fn new() -> Self {
         let permits = Rc::new(Semaphore::new(MAX_REQUESTS));
-        Self { client: Sender::new(None), permits, wants_reconnect: Rc::default() }
+        Self { client: Sender::new(None), permits, holds: Holds::default(), wants_reconnect: Rc::default() }
     }
 
     /// The same connection for requests that must not queue behind the others.
@@ -63,12 +66,24 @@ impl Api {
     async fn request(&self, method: Method, path: &str, content_type: &str, body: Vec<u8>) -> Result<Document, Error> {
         let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type).body(body);
         let exchange = async {
-            let _permit = self.permits.acquire().await;
-            self.client().await.request_text(request.map_err(kube::Error::HttpError)?).await
+            let request = request.map_err(kube::Error::HttpError)?.map(Into::into);
+            let response = self.holds.send(&self.client().await, request).await?;
+            let status = response.status();
+            Ok::<_, Error>((status, response.into_body().collect_bytes().await?))
         };
         let silence = || Error { code: None, message: format!("no answer within {REQUEST_TIMEOUT:?}") };
-        let text = tokio::time::timeout(REQUEST_TIMEOUT, exchange).await.map_err(|_| silence())??;
-        Ok(Document::from_text(&text)?)
+        self.holds.wait(path).await;
+        let in_turn = async {
+            let _permit = self.permits.acquire().await;
+            // An answer may have closed the path while this one queued.
+            if self.holds.is_held(path) {
+                return Err(Error::of_status(StatusCode::TOO_MANY_REQUESTS, None));
+            }
+            exchange.await
+        };
+        let (status, body) = tokio::time::timeout(REQUEST_TIMEOUT, in_turn).await.map_err(|_| silence())??;
+        let document = Document::from_text(&String::from_utf8_lossy(&body));
+        if status.is_success() { Ok(document?) } else { Err(Error::of_status(status, document.ok())) }
     }
 
     pub fn get(&self, path: &str) -> impl Future<Output = Result<Document, Error>> {

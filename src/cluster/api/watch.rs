@@ -1,11 +1,14 @@
 //! Lists and watches, resumed after any failure.
 
+use std::time::Instant;
+
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use kube::Client;
 use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Event};
 
+use super::pace::HEALTHY_WATCH;
 use super::{Api, Error};
 use crate::cluster::objects::Document;
 use crate::cluster::retry::Retry;
@@ -55,25 +58,30 @@ impl Api {
         on_event: &mut dyn FnMut(Result<Event<DynamicObject>, Error>),
     ) -> ! {
         let (mut retry, mut reconnects) = (Retry::default(), self.client.subscribe());
+        let (mut when_busy, mut last_failure) = (Retry::patient(), Instant::now());
         loop {
-            let mut events = watched.open(self.client().await);
+            let mut events = watched.open(self.holds.for_watcher(self.client().await));
             reconnects.mark_unchanged();
             while let Some(event) = tokio::select! { event = events.next() => event, _ = reconnects.changed() => None }
             {
                 match event.map_err(of_watch) {
-                    Ok(event) => {
-                        if matches!(event, Event::Apply(_)) {
-                            retry = Retry::default();
-                        }
-                        on_event(Ok(event));
-                    }
+                    Ok(event) => on_event(Ok(event)),
                     Err(error) => {
-                        let is_refusal = error.code.is_some();
+                        // Not at an event: a watch may bring one and fail, again and again.
+                        if std::mem::replace(&mut last_failure, Instant::now()).elapsed() >= HEALTHY_WATCH {
+                            retry.reset();
+                            when_busy.reset();
+                        }
+                        let (is_refusal, is_busy) = (error.code.is_some(), matches!(error.code, Some(429 | 500..)));
                         // 410 only says that the watch has fallen behind.
                         if error.code != Some(410) {
                             on_event(Err(error));
                         }
-                        retry.pause().await;
+                        if is_busy {
+                            when_busy.pause().await
+                        } else {
+                            retry.pause().await
+                        }
                         if is_refusal {
                             break;
                         }

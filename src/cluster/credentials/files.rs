@@ -8,12 +8,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kube::config::{AuthInfo, Kubeconfig, NamedAuthInfo};
 
+use super::signing::Purpose;
 use super::validity::Validity;
 use crate::clock;
 use crate::host::{DISK, make_private_dir, replace_durably};
 
-/// The kubelet's name, so that either can take over from the other.
-const CURRENT: &str = "kubelet-client-current.pem";
 const USER: &str = "node";
 
 pub struct Files {
@@ -46,7 +45,7 @@ impl Files {
             (None, Some(file)) => fs::read(file).ok(),
             (None, None) => return Ok((config, None)),
         };
-        let current = self.cert_dir.join(CURRENT);
+        let current = current(&self.cert_dir, Purpose::Client);
         let [own, stored] = [own, fs::read(&current).ok()].map(|pem| Validity::of(&pem?));
         let written = |file: &Path| fs::metadata(file).and_then(|found| found.modified()).ok();
         let is_own_valid = own.is_some_and(|own| clock::now().wall < own.until);
@@ -67,7 +66,8 @@ impl Files {
 
     /// It is the bootstrap kubeconfig, with the stored certificate as its only user.
     pub fn write_kubeconfig(&self, bootstrap: &Path) -> Result<()> {
-        let (mut kubeconfig, current) = (read(bootstrap)?, Some(self.cert_dir.join(CURRENT).display().to_string()));
+        let (mut kubeconfig, current) =
+            (read(bootstrap)?, Some(current(&self.cert_dir, Purpose::Client).display().to_string()));
         let user = AuthInfo { client_certificate: current.clone(), client_key: current, ..Default::default() };
         kubeconfig.auth_infos = vec![NamedAuthInfo { name: USER.into(), auth_info: Some(user), ..Default::default() }];
         for named in &mut kubeconfig.contexts {
@@ -76,21 +76,26 @@ impl Files {
         make_private_dir(self.kubeconfig.parent().unwrap_or(&self.kubeconfig))?;
         replace_durably(&self.kubeconfig, format!("{:#}\n", serde_json::to_value(kubeconfig)?).as_bytes())
     }
+}
 
-    /// The certificate and its key share a file, so that no crash can part them.
-    pub fn store(&self, pem: &[u8]) -> Result<()> {
-        make_private_dir(&self.cert_dir)?;
-        let (current, draft) = (self.cert_dir.join(CURRENT), self.cert_dir.join("kubelet-client-next.pem"));
-        let name = format!("kubelet-client-{}.pem", clock::now().wall.timestamp().strftime("%Y-%m-%d-%H-%M-%S%.3f"));
-        let before = fs::read_link(&current).map(|target| self.cert_dir.join(target));
-        replace_durably(&self.cert_dir.join(&name), pem)?;
-        let _ = fs::remove_file(&draft);
-        (std::os::unix::fs::symlink(name, &draft).and_then(|()| fs::rename(&draft, &current)))
-            .with_context(|| format!("cannot replace {}", current.display()))?;
-        DISK.flush(&current)?;
-        before.iter().filter(|file| file.parent() == Some(&self.cert_dir)).for_each(|file| drop(fs::remove_file(file)));
-        Ok(())
-    }
+/// The kubelet's name, so that either can take over from the other.
+pub fn current(cert_dir: &Path, purpose: Purpose) -> PathBuf {
+    cert_dir.join(format!("kubelet-{purpose}-current.pem"))
+}
+
+/// The certificate and its key share a file, so that no crash can part them.
+pub fn store(cert_dir: &Path, purpose: Purpose, pem: &[u8]) -> Result<()> {
+    make_private_dir(cert_dir)?;
+    let (current, draft) = (current(cert_dir, purpose), cert_dir.join(format!("kubelet-{purpose}-next.pem")));
+    let name = format!("kubelet-{purpose}-{}.pem", clock::now().wall.timestamp().strftime("%Y-%m-%d-%H-%M-%S%.3f"));
+    let before = fs::read_link(&current).map(|target| cert_dir.join(target));
+    replace_durably(&cert_dir.join(&name), pem)?;
+    let _ = fs::remove_file(&draft);
+    (std::os::unix::fs::symlink(name, &draft).and_then(|()| fs::rename(&draft, &current)))
+        .with_context(|| format!("cannot replace {}", current.display()))?;
+    DISK.flush(&current)?;
+    before.iter().filter(|file| file.parent() == Some(cert_dir)).for_each(|file| drop(fs::remove_file(file)));
+    Ok(())
 }
 
 #[cfg(test)]

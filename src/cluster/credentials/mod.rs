@@ -1,6 +1,7 @@
-//! The Node's client certificate: got with a bootstrap token, and renewed in time.
+//! The Node's certificates. The client's is got with a bootstrap token, and renewed in time.
 
 mod files;
+mod serving;
 mod signing;
 mod validity;
 
@@ -19,7 +20,8 @@ use crate::blocking::blocking;
 use crate::clock;
 use crate::host::Host;
 use files::{Files, resolve};
-use signing::{Denied, request_certificate};
+pub use serving::serving_certificate;
+use signing::{Denied, Purpose, request_certificate};
 
 const APPROVAL_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// A request that was denied is not made again sooner.
@@ -112,8 +114,8 @@ impl Credentials {
     }
 
     async fn obtain(&self, api: &Api, limit: Duration) -> Result<()> {
-        let (pem, validity) = request_certificate(api, &self.node_name, limit).await?;
-        self.with_files(move |files| files.store(&pem)).await?;
+        let (pem, validity) = request_certificate(api, &self.node_name, Purpose::Client, Vec::new(), limit).await?;
+        self.with_files(move |files| files::store(&files.cert_dir, Purpose::Client, &pem)).await?;
         tracing::info!(event = "certificate_issued", "the new client certificate is valid until {}", validity.until);
         Ok(())
     }

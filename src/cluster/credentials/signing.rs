@@ -1,4 +1,4 @@
-//! Has the cluster sign a new client certificate.
+//! Has the cluster sign a new certificate.
 
 use std::fmt;
 use std::time::Duration;
@@ -30,9 +30,31 @@ impl fmt::Display for Denied {
 
 impl std::error::Error for Denied {}
 
-/// Returns the certificate and its key, in one PEM text.
-pub async fn request_certificate(api: &Api, node_name: &str, limit: Duration) -> Result<(Vec<u8>, Validity)> {
-    let (key, mut wanted) = (KeyPair::generate()?, CertificateParams::default());
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Client,
+    Server,
+}
+
+impl fmt::Display for Purpose {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if let Self::Client = self { "client" } else { "server" })
+    }
+}
+
+/// Returns the certificate and its key, in one PEM text. `addresses` are a server's.
+pub async fn request_certificate(
+    api: &Api,
+    node_name: &str,
+    purpose: Purpose,
+    addresses: Vec<String>,
+    limit: Duration,
+) -> Result<(Vec<u8>, Validity)> {
+    let (signer_name, usages) = match purpose {
+        Purpose::Client => ("kubernetes.io/kube-apiserver-client-kubelet", &["digital signature", "client auth"]),
+        Purpose::Server => ("kubernetes.io/kubelet-serving", &["digital signature", "server auth"]),
+    };
+    let (key, mut wanted) = (KeyPair::generate()?, CertificateParams::new(addresses)?);
     wanted.distinguished_name = DistinguishedName::new();
     wanted.distinguished_name.push(DnType::OrganizationName, "system:nodes");
     wanted.distinguished_name.push(DnType::CommonName, format!("system:node:{node_name}"));
@@ -40,13 +62,13 @@ pub async fn request_certificate(api: &Api, node_name: &str, limit: Duration) ->
         metadata: Metadata { generate_name: "csr-".into(), ..Metadata::default() },
         spec: CertificateRequestSpec {
             request: Blob(wanted.serialize_request(&key)?.pem()?.into()),
-            signer_name: "kubernetes.io/kube-apiserver-client-kubelet",
-            usages: &["digital signature", "client auth"],
+            signer_name,
+            usages,
         },
     };
     let name = api.create("/apis/certificates.k8s.io/v1/certificatesigningrequests", &request).await?.metadata().name;
     let fix = format!("if nothing approves it, run `kubectl certificate approve {name}`");
-    tracing::info!(event = "certificate_requested", "asked for a client certificate; {fix}");
+    tracing::info!(event = "certificate_requested", "asked for a {purpose} certificate; {fix}");
     let pem = timeout(limit, issued(api, &name)).await.ok().with_context(|| format!("{name} was not approved"))??;
     let validity = Validity::of(&pem).context("the signer's answer is no certificate")?;
     Ok(([pem, key.serialize_pem().into()].concat(), validity))

@@ -1,9 +1,11 @@
 //! The Node and its Lease.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::document::or_default;
-use super::{Condition, Conditions, Metadata};
+use super::{Condition, Conditions, Metadata, Replace};
 use crate::config::Taint;
 
 /// Its UID must get through whatever the rest holds, or the agent could not register.
@@ -24,6 +26,25 @@ pub struct Node {
 pub struct NodeSpec {
     #[serde(rename = "podCIDRs")]
     pub pod_cidrs: Vec<String>,
+    pub taints: Vec<NodeTaint>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(Serialize))]
+#[serde(default)]
+pub struct NodeTaint {
+    pub key: String,
+    pub value: String,
+    pub effect: TaintEffect,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(Serialize))]
+pub enum TaintEffect {
+    NoExecute,
+    #[default]
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -31,6 +52,21 @@ pub struct NodeSpec {
 #[serde(default)]
 pub struct NodeStatus {
     pub conditions: Conditions,
+    pub addresses: Vec<NodeAddress>,
+    pub capacity: NodeResources,
+    pub allocatable: NodeResources,
+}
+
+/// `None` removes an annotation.
+#[derive(Serialize)]
+pub struct NodePatch<'a> {
+    pub metadata: NodeMetadataPatch<'a>,
+}
+
+#[derive(Serialize)]
+pub struct NodeMetadataPatch<'a> {
+    pub labels: &'a BTreeMap<String, String>,
+    pub annotations: BTreeMap<&'a str, Option<String>>,
 }
 
 #[derive(Serialize)]
@@ -53,32 +89,63 @@ pub struct NodeStatusPatch<'a> {
     pub capacity: NodeResources,
     pub allocatable: NodeResources,
     pub conditions: Vec<Condition>,
-    pub addresses: [NodeAddress; 2],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub addresses: Option<Addresses>,
     pub daemon_endpoints: DaemonEndpoints,
     pub node_info: NodeSystemInfo<'a>,
     pub images: Option<&'a [ContainerImage]>,
+    pub runtime_handlers: Vec<RuntimeHandler<'a>>,
+    pub features: Option<NodeFeatures>,
 }
 
+pub type NodeResources = BTreeMap<String, String>;
+
+/// A patch would merge them by type, which two of them can share.
 #[derive(Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub struct NodeResources {
-    pub cpu: String,
-    pub memory: String,
-    pub ephemeral_storage: String,
-    pub pods: String,
+#[serde(untagged)]
+pub enum Addresses {
+    OfNewNode(Vec<NodeAddress>),
+    Replacing(Replace<NodeAddress>),
 }
 
-#[derive(Serialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeAddress {
     pub r#type: AddressType,
-    pub address: Option<String>,
+    pub address: String,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum AddressType {
     #[serde(rename = "InternalIP")]
     InternalIp,
+    #[serde(rename = "ExternalIP")]
+    ExternalIp,
     Hostname,
+    #[serde(rename = "InternalDNS")]
+    InternalDns,
+    #[serde(rename = "ExternalDNS")]
+    ExternalDns,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Serialize)]
+pub struct RuntimeHandler<'a> {
+    pub name: &'a str,
+    pub features: HandlerFeatures,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HandlerFeatures {
+    recursive_read_only_mounts: bool,
+    user_namespaces: bool,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeFeatures {
+    supplemental_groups_policy: bool,
 }
 
 #[derive(Serialize)]

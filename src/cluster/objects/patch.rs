@@ -7,11 +7,6 @@ use super::Metadata;
 use crate::spec::is_default;
 
 #[derive(Serialize)]
-pub struct MetadataPatch {
-    pub metadata: Metadata,
-}
-
-#[derive(Serialize)]
 pub struct StatusPatch<'a, S> {
     #[serde(skip_serializing_if = "is_default")]
     pub metadata: Metadata,

@@ -1,9 +1,11 @@
 //! Pods, and the RuntimeClasses that they name. `manifest` reads the rest of a pod's spec.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::document::or_default;
-use super::{Condition, ConditionType, Conditions, Edit, Metadata, Replace};
+use super::{Condition, ConditionType, Conditions, Edit, Metadata, NodeSelector, Operator, Replace, TaintEffect};
 use crate::pod::{ContainerStatus, Phase, Wall};
 
 #[derive(Default, Deserialize)]
@@ -20,6 +22,35 @@ pub struct Pod {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub readiness_gates: Vec<ReadinessGate>,
+    pub node_selector: BTreeMap<String, String>,
+    pub affinity: Affinity,
+    pub tolerations: Vec<PodToleration>,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(Serialize))]
+#[serde(default, rename_all = "camelCase")]
+pub struct Affinity {
+    pub node_affinity: NodeAffinity,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(Serialize))]
+#[serde(default)]
+pub struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Option<NodeSelector>,
+}
+
+/// An empty key, and no effect, stand for all.
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(Serialize))]
+#[serde(default)]
+pub struct PodToleration {
+    pub key: String,
+    pub operator: Option<Operator>,
+    pub value: String,
+    pub effect: Option<TaintEffect>,
 }
 
 #[derive(Deserialize)]

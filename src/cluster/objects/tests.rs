@@ -93,7 +93,9 @@ fn metadata_has_kubernetes_names() {
     };
     let read = document(&json!({"metadata": metadata})).metadata();
     assert_eq!(read, Metadata { generate_name: String::new(), owner_references: Vec::new(), ..metadata.clone() });
-    assert_writes::<core::Node>(MetadataPatch { metadata });
+    assert_writes::<meta::ObjectMeta>(&metadata);
+    let annotations = [("x", Some(x()))].into();
+    assert_writes::<core::Node>(NodePatch { metadata: NodeMetadataPatch { labels: &metadata.labels, annotations } });
     assert_writes::<meta::DeleteOptions>(DeleteOptions {
         grace_period_seconds: 0,
         preconditions: Preconditions { uid: "x" },
@@ -109,10 +111,18 @@ fn pods_have_kubernetes_names() {
     let containers = json!([{
         "name": "x", "state": {"running": {"startedAt": TIME}}, "lastState": {"terminated": ended},
         "ready": true, "started": true, "restartCount": 1, "image": "x", "imageID": "x", "containerID": "x",
+        "volumeMounts": [{"name": "x", "mountPath": "x", "readOnly": true, "recursiveReadOnly": "Disabled"}],
+        "resources": {"requests": {"cpu": "1"}, "limits": {"cpu": "1"}}, "allocatedResources": {"cpu": "1"},
+        "user": {"linux": {"uid": 1, "gid": 1, "supplementalGroups": [1]}},
     }]);
+    let terms = json!({"nodeSelectorTerms": []});
     assert_reads::<core::Pod, Pod>(json!({
         "metadata": {"name": "x"},
-        "spec": {"readinessGates": [{"conditionType": "example.com/gate"}]},
+        "spec": {
+            "readinessGates": [{"conditionType": "example.com/gate"}], "nodeSelector": {"x": "x"},
+            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}},
+            "tolerations": [{"key": "x", "operator": "Exists", "value": "x", "effect": "NoExecute"}],
+        },
         "status": {
             "phase": "Running", "reason": "x", "message": "x", "observedGeneration": 1, "conditions": conditions,
             "hostIP": "x", "hostIPs": [{"ip": "x"}], "podIP": "x", "podIPs": [{"ip": "x"}], "startTime": TIME,
@@ -146,19 +156,22 @@ fn pods_have_kubernetes_names() {
 
 #[test]
 fn nodes_and_leases_have_kubernetes_names() {
-    assert_reads::<core::Node, Node>(
-        json!({"metadata": {"name": "x"}, "spec": {"podCIDRs": ["x"]}, "status": {"conditions": [condition()]}}),
-    );
-    let resources = || NodeResources { cpu: x(), memory: x(), ephemeral_storage: x(), pods: x() };
-    // Resources are a map to Kubernetes, which takes any key.
-    assert_eq!(json!(resources()), json!({"cpu": "x", "memory": "x", "ephemeral-storage": "x", "pods": "x"}));
+    let resources = || NodeResources::from([(x(), x())]);
+    let addresses = ["InternalIP", "ExternalIP", "Hostname", "InternalDNS", "ExternalDNS"];
+    let addresses = json!(addresses.map(|kind| json!({"type": kind, "address": "x"})));
+    assert_reads::<core::Node, Node>(json!({
+        "metadata": {"name": "x"},
+        "spec": {"podCIDRs": ["x"], "taints": [{"key": "x", "value": "x", "effect": "NoExecute"}]},
+        "status": {
+            "conditions": [condition()], "addresses": addresses, "capacity": resources(), "allocatable": resources(),
+        },
+    }));
     let images = [ContainerImage { names: vec![x()], size_bytes: 1 }];
     let status = NodeStatusPatch {
         capacity: resources(),
         allocatable: resources(),
         conditions: vec![Condition { last_heartbeat_time: Some(WALL), ..condition() }],
-        addresses: [AddressType::InternalIp, AddressType::Hostname]
-            .map(|r#type| NodeAddress { r#type, address: Some(x()) }),
+        addresses: Some(Addresses::OfNewNode(document(&addresses).parse().unwrap())),
         daemon_endpoints: DaemonEndpoints { kubelet_endpoint: DaemonEndpoint { port: 1 } },
         node_info: NodeSystemInfo {
             machine_id: x(),
@@ -172,6 +185,8 @@ fn nodes_and_leases_have_kubernetes_names() {
             architecture: "x",
         },
         images: Some(&images),
+        runtime_handlers: vec![RuntimeHandler { name: "x", features: Default::default() }],
+        features: Some(Default::default()),
     };
     let taints = ["x=x:NoSchedule".parse().unwrap()];
     let spec = NewNodeSpec { taints: &taints, provider_id: Some("x") };

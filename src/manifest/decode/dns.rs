@@ -43,6 +43,6 @@ fn config(field: &Field) -> Option<DnsConfig> {
 
 fn option(field: &Field) -> Option<DnsOption> {
     let fields = field.fields()?;
-    let value = fields.name("value", &names::RESOLVER_OPTION);
-    Some(DnsOption { name: fields.require("name", |name| name.name(&names::RESOLVER_OPTION))?, value })
+    let value = fields.read("value", |value| value.loose_name(&names::RESOLVER_OPTION));
+    Some(DnsOption { name: fields.require("name", |name| name.loose_name(&names::RESOLVER_OPTION))?, value })
 }

@@ -61,7 +61,7 @@ fn source(field: &Field, containers: &HashSet<&str>) -> Option<EnvSource> {
 
 fn key_ref(field: &Field, kind: Kind) -> Option<KeyRef> {
     let fields = field.fields()?;
-    let name = fields.require("name", |name| name.name(&names::DNS_SUBDOMAIN));
+    let name = fields.require("name", |name| name.loose_name(&names::DNS_SUBDOMAIN));
     let key = fields.require("key", |key| key.name(&names::DATA_KEY));
     let reference = KeyRef { optional: fields.flag("optional"), name: name?, key: key? };
     if !reference.optional {
@@ -83,7 +83,7 @@ pub fn env_from(field: &Field) -> Option<EnvFrom> {
 fn whole_object(field: &Field, kind: Kind) -> Option<OptionalRef> {
     let fields = field.fields()?;
     let optional = fields.flag("optional");
-    let name = fields.require("name", |name| name.name(&names::DNS_SUBDOMAIN))?;
+    let name = fields.require("name", |name| name.loose_name(&names::DNS_SUBDOMAIN))?;
     if !optional {
         field.refers_to(kind, &name, None);
     }

@@ -92,7 +92,7 @@ fn exec(field: &Field) -> Option<Exec> {
 fn http_get(field: &Field, target: &Target) -> Option<HttpGet> {
     let fields = field.fields()?;
     Some(HttpGet {
-        host: fields.name("host", &names::HOST),
+        host: fields.read("host", host),
         path: fields.read("path", url_path).unwrap_or_else(|| "/".to_owned()),
         scheme: fields.read("scheme", Field::choice).unwrap_or_default(),
         http_headers: fields.list("httpHeaders", header),
@@ -103,23 +103,27 @@ fn http_get(field: &Field, target: &Target) -> Option<HttpGet> {
 fn url_path(field: &Field) -> Option<String> {
     let path = field.data()?;
     if path.contains(char::is_control) {
-        return field.fail("the path holds a line break or another control character", "remove it");
+        field.object_to("the path holds a line break or another control character", "remove it");
     }
-    Some(path.to_owned())
+    Some(path.replace(char::is_control, ""))
+}
+
+fn host(field: &Field) -> Option<String> {
+    field.loose_name(&names::HOST)
 }
 
 fn header(field: &Field) -> Option<HttpHeader> {
     let fields = field.private().fields()?;
     let value = fields.read("value", Field::data).unwrap_or_default();
     if http::HeaderValue::from_bytes(value.as_bytes()).is_err() {
-        field.child("value").error("the value holds a line break or another control character", "remove it");
+        field.child("value").object_to("the value holds a line break or another control character", "remove it");
     }
     Some(HttpHeader { name: fields.require("name", |name| name.name(&names::HEADER_NAME))?, value: value.to_owned() })
 }
 
 fn tcp_socket(field: &Field, target: &Target) -> Option<TcpSocket> {
     let fields = field.fields()?;
-    let host = fields.name("host", &names::HOST);
+    let host = fields.read("host", host);
     Some(TcpSocket { host, port: fields.require("port", |port| port_ref(port, target))? })
 }
 

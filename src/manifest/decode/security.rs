@@ -156,7 +156,8 @@ fn capability(field: &Field) -> Option<String> {
         Some(meant) => format!("did you mean {meant:?}?"),
         None => "use a name from capabilities(7), or ALL".to_owned(),
     };
-    field.fail(format!("{} is not a Linux capability", quote(written)), fix)
+    field.object_to(format!("{} is not a Linux capability", quote(written)), fix);
+    None
 }
 
 fn sysctl(field: &Field, spec: &PodSpec, seen: &mut HashSet<String>) -> Option<Sysctl> {
@@ -169,6 +170,9 @@ fn sysctl(field: &Field, spec: &PodSpec, seen: &mut HashSet<String>) -> Option<S
         (spec.host_network, "hostNetwork")
     } else if IPC_SYSCTL_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
         (spec.host_ipc, "hostIPC")
+    } else if fields.is_from_api_server() {
+        // Admission fails the pod, as the kubelet's does.
+        (false, "")
     } else {
         return name_field.fail(format!("{} applies to the whole machine", quote(&name)), "set it on the host");
     };

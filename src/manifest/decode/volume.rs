@@ -196,7 +196,7 @@ fn token(fields: &Fields, files: &mut Files) -> Option<Projection> {
 fn keys(fields: &Fields, kind: Kind, name_field: &'static str, files: &mut Files) -> Option<KeyProjection> {
     let optional = fields.flag("optional");
     let name = fields.require(name_field, |field| {
-        let name = field.name(&names::DNS_SUBDOMAIN)?;
+        let name = field.loose_name(&names::DNS_SUBDOMAIN)?;
         if !optional {
             field.refers_to(kind, &name, None);
         }
@@ -204,7 +204,7 @@ fn keys(fields: &Fields, kind: Kind, name_field: &'static str, files: &mut Files
     });
     let items = fields.list("items", |field| {
         let fields = field.fields()?;
-        let key = fields.require("key", |key| key.name(&names::DATA_KEY));
+        let key = fields.require("key", |key| key.loose_name(&names::DATA_KEY));
         let path = fields.require("path", |path| files.add(path));
         if let Some(name) = name.as_ref().filter(|_| !optional) {
             field.refers_to(kind, name, key.as_deref());
@@ -240,7 +240,7 @@ impl Files {
         let path = names::path_parts(&field.name(&names::FILE_IN_VOLUME)?).collect::<Vec<_>>().join("/");
         if !self.paths.insert(path.clone()) {
             let (cause, fix) = (format!("two items write {}", quote(&path)), "give each item its own path");
-            if self.must_be_unique { field.error(cause, fix) } else { field.warn(cause, fix) }
+            if self.must_be_unique { field.object_to(cause, fix) } else { field.warn(cause, fix) }
         }
         Some(path)
     }

@@ -7,7 +7,7 @@ mod stats;
 mod streams;
 mod tls;
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -19,7 +19,6 @@ use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 use http::{StatusCode, Uri};
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
 
 use super::clients::{Limits, Place};
 use super::{connection, listen_on};
@@ -28,6 +27,7 @@ use crate::cluster::{Guard, Permission, Refusal, User};
 use crate::config::ServerConfig;
 use crate::heap;
 use crate::host::Host;
+use tls::Tls;
 
 /// For a handshake, and for the head of each request.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,13 +38,13 @@ const MAX_CLEARED: usize = 512;
 
 pub struct KubeletApi {
     listener: TcpListener,
-    tls: TlsAcceptor,
+    tls: Tls,
     serves_debugging: bool,
 }
 
 impl KubeletApi {
     pub fn bind(config: &ServerConfig, host: &Host, cert_dir: &Path) -> Result<Self> {
-        let tls = tls::acceptor(config, host, cert_dir)?;
+        let tls = Tls::load(config, host, cert_dir)?;
         if config.allows_anonymous && config.verdict_memory.is_none() {
             let message = format!("anyone who reaches {} can run commands in every container", config.address);
             let cause = "authentication.anonymous.enabled is true and authorization.mode is AlwaysAllow";
@@ -52,7 +52,7 @@ impl KubeletApi {
         }
         // To the kubelet, 0.0.0.0 covers IPv6 too.
         let mut address = config.address;
-        if address.ip().is_unspecified() && host.ip().is_ipv6() {
+        if address.ip().is_unspecified() && host.ips().iter().any(IpAddr::is_ipv6) {
             address.set_ip(Ipv6Addr::UNSPECIFIED.into());
         }
         Ok(Self { listener: listen_on(address, "port or address")?, tls, serves_debugging: config.serves_debugging })
@@ -61,17 +61,25 @@ impl KubeletApi {
     pub async fn serve(self, agent: Rc<Agent>, guard: Guard) {
         let router = Rc::new(GuardedRouter { guard, router: routes::all(&agent, self.serves_debugging) });
         let limits = Limits { passing: MAX_UNCLEARED, lasting: MAX_CLEARED, held_bytes: heap::quota() };
-        let serve = |stream, place| serve_client(stream, self.tls.clone(), router.clone(), place);
+        let tls = Rc::new(self.tls);
+        let serve = |stream, place| serve_client(stream, tls.clone(), router.clone(), place);
         connection::accept_all(limits, async || connection::accept_tcp(&self.listener).await, serve).await;
     }
 }
 
-async fn serve_client(stream: TcpStream, tls: TlsAcceptor, router: Rc<GuardedRouter>, place: Place) {
+async fn serve_client(stream: TcpStream, tls: Rc<Tls>, router: Rc<GuardedRouter>, place: Place) {
     // A terminal's keystrokes must not wait for each other.
     let _ = stream.set_nodelay(true);
-    let Ok(Ok(stream)) = tokio::time::timeout(CLIENT_TIMEOUT, tls.accept(stream)).await else { return };
-    let certified = stream.get_ref().1.peer_certificates().and_then(|chain| User::of_certificate(chain.first()?));
-    let answer = |request| router.answer(request, certified.as_ref()).map(IntoResponse::into_response).boxed_local();
+    let settings = tls.settings().await;
+    let Some(acceptor) = settings.acceptor() else { return };
+    let Ok(Ok(stream)) = tokio::time::timeout(CLIENT_TIMEOUT, acceptor.accept(stream)).await else { return };
+    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+    let certified = chain.first().and_then(|own| User::of_certificate(own));
+    let answer = async |request| {
+        let is_trusted = certified.is_some() && tls.settings().await.still_trusts(&settings, &chain);
+        router.answer(request, certified.as_ref().filter(|_| is_trusted)).await.into_response()
+    };
+    let answer = |request| answer(request).boxed_local();
     connection::serve_http(&connection::http(CLIENT_TIMEOUT, MAX_HEAD_BYTES), Box::new(stream), &place, &answer).await;
 }
 

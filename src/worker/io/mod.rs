@@ -9,5 +9,5 @@ mod rotation;
 
 pub use handle::PodHandle;
 pub use history::{History, PodEvent};
-pub use perform::Performer;
+pub use perform::{LaunchStep, Performer};
 pub use rotation::rotate_logs_regularly;

@@ -1,6 +1,6 @@
 //! Carries out one call of a pod's machine.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::handler::Target;
 use crate::host::{DISK, Place, PodHost, has_oom_kill_in};
 use crate::pod::{
     Answer, Call, ExitReason, Failure, FailureKind, Id, Image, Listing, ProbeAttempt, Reply, Sandbox, Seen,
-    SeenSandbox, Verdict,
+    SeenSandbox, Verdict, one_per_family,
 };
 use crate::runtime::{Connection, ContainerPlan, Credentials, PodPlan, Runtime, Start, kubelet_using, remove_notes};
 use crate::spec::{Container, Kind, Object, ObjectKey, ProbeKind};
@@ -36,6 +36,16 @@ const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 const NETWORK_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// What a cluster has an Event for, though it is too slight for the log.
+#[derive(Clone, Copy)]
+pub enum LaunchStep {
+    ImagePresent,
+    Created,
+}
+
+/// It is given the container's index.
+type StepListener = Box<dyn Fn(&PodHandle, usize, LaunchStep)>;
+
 /// What the calls of one owner's pods share.
 pub struct Performer {
     pub connection: Rc<Connection>,
@@ -47,6 +57,7 @@ pub struct Performer {
     pub shims_to_check: Notify,
     pub image_pulled: Notify,
     pub network: network::Requests,
+    pub step_listener: OnceCell<StepListener>,
     /// Places for sandboxes that are being made.
     sandbox_places: Semaphore,
 }
@@ -77,6 +88,7 @@ impl Performer {
             shims_to_check: Notify::new(),
             image_pulled: Notify::new(),
             network: Default::default(),
+            step_listener: OnceCell::new(),
             sandbox_places,
         }
     }
@@ -122,6 +134,7 @@ impl Performer {
     async fn perform_rare(&self, pod: &PodHandle, call: Call) -> Result<Reply, Failure> {
         let (runtime, spec, driver) = (self.runtime(), pod.host.pod(), self.cgroup_driver.get());
         let done = |()| Reply::Done;
+        let tell = |container, step| self.step_listener.get().into_iter().for_each(|it| it(pod, container, step));
         match call {
             Call::List => self.list_pod(pod).await.map(Reply::Listing),
             Call::Prepare { is_running } => {
@@ -156,7 +169,8 @@ impl Performer {
             Call::RemoveSandbox { id, stopped_cleanly: true } => runtime.remove_sandbox(&id).await.map(done),
             Call::RemoveSandbox { id, stopped_cleanly: false } => self.remove_broken_sandbox(id).await.map(done),
             Call::FindImage { container } => {
-                runtime.look_up(&spec.spec.container(container).image).await.map(Reply::Image)
+                let found = runtime.look_up(&spec.spec.container(container).image).await?;
+                Ok(Reply::Image(found.inspect(|_| tell(container, LaunchStep::ImagePresent))))
             }
             Call::PullImage { container } => {
                 let (container, credentials) =
@@ -168,7 +182,9 @@ impl Performer {
                 pulled.map(Reply::Image)
             }
             Call::Create { container, attempt, sandbox, image, target } => {
-                self.create(pod, container, attempt, sandbox, image, target).await.map(Reply::Created)
+                let id = self.create(pod, container, attempt, sandbox, image, target).await?;
+                tell(container, LaunchStep::Created);
+                Ok(Reply::Created(id))
             }
             Call::Start { container, id, sandbox, runs_count } => {
                 let (pod_uid, name) = (pod.host.uid.clone(), spec.spec.container(container).name.clone());
@@ -222,7 +238,9 @@ impl Performer {
             if !pod.host.pod().spec.host_network {
                 self.connection.fit_network().await;
             }
-            self.connection.run_sandbox(&self.plan(&pod.host).await?, attempt).await
+            let mut seen = self.connection.run_sandbox(&self.plan(&pod.host).await?, attempt).await?;
+            order_addresses(pod, &mut seen);
+            Ok(seen)
         };
         in_turn(&self.sandbox_places, MAX_TURN, run).await
     }
@@ -236,6 +254,7 @@ impl Performer {
 
     async fn list_pod(&self, pod: &PodHandle) -> Result<Listing, Failure> {
         let mut listing = self.runtime().survey(&self.owner_id, &pod.host.uid).await?;
+        listing.sandboxes.iter_mut().for_each(|seen| order_addresses(pod, seen));
         for seen in &mut listing.containers {
             if let Some(index) = pod.host.pod().spec.index_of(&seen.name) {
                 explain_exit(pod, index, seen.attempt, &seen.id, None, &mut seen.state).await?;
@@ -309,6 +328,11 @@ impl Performer {
     }
 }
 
+/// Probes, hooks and the pod's own variables use the address that its status shows.
+fn order_addresses(pod: &PodHandle, SeenSandbox { sandbox, .. }: &mut SeenSandbox) {
+    sandbox.ips = one_per_family(&sandbox.ips, Some(pod.host.host.ip()));
+}
+
 async fn probe(target: Target<'_>, kind: ProbeKind, early: bool, watch_runtime: bool) -> Result<ProbeAttempt, Failure> {
     let Some(probe) = target.spec.probe(kind) else { unreachable!("the machine runs only probes that exist") };
     let began = Instant::now();
@@ -347,6 +371,7 @@ pub(super) fn credentials(pod: &PodHost) -> Credentials {
         credentials.add_secret(&wanted.name, secret);
     }
     credentials.add_files(pod.host.layout.root());
+    credentials.providers = pod.host.credential_providers.clone();
     credentials
 }
 
