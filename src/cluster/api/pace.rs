@@ -43,7 +43,10 @@ impl Holds {
 
     pub async fn send(&self, client: &Client, request: Request<Body>) -> kube::Result<Response<Body>> {
         let path = request.uri().path().to_owned();
-        let response = client.send(request).await?;
+        let (method, began) = (request.method().clone(), Instant::now());
+        let response = client.send(request).await;
+        crate::metrics::count_request(&method, response.as_ref().ok().map(Response::status), began.elapsed());
+        let response = response?;
         if let Some(hold) = retry_after(&response) {
             let (mut holds, now) = (locked(&self.0), Instant::now());
             holds.retain(|_, until| *until > now);

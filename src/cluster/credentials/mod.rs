@@ -19,6 +19,7 @@ use super::retry::Retry;
 use crate::blocking::blocking;
 use crate::clock;
 use crate::host::Host;
+use crate::metrics::{self, Certificate};
 use files::{Files, resolve};
 pub use serving::serving_certificate;
 use signing::{Denied, Purpose, request_certificate};
@@ -75,6 +76,9 @@ impl Credentials {
             let (validity, bootstrap) =
                 self.with_files(|files| (files.load().map(|(_, validity)| validity), files.existing_bootstrap())).await;
             let now = clock::now().wall;
+            if let Ok(Some(validity)) = &validity {
+                metrics::note_expiry(Certificate::Client, validity.until);
+            }
             let outcome = match (validity, bootstrap) {
                 (Ok(Some(validity)), _) if now < validity.until => {
                     let wait = validity.renewal(fraction, obtained).since(now);
@@ -92,6 +96,7 @@ impl Credentials {
                 }
                 (Err(error), None) => Err(error),
             };
+            let outcome = outcome.inspect_err(|_| metrics::count_failed_renewal(Certificate::Client));
             let is_denied = outcome.as_ref().is_err_and(|error| error.is::<Denied>());
             let outcome = outcome.map_err(|error| format!("{error:#}"));
             cluster.track("certificate", "the Node cannot get a new client certificate", &outcome);

@@ -21,6 +21,7 @@ use crate::cluster::Cluster;
 use crate::cluster::objects::Node;
 use crate::cluster::retry::Retry;
 use crate::handler::crypto_provider;
+use crate::metrics::{self, Certificate};
 
 /// The file holds the key too.
 pub fn serving_certificate(cert_dir: &Path) -> PathBuf {
@@ -65,6 +66,7 @@ impl Cluster {
             let pem = blocking(move || fs::read(file)).await.unwrap_or_default();
             // A signer that leaves an address out would do so again.
             let validity = validity_for(&pem, if obtained.is_some() { &[] } else { addresses });
+            validity.inspect(|it| metrics::note_expiry(Certificate::Server, it.until));
             let wait = validity.map(|it| it.renewal(fraction, obtained).since(clock::now().wall)).unwrap_or_default();
             if !wait.is_zero() {
                 self.agent.set_problem("serving certificate", None);
@@ -73,6 +75,7 @@ impl Cluster {
                 continue;
             }
             let outcome = self.obtain_serving_certificate(addresses, cert_dir.to_owned()).await;
+            let outcome = outcome.inspect_err(|_| metrics::count_failed_renewal(Certificate::Server));
             let is_denied = outcome.as_ref().is_err_and(|error| error.is::<Denied>());
             let outcome = outcome.map_err(|error| format!("{error:#}"));
             self.track("serving certificate", "the Node cannot get a new server certificate", &outcome);
