@@ -38,14 +38,27 @@ const EXACT_QUERIES: [&str; 11] = [
     r#"prober_probe_total{pod="light",container="probed",probe_type="Readiness",result="successful"} > bool 0"#,
 ];
 
+/// The kubelet has these only once it rotates, a call has failed, or its health has been asked for.
+const LATER_SERIES: [&str; 4] = ["_renew_errors", "_ttl_", "operations_errors", "_healthcheck"];
+/// It leaves these out while they are unset.
+const OMITTED_SETTINGS: [&str; 7] = [
+    "cgroupRoot",
+    "crashLoopBackOff",
+    "rotateCertificates",
+    "serverTLSBootstrap",
+    "singleProcessOOMKill",
+    "tlsMinVersion",
+    "pid.available",
+];
+
 struct Scraped {
     figures: BTreeMap<String, f64>,
     exact: Vec<f64>,
     /// The names of each metric's labels.
     labels: BTreeMap<String, BTreeSet<String>>,
     images: BTreeSet<String>,
-    settings: Value,
-    summary: Value,
+    settings: BTreeMap<String, Value>,
+    summary: BTreeMap<String, Value>,
 }
 
 fn page(kube: &Kube, path: &str) -> String {
@@ -107,6 +120,8 @@ fn scrape(plane: &ControlPlane) -> Scraped {
             prometheus.value(query).filter(|&value| value >= least).or_else(|| (let_pass(0.3), None).1)
         })
     };
+    // From here on, each page is from after the work.
+    reaches(&format!("count(timestamp(up == 1) > {})", now()), Prometheus::PAGES.len() as f64);
     let mut figures = BTreeMap::new();
     for (name, seconds, mib, requests) in PODS {
         let (memory, traffic) = (f64::from(mib) * MIB, f64::from(requests) * REQUEST_BYTES as f64);
@@ -115,10 +130,9 @@ fn scrape(plane: &ControlPlane) -> Scraped {
             figures.insert(query.clone(), reaches(&query, least * 0.97));
         }
     }
-    reaches("sum(up)", Prometheus::PAGES.len() as f64);
     let exact = EXACT_QUERIES.iter().map(|query| reaches(query, 1.0)).collect();
     let (mut labels, mut images) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeSet::new());
-    for (series, _) in prometheus.series(r#"{job=~"/metrics.*"}"#) {
+    for (series, _) in prometheus.series(r#"last_over_time({job=~"/metrics.*"}[5m])"#) {
         images.extend(series.get("image").cloned());
         labels.entry(series["__name__"].clone()).or_default().extend(series.into_keys());
     }
@@ -127,17 +141,17 @@ fn scrape(plane: &ControlPlane) -> Scraped {
         exact,
         labels,
         images,
-        settings: json_page(kube, "/configz"),
-        summary: json_page(kube, "/stats/summary"),
+        settings: leaves("", &json_page(kube, "/configz")),
+        summary: leaves("", &json_page(kube, "/stats/summary")),
     }
 }
 
 /// Each value that is no object or list, by its path. The items of a list share one.
-fn leaves(path: String, value: &Value) -> BTreeMap<String, Value> {
+fn leaves(path: &str, value: &Value) -> BTreeMap<String, Value> {
     match value {
-        Value::Object(fields) => fields.iter().flat_map(|(name, it)| leaves(format!("{path}/{name}"), it)).collect(),
-        Value::Array(items) => items.iter().flat_map(|item| leaves(path.clone(), item)).collect(),
-        _ => [(path, value.clone())].into(),
+        Value::Object(fields) => fields.iter().flat_map(|(name, it)| leaves(&format!("{path}/{name}"), it)).collect(),
+        Value::Array(items) => items.iter().flat_map(|item| leaves(path, item)).collect(),
+        _ => [(path.to_owned(), value.clone())].into(),
     }
 }
 
@@ -147,12 +161,14 @@ fn prometheus_gets_the_same_from_podward_as_from_the_kubelet() {
         let plane = ControlPlane::start();
         let kube = &plane.kube;
         provide_claim(kube);
-        let settings = json!({"maxPods": 42, "rotateCertificates": false, "evictionHard": {"memory.available": "1Mi", "nodefs.available": "1%"}});
+        let settings = json!({"maxPods": 42, "healthzPort": 10248, "rotateCertificates": false, "evictionHard": {"memory.available": "1Mi", "nodefs.available": "1%"}});
         let mut agent = plane.join(settings.clone());
         let ours = scrape(&plane);
         Prometheus::PAGES.iter().chain(&["/metrics/resource"]).for_each(|path| assert_accepted(&page(kube, path)));
         let counted = ["kubelet_pod_start_duration_seconds_count 2\n", "_count{operation_type=\"create\"} 2\n"];
         assert_contains(page(kube, "/metrics"), &counted);
+        let requests = "rest_client_requests_total{code=\"201\",method=\"POST\"} ";
+        assert_contains(page(kube, "/metrics"), &[requests, "\nkubelet_certificate_manager_client_ttl_seconds "]);
         assert_disks_and_traffic_are_summed_up(kube);
         kube.ask("delete pods --all");
         assert!(!(page(kube, "/metrics/cadvisor") + &page(kube, "/metrics/probes")).contains("light"));
@@ -173,31 +189,19 @@ fn prometheus_gets_the_same_from_podward_as_from_the_kubelet() {
         assert_eq!((ours.exact, ours.images), (theirs.exact, theirs.images));
         for (name, labels) in ours.labels.iter().filter(|(name, _)| !name.starts_with("podward_")) {
             match theirs.labels.get(name) {
-                _ if name.starts_with("machine_") => {}
                 Some(theirs) => assert!(labels.is_subset(theirs), "{name} has {labels:?}, not {theirs:?}"),
-                // The kubelet has these only once it rotates, or a call has failed.
-                None if name.contains("_renew_errors") || name.contains("_ttl_") || name.contains("_errors_") => {}
-                None => println!("DIFF the kubelet has no {name}"),
+                None => assert!(LATER_SERIES.iter().any(|part| name.contains(part)), "the kubelet has no {name}"),
             }
         }
-        let (our_settings, their_settings) =
-            (leaves(String::new(), &ours.settings), leaves(String::new(), &theirs.settings));
-        assert_eq!(our_settings["/kubeletconfig/maxPods"], 42);
-        for (name, value) in &our_settings {
-            if their_settings.get(name) != Some(value) {
-                println!("DIFF {name} {value} {:?}", their_settings.get(name));
-            }
+        assert_eq!(ours.settings["/kubeletconfig/maxPods"], 42);
+        for (name, value) in &ours.settings {
+            let is_omitted = OMITTED_SETTINGS.iter().any(|part| name.contains(part));
+            assert!(is_omitted || theirs.settings.get(name) == Some(value), "{name} is {value}: {:?}", theirs.settings);
         }
-        let their_fields = leaves(String::new(), &theirs.summary);
-        for name in leaves(String::new(), &ours.summary).keys().filter(|name| !their_fields.contains_key(*name)) {
-            println!("DIFF {name}");
-        }
-        println!(
-            "{}\n{}\n{:?}",
-            ours.summary,
-            theirs.summary,
-            theirs.labels.iter().filter(|it| it.0.starts_with("container_")).collect::<Vec<_>>()
-        );
+        wait_until("the same fields in the kubelet's summary", || {
+            let theirs = leaves("", &json_page(kube, "/stats/summary"));
+            ours.summary.keys().all(|name| theirs.contains_key(name))
+        });
     });
 }
 
@@ -226,6 +230,16 @@ fn assert_disks_and_traffic_are_summed_up(kube: &Kube) {
 fn cgroups_and_disks_are_read_while_containerd_stands_still() {
     on_node(|node| {
         let agent = node.agent();
+        let folder = format!("{}/disk", paths::SCRATCH);
+        let _disk = LoopDisk::mount(&folder);
+        let [device, number] =
+            ["SOURCE", "MAJ:MIN"].map(|it| output_of("findmnt", &["-no", it, &folder]).trim().to_owned());
+        // On cgroup v1, a new kernel counts a device's traffic only once some cgroup has a limit on it.
+        let _ =
+            std::fs::write("/sys/fs/cgroup/blkio/blkio.throttle.write_bps_device", format!("{number} {}", 1_u64 << 40));
+        let script = "dd if=/dev/zero of=/disk/file bs=64k count=32 conv=fsync && exec /workload run";
+        let writer = manifest("writer").volume("disk", json!({"hostPath": {"path": folder}}));
+        agent.start(writer.app(shell("dd", script).mounting(&["disk"]))).wait_for("dd start");
         let app = workload("app").option("--burn", 0.3).option("--allocate", 16);
         let limits = json!({"resources": {"limits": {"cpu": "50m", "memory": "64Mi"}}});
         agent.start(manifest("busy").app(app.with(limits))).wait_for("app burnt");
@@ -242,6 +256,9 @@ fn cgroups_and_disks_are_read_while_containerd_stands_still() {
         assert!(value("container_memory_working_set_bytes", root) > 16.0 * MIB);
         assert!(value("container_network_transmit_bytes_total", r#"pod="busy",interface="eth0""#) > 0.0);
         assert!(value("container_fs_limit_bytes", root) > value("container_fs_usage_bytes", root));
+        let on_disk = format!(r#"pod="writer",device="{device}""#);
+        assert!((2.0 * MIB..3.0 * MIB).contains(&value("container_fs_writes_bytes_total", &on_disk)));
+        assert!(value("container_fs_writes_total", &on_disk) > 0.0);
         assert_accepted(&page);
     });
 }

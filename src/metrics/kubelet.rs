@@ -3,6 +3,8 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use http::{Method, StatusCode};
+
 use super::page::{Histogram, Kind, Page, labels};
 use crate::pod::Wall;
 
@@ -14,6 +16,7 @@ pub enum Timed {
     Cgroup,
     Listing,
     ListingGap,
+    Request,
 }
 
 const POD_STARTS: &[f64] = &[
@@ -26,13 +29,16 @@ const OPERATIONS: &[f64] = &[
     47.6837158203125, 119.20928955078125, 298.0232238769531, 745.0580596923828,
 ];
 
-const TIMED: [(Timed, &str, &str); 6] = [
+const REQUESTS: &[f64] = &[0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0];
+
+const TIMED: [(Timed, &str, &str); 7] = [
     (Timed::PodStart, "kubelet_pod_start_duration_seconds", "From a pod's acceptance to the phase Running"),
     (Timed::PodWorker, "kubelet_pod_worker_duration_seconds", "From a pod's acceptance to its first container's start"),
     (Timed::RuntimeOperation, "kubelet_runtime_operations_duration_seconds", "Length of calls to containerd"),
     (Timed::Cgroup, "kubelet_cgroup_manager_duration_seconds", "Time to make or remove a pod's cgroup"),
     (Timed::Listing, "kubelet_pleg_relist_duration_seconds", "Length of listings of the runtime"),
     (Timed::ListingGap, "kubelet_pleg_relist_interval_seconds", "Time between listings of the runtime"),
+    (Timed::Request, "rest_client_request_duration_seconds", "Time until the API server begins to answer"),
 ];
 
 #[derive(Clone, Copy)]
@@ -57,14 +63,21 @@ struct Series {
 
 struct Counts {
     series: Vec<Series>,
+    /// By method and answer.
+    requests: Vec<(&'static str, Option<StatusCode>, u64)>,
     last_listing: Option<Instant>,
     expiries: [Option<Wall>; 2],
     renewal_errors: [u64; 2],
 }
 
 fn counts() -> MutexGuard<'static, Counts> {
-    static COUNTS: Mutex<Counts> =
-        Mutex::new(Counts { series: Vec::new(), last_listing: None, expiries: [None; 2], renewal_errors: [0; 2] });
+    static COUNTS: Mutex<Counts> = Mutex::new(Counts {
+        series: Vec::new(),
+        requests: Vec::new(),
+        last_listing: None,
+        expiries: [None; 2],
+        renewal_errors: [0; 2],
+    });
     COUNTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -74,6 +87,7 @@ pub fn count_timed(timed: Timed, operation: &'static str, succeeded: bool, took:
         let bounds = match timed {
             Timed::PodStart => POD_STARTS,
             Timed::RuntimeOperation => OPERATIONS,
+            Timed::Request => REQUESTS,
             _ => Histogram::USUAL,
         };
         all.push(Series { timed, operation, durations: Histogram::new(bounds), errors: 0 });
@@ -87,6 +101,16 @@ pub fn count_listing(began: Instant) {
     count_timed(Timed::Listing, "", true, began.elapsed());
     let last = counts().last_listing.replace(began);
     last.inspect(|&last| count_timed(Timed::ListingGap, "", true, began.saturating_duration_since(last)));
+}
+
+pub fn count_request(method: &Method, status: Option<StatusCode>, took: Duration) {
+    let method = ["GET", "POST", "PUT", "PATCH", "DELETE"].into_iter().find(|name| method == name).unwrap_or("other");
+    count_timed(Timed::Request, method, true, took);
+    let all = &mut counts().requests;
+    match all.iter_mut().find(|it| (it.0, it.1) == (method, status)) {
+        Some((.., count)) => *count += 1,
+        None => all.push((method, status, 1)),
+    }
 }
 
 pub fn note_expiry(certificate: Certificate, until: Wall) {
@@ -112,7 +136,13 @@ pub fn write_kubelets(page: &mut Page, now: Wall) {
     let of = |timed| counts.series.iter().filter(move |it| it.timed == timed);
     for (timed, name, help) in TIMED {
         page.family(name, Kind::Histogram, help);
-        of(timed).for_each(|it| page.histogram(&operation_label(it.operation), &it.durations));
+        let label = |name| if timed == Timed::Request { labels(&[("verb", name)]) } else { operation_label(name) };
+        of(timed).for_each(|it| page.histogram(&label(it.operation), &it.durations));
+    }
+    page.family("rest_client_requests_total", Kind::Counter, "Requests to the API server");
+    for (method, status, count) in &counts.requests {
+        let code = status.as_ref().map_or("<error>", StatusCode::as_str);
+        page.sample(&[&labels(&[("code", code), ("method", method)])], *count as f64);
     }
     page.family("kubelet_runtime_operations_total", Kind::Counter, "Calls to containerd");
     of(Timed::RuntimeOperation)

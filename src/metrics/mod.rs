@@ -7,7 +7,9 @@ mod pod;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-pub use kubelet::{Certificate, Timed, count_failed_renewal, count_listing, count_timed, note_expiry, write_kubelets};
+pub use kubelet::{
+    Certificate, Timed, count_failed_renewal, count_listing, count_request, count_timed, note_expiry, write_kubelets,
+};
 pub use page::{Kind, Page, labels};
 pub use pod::{PodCounts, ProbeCounts};
 use prometheus_client::metrics::counter::Counter;

@@ -78,6 +78,7 @@ pub fn settings(agent: &Agent) -> Value {
     set("nodeLeaseDurationSeconds", cluster.lease_duration.as_secs().into());
     set("evictionHard/memory.available", threshold(cluster.min_memory));
     set("evictionHard/nodefs.available", threshold(cluster.min_disk));
+    set("evictionHard/pid.available", threshold(cluster.min_process_ids));
     set("healthzPort", cluster.healthz_address.map_or(0, |address| address.port()).into());
     set("healthzBindAddress", cluster.healthz_address.map(|address| address.ip().to_string()).into());
     cluster.server.iter().for_each(|server| of_server(server, &mut set));

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::{Look, Monitor, TEXT};
 use crate::blocking::blocking;
 use crate::clock;
+use crate::config::KUBELET_VERSION;
 use crate::host::{Filesystem, Folders, OwnUse};
 use crate::metrics::{self, Kind, Page, labels};
 use crate::server::clients::Place;
@@ -31,7 +32,7 @@ impl Monitor {
         if agent.host.config.cluster.kubeconfig.is_some() {
             self.write_volumes(&mut page).await;
             write_process(&mut page, blocking(OwnUse::now).await);
-            self.write_pods(&mut page);
+            self.write_node(&mut page);
             metrics::write_kubelets(&mut page, clock::now().wall);
         }
         let phases: Vec<_> = agent.pods().iter().map(|pod| pod.machine().phase()).collect();
@@ -48,9 +49,11 @@ impl Monitor {
         with_type(TEXT, page.into_text())
     }
 
-    fn write_pods(&self, page: &mut Page) {
+    fn write_node(&self, page: &mut Page) {
         let (pods, node) = (self.agent.pods(), labels(&[("node", &self.agent.host.name)]));
         page.family("kubelet_node_name", Kind::Gauge, "The Node's name").sample(&[&node], 1.0);
+        page.family("kubernetes_build_info", Kind::Gauge, "The version that the Node reports");
+        page.sample(&[&labels(&[("git_version", KUBELET_VERSION)])], 1.0);
         let running = pods.iter().filter(|pod| pod.machine().has_sandbox()).count();
         page.family("kubelet_running_pods", Kind::Gauge, "Pods whose sandbox runs").sample(&[], running as f64);
         let running: usize = pods.iter().map(|pod| pod.machine().running().count()).sum();
