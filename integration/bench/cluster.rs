@@ -62,7 +62,9 @@ fn measure(plane: &ControlPlane, contender: Contender, options: &Options, result
 
 pub fn join(plane: &ControlPlane, contender: Contender) -> Turn {
     let flags = ["--kubeconfig".to_owned(), plane.kubeconfig_of_node(NODE_NAME)];
-    let settings = plane.node_settings(NODE_NAME, NODE_ADDRESS, json!({}));
+    // The root dir is on the build folder's disk, which would taint the Node if it were 90% full.
+    let thresholds = json!({"evictionHard": {"memory.available": "100Mi", "nodefs.available": "1%"}});
+    let settings = plane.node_settings(NODE_NAME, NODE_ADDRESS, thresholds);
     let turn = Turn::of(Some(agent::as_node(contender, settings, &flags)));
     plane.kube.wait_for_node(NODE_NAME);
     turn
