@@ -194,6 +194,10 @@ impl Agent {
         self.performer.runtime()
     }
 
+    pub fn cgroup_driver(&self) -> crate::config::CgroupDriver {
+        self.performer.cgroup_driver.get()
+    }
+
     pub fn is_runtime_up(&self) -> bool {
         self.core().runtime_state.is_up()
     }
@@ -247,6 +251,11 @@ impl Agent {
 
     pub fn listen(&self, mut listener: impl FnMut(&PodHandle, &PodEvent) -> bool + 'static) {
         self.listen_to_all(move |pod, event| pod.is_none_or(|pod| listener(pod, event)));
+    }
+
+    /// Only the first listener is heard.
+    pub fn listen_to_steps(&self, listener: impl Fn(&PodHandle, usize, crate::worker::io::LaunchStep) + 'static) {
+        self.performer.step_listener.get_or_init(|| Box::new(listener));
     }
 
     /// To the events of the pods' owners too.

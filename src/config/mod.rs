@@ -1,6 +1,7 @@
 //! The node's settings: a `KubeletConfiguration` file, under the flags.
 
 mod cluster;
+mod credential_providers;
 mod fields;
 mod flags;
 mod layers;
@@ -14,7 +15,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-pub use cluster::{ClusterConfig, NodeIps, ServerConfig, Taint};
+pub use cluster::{ClusterConfig, NodeIps, ServerConfig, Taint, Threshold};
+pub use credential_providers::CredentialProvider;
 use fields::Fields;
 pub use flags::{FLAGS, Flag, Form};
 pub use layers::Sources;
@@ -56,7 +58,8 @@ pub struct Config {
     pub cgroup_root: String,
     pub single_process_oom_kill: bool,
     pub max_pods: usize,
-    reserved: [ResourceList; 2],
+    /// `systemReserved` and `kubeReserved`.
+    pub reserved: [ResourceList; 2],
     enable_local_services: bool,
     pub seccomp_default: bool,
     pub allowed_unsafe_sysctls: Vec<String>,

@@ -1,6 +1,7 @@
-//! The Node's client certificate: got with a bootstrap token, and renewed in time.
+//! The Node's certificates. The client's is got with a bootstrap token, and renewed in time.
 
 mod files;
+mod serving;
 mod signing;
 mod validity;
 
@@ -18,8 +19,10 @@ use super::retry::Retry;
 use crate::blocking::blocking;
 use crate::clock;
 use crate::host::Host;
+use crate::metrics::{self, Certificate};
 use files::{Files, resolve};
-use signing::{Denied, request_certificate};
+pub use serving::serving_certificate;
+use signing::{Denied, Purpose, request_certificate};
 
 const APPROVAL_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// A request that was denied is not made again sooner.
@@ -73,6 +76,9 @@ impl Credentials {
             let (validity, bootstrap) =
                 self.with_files(|files| (files.load().map(|(_, validity)| validity), files.existing_bootstrap())).await;
             let now = clock::now().wall;
+            if let Ok(Some(validity)) = &validity {
+                metrics::note_expiry(Certificate::Client, validity.until);
+            }
             let outcome = match (validity, bootstrap) {
                 (Ok(Some(validity)), _) if now < validity.until => {
                     let wait = validity.renewal(fraction, obtained).since(now);
@@ -90,6 +96,7 @@ impl Credentials {
                 }
                 (Err(error), None) => Err(error),
             };
+            let outcome = outcome.inspect_err(|_| metrics::count_failed_renewal(Certificate::Client));
             let is_denied = outcome.as_ref().is_err_and(|error| error.is::<Denied>());
             let outcome = outcome.map_err(|error| format!("{error:#}"));
             cluster.track("certificate", "the Node cannot get a new client certificate", &outcome);
@@ -112,8 +119,8 @@ impl Credentials {
     }
 
     async fn obtain(&self, api: &Api, limit: Duration) -> Result<()> {
-        let (pem, validity) = request_certificate(api, &self.node_name, limit).await?;
-        self.with_files(move |files| files.store(&pem)).await?;
+        let (pem, validity) = request_certificate(api, &self.node_name, Purpose::Client, Vec::new(), limit).await?;
+        self.with_files(move |files| files::store(&files.cert_dir, Purpose::Client, &pem)).await?;
         tracing::info!(event = "certificate_issued", "the new client certificate is valid until {}", validity.until);
         Ok(())
     }
