@@ -118,6 +118,14 @@ impl Machine {
         self
     }
 
+    /// For a pod that a kubelet has begun.
+    pub fn inheriting(mut self) -> Self {
+        self.record = RecordStage::Lost;
+        self.actions.clear();
+        self.emit(EventKind::PodAdopted, "taken over from the kubelet");
+        self
+    }
+
     /// For a new pod that the node has no room for. It makes no call and has no deadline.
     pub fn refused(mut self, reason: &str, message: String) -> Self {
         self.emit(EventKind::PodRefused, message.clone()).warn().cause(reason);

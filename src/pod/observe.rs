@@ -232,7 +232,8 @@ impl Machine {
         let hooked = spec.lifecycle.post_start.is_some() && !is_salvaged;
         let out_of_memory = self.scratch[index].early.has_oom_kill();
         let running = Running {
-            since: Now { boot: self.now.boot, wall: started },
+            // One that has run for long must not turn unready for its probe's initial delay.
+            since: Now { boot: if is_salvaged { self.now.boot.minus(age) } else { self.now.boot }, wall: started },
             post_start: if hooked { HookState::Due } else { HookState::Done },
             startup_passed: spec.startup_probe.as_deref().is_none_or(|probe| is_salvaged && outlived_startup(probe)),
             readiness: if spec.readiness_probe.is_some() { Readiness::NeverPassed } else { Readiness::Passing },
