@@ -12,6 +12,7 @@ mod files;
 mod fuzz;
 mod gauges;
 mod kernel_log;
+mod kubelet;
 mod layout;
 mod links;
 mod listeners;

@@ -44,6 +44,8 @@ pub struct ContainerInputs {
 pub struct PodHost {
     pub host: Arc<Host>,
     pub uid: String,
+    /// The UID under which a kubelet may have run it.
+    pub kubelet_uid: Option<String>,
     pub dir: PathBuf,
     pub log_dir: PathBuf,
     pod: Mutex<Arc<Pod>>,
@@ -66,7 +68,7 @@ impl PodHost {
             (host.layout.pods().join(&folder), log_dir.unwrap_or_else(|| host.config.logs.dir.join(folder)));
         let (pod, resolved) = (Mutex::new(pod), Mutex::new(data_source.at_first()));
         let (secret_history, memory_files) = Default::default();
-        Self { host, uid, dir, log_dir, pod, secret_history, memory_files, data_source, resolved }
+        Self { host, uid, kubelet_uid: None, dir, log_dir, pod, secret_history, memory_files, data_source, resolved }
     }
 
     pub fn pod(&self) -> Arc<Pod> {
@@ -110,6 +112,7 @@ impl PodHost {
             self.store_resolved()?;
         }
         self.save_secret_history();
+        self.keep_kubelet_out()?;
         if !is_running {
             self.check_size_of_volumes()?;
         }
@@ -125,6 +128,8 @@ impl PodHost {
     /// Brings the files of ConfigMaps, Secrets and the downward API up to date.
     pub fn refresh(&self) -> Result<()> {
         self.save_secret_history();
+        // A pod that was adopted has not been prepared. Its volumes matter more than this.
+        let _ = self.keep_kubelet_out();
         self.check_size_of_volumes()?;
         // One volume's trouble must not keep the others stale.
         let pod = self.pod();
@@ -180,7 +185,11 @@ impl PodHost {
     pub(super) fn message_file(&self, container: &str, attempt: u32) -> PathBuf {
         let name = message_name(container, attempt);
         let in_memory = self.in_memory().join(&name);
-        if in_memory.metadata().is_ok_and(|found| found.len() > 0) { in_memory } else { self.scratch(&name) }
+        if in_memory.metadata().is_ok_and(|found| found.len() > 0) {
+            return in_memory;
+        }
+        let own = self.scratch(&name);
+        if own.exists() || in_memory.exists() { own } else { self.kubelet_message(container).unwrap_or(own) }
     }
 
     fn remove_files(&self) -> Result<()> {
@@ -189,8 +198,9 @@ impl PodHost {
     }
 
     /// Removes the volumes and the cgroup. A claim's data stays.
-    pub fn release(&self, driver: CgroupDriver) -> Result<()> {
+    pub fn release(&self, driver: CgroupDriver, is_inherited: bool) -> Result<()> {
         self.remove_files()?;
+        self.release_kubelets(driver, is_inherited)?;
         self.remove_cgroup(&self.cgroup(driver))
     }
 

@@ -48,7 +48,7 @@ impl PodHost {
             VolumeSource::PersistentVolumeClaim(claim) => {
                 self.host.layout.claim(&self.pod().metadata.namespace, &claim.claim_name)
             }
-            _ => self.scratch("volumes").join(&volume.name),
+            _ => self.kubelet_volume(volume).unwrap_or_else(|| self.scratch("volumes").join(&volume.name)),
         }
     }
 

@@ -82,11 +82,27 @@ pub struct Origin {
     /// Its Job's, as it was when the pod was made, so that no edit or upgrade changes a verdict.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failure_policy: PodFailurePolicy,
+    /// The kubelet's pod that it was taken over from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inherited: Option<Box<KubeletCopy>>,
+}
+
+/// What the kubelet called a pod. For a static one, that is not what podward does.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct KubeletCopy {
+    pub uid: String,
+    pub name: String,
 }
 
 impl Origin {
     pub fn new(source: Source, owner: ObjectKey) -> Self {
-        Self { source, owner, slot: None, revision: None, restarts: 0, failure_policy: PodFailurePolicy::default() }
+        let failure_policy = PodFailurePolicy::default();
+        Self { source, owner, slot: None, revision: None, restarts: 0, failure_policy, inherited: None }
+    }
+
+    /// The UID under which a kubelet may have run the pod that has this one.
+    pub fn kubelet_uid<'a>(&'a self, uid: &'a str) -> Option<&'a str> {
+        self.inherited.as_ref().map(|copy| copy.uid.as_str()).or(self.is_bound().then_some(uid))
     }
 
     /// Its owner, and that one's.

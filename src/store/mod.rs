@@ -24,7 +24,7 @@ pub use binding::BoundPod;
 pub use cron_status::{CronStatus, Run};
 pub use files::WriteBatch;
 pub use history::History;
-pub use identity::{Origin, Revision, Slot, derive_uid};
+pub use identity::{KubeletCopy, Origin, Revision, Slot, derive_uid};
 pub use job_status::{Expired, JobFailure, JobStatus, JobSummary, JobVerdict};
 pub use object::{Source, Stored};
 pub use status::{Json, Status};

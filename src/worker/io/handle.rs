@@ -49,7 +49,10 @@ impl PodHandle {
             let it = worker.borrow();
             let (pod, uid, logs) = (it.machine().pod().clone(), it.machine().uid().to_owned(), it.log_dir.clone());
             let data_source = if it.origin().is_bound() { DataSource::Cluster } else { DataSource::Store };
-            (PodKey::of(&pod), Arc::new(PodHost::new(host, pod, uid, Some(logs), data_source)))
+            let (key, kubelet_uid) = (PodKey::of(&pod), it.origin().kubelet_uid(&uid).map(str::to_owned));
+            let mut host = PodHost::new(host, pod, uid, Some(logs), data_source);
+            host.kubelet_uid = kubelet_uid;
+            (key, Arc::new(host))
         };
         let (changed, updated, calls, files, fallbacks, refresh, last_sandbox) = Default::default();
         Self { key, host, worker, changed, updated, calls, files, fallbacks, refresh, last_sandbox }

@@ -47,6 +47,8 @@ pub struct Performer {
     pub shims_to_check: Notify,
     pub image_pulled: Notify,
     pub network: network::Requests,
+    /// A kubelet is to follow, and reads exits and restart counts from the stopped sandboxes and their logs.
+    pub is_handing_over: bool,
     /// Places for sandboxes that are being made.
     sandbox_places: Semaphore,
 }
@@ -77,6 +79,7 @@ impl Performer {
             shims_to_check: Notify::new(),
             image_pulled: Notify::new(),
             network: Default::default(),
+            is_handing_over: false,
             sandbox_places,
         }
     }
@@ -122,6 +125,7 @@ impl Performer {
     async fn perform_rare(&self, pod: &PodHandle, call: Call) -> Result<Reply, Failure> {
         let (runtime, spec, driver) = (self.runtime(), pod.host.pod(), self.cgroup_driver.get());
         let done = |()| Reply::Done;
+        let leaves_traces = self.is_handing_over && pod.host.kubelet_uid.is_some();
         match call {
             Call::List => self.list_pod(pod).await.map(Reply::Listing),
             Call::Prepare { is_running } => {
@@ -143,6 +147,12 @@ impl Performer {
                 {
                     return Err(Failure::new(FailureKind::Config, conflict));
                 }
+                // It can have come while podward was away, and the pod has a record that knows nothing of it.
+                if pod.host.host.succeeds_kubelet()
+                    && runtime.has_kubelet_namesake(pod.host.kubelet_name(), pod.host.kubelet_uid.as_deref()).await?
+                {
+                    return Err(Failure::new(FailureKind::Config, "the kubelet's pod of this name has to stop first"));
+                }
                 self.run_sandbox(pod, attempt).await.map(Reply::Sandbox)
             }
             Call::StopSandbox { id, has_died } => {
@@ -153,6 +163,7 @@ impl Performer {
                 }
                 Ok(Reply::Done)
             }
+            Call::RemoveSandbox { id, .. } if leaves_traces => runtime.stop_sandbox(&id).await.map(done),
             Call::RemoveSandbox { id, stopped_cleanly: true } => runtime.remove_sandbox(&id).await.map(done),
             Call::RemoveSandbox { id, stopped_cleanly: false } => self.remove_broken_sandbox(id).await.map(done),
             Call::FindImage { container } => {
@@ -195,7 +206,8 @@ impl Performer {
             }
             Call::RemoveContainer(id) => runtime.remove(&id).await.map(done),
             Call::Release => {
-                pod.change_files(move |host| host.release(driver)).await.map_err(of_host)?;
+                let is_inherited = pod.origin().inherited.is_some();
+                pod.change_files(move |host| host.release(driver, is_inherited)).await.map_err(of_host)?;
                 let uid = pod.host.uid.clone();
                 blocking(move || remove_notes(&uid)).await;
                 // With its cgroup went the last process that a forgotten shim could have had.
@@ -203,7 +215,12 @@ impl Performer {
                 Ok(Reply::Done)
             }
             Call::Purge => {
-                let purge = |host: &PodHost| host.purge_logs().and_then(|()| Record::remove(DISK, &host.dir));
+                let purge = move |host: &PodHost| {
+                    if !leaves_traces {
+                        host.purge_logs()?;
+                    }
+                    Record::remove(DISK, &host.dir)
+                };
                 pod.change_files(purge).await.map(done).map_err(of_host)
             }
             Call::Probe { .. } => unreachable!("probes take the short way"),
@@ -235,7 +252,7 @@ impl Performer {
     }
 
     async fn list_pod(&self, pod: &PodHandle) -> Result<Listing, Failure> {
-        let mut listing = self.runtime().survey(&self.owner_id, &pod.host.uid).await?;
+        let mut listing = self.runtime().survey(&self.owner_id, &pod.host.uid, pod.host.kubelet_uid.as_deref()).await?;
         for seen in &mut listing.containers {
             if let Some(index) = pod.host.pod().spec.index_of(&seen.name) {
                 explain_exit(pod, index, seen.attempt, &seen.id, None, &mut seen.state).await?;
