@@ -14,6 +14,7 @@ mod events;
 mod exec;
 mod explain;
 mod get;
+mod hand_over;
 mod image;
 mod logs;
 mod output;
@@ -88,6 +89,7 @@ struct Globals {
 enum Command {
     Run(run::Args),
     Agent(agent::Args),
+    HandOver(hand_over::Args),
     /// Validate manifests without running them
     #[command(after_help = "Examples:\n  podward check manifests/\n  podward check --strict -o json pod.yaml")]
     Check(check::Args),
@@ -145,6 +147,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(args) => with_log(&globals, run::run(args, &globals)),
         Command::Agent(args) => with_log(&globals, agent::run(args, &globals)),
+        Command::HandOver(args) => with_log(&globals, hand_over::run(args, &globals)),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args, &globals),
         Command::Apply(args) => apply::run(args, &globals),

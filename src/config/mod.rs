@@ -47,7 +47,7 @@ pub struct Config {
     pub single_process_oom_kill: bool,
     pub max_pods: usize,
     reserved: [ResourceList; 2],
-    enable_local_services: bool,
+    pub enable_local_services: bool,
     pub seccomp_default: bool,
     pub allowed_unsafe_sysctls: Vec<String>,
     pub pods: pod::Settings,
