@@ -6,3 +6,4 @@ mod outage;
 mod pods;
 mod port;
 mod scenarios;
+mod switching;

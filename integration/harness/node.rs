@@ -100,6 +100,11 @@ impl Node {
         Agent::spawn(Command::new(self.program()), self.containerd.is_some(), settings, &[])
     }
 
+    /// The same, with more flags.
+    pub fn spawn_agent_with_flags(&self, flags: &[&str]) -> Agent {
+        Agent::spawn(Command::new(self.program()), self.containerd.is_some(), json!({}), flags)
+    }
+
     /// Starts an agent under the cap, without waiting for it.
     pub fn spawn_capped_agent(&self, cap: &MemoryCap, settings: Value) -> Agent {
         Agent::spawn(cap.command(&self.program()), self.containerd.is_some(), settings, &[])

@@ -29,6 +29,14 @@ pub struct Settings {
     pub logs_dir: PathBuf,
     /// `None` where Services are off.
     pub addresses: Option<controller::SavedAddresses>,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    RunPods,
+    /// Only to stop the pods on record, for a kubelet to follow. The controller has no say.
+    HandOver,
 }
 
 pub enum Effect {
@@ -80,12 +88,16 @@ impl Core {
     /// When [`Self::tick`] is next due.
     pub fn deadline(&self) -> Option<Moment> {
         let controller = if self.is_settled() { self.controller.deadline() } else { Some(Moment::default()) };
-        let controller = controller.filter(|_| self.store.held_until().is_none());
+        let controller = controller.filter(|_| self.may_reconcile());
         let services = self.controller.services.is_due().then(Moment::default);
         [controller, services, self.store.deadline(), self.workers.deadline(), self.runtime_state.deadline()]
             .into_iter()
             .flatten()
             .min()
+    }
+
+    fn may_reconcile(&self) -> bool {
+        self.store.held_until().is_none() && self.settings.purpose == Purpose::RunPods
     }
 
     /// Whether the controller has seen every change.
@@ -106,7 +118,7 @@ impl Core {
         }
         self.report_pods(now);
         let is_due = !self.is_settled() || self.controller.deadline().is_some_and(|at| at <= now.boot);
-        let is_due = is_due && self.store.held_until().is_none();
+        let is_due = is_due && self.may_reconcile();
         if is_due {
             self.store.take_changes().into_iter().for_each(|change| self.controller.store_changed(change));
         }
@@ -175,7 +187,10 @@ impl Core {
             let differs = {
                 let (worker, inventory) = (worker.borrow(), inventory.as_ref());
                 let listed = inventory.and_then(|all| all.get(worker.machine().uid())).filter(|_| !worker.is_refused);
-                let ids = listed.map(|it| [&it.sandboxes[..], &it.containers].concat()).unwrap_or_default();
+                let inherited = worker.origin().kubelet_uid(worker.machine().uid()).filter(|_| !worker.is_refused);
+                let inherited = inherited.and_then(|uid| self.controller.kubelet_pod(uid)).map(|it| &it.resources);
+                let all = listed.into_iter().chain(inherited);
+                let ids: Vec<_> = all.flat_map(|it| it.sandboxes.iter().chain(&it.containers)).cloned().collect();
                 worker.machine().is_current() && !worker.machine().agrees_with(&ids)
             };
             if differs {
@@ -249,12 +264,17 @@ impl Core {
     fn create(&mut self, NewPod { uid, pod, origin, entry }: NewPod, now: Now) {
         let name = PodKey::of(&pod);
         let machine = Machine::new(pod, uid, self.pod_settings(&origin), now);
+        let kubelets_logs = origin.inherited.as_ref().map(|copy| {
+            let key = PodKey { namespace: name.namespace.clone(), name: copy.name.clone() };
+            self.settings.logs_dir.join(key.folder_name(&copy.uid))
+        });
         let (machine, on_disk) = match entry {
             Entry::Admitted => (machine, RecordOnDisk::Nothing),
             Entry::Salvaged => (machine.salvaging(), RecordOnDisk::Nothing),
+            Entry::Inherited(_) => (machine.inheriting(), RecordOnDisk::Nothing),
             Entry::Refused(refusal) => (machine.refused(refusal.reason, refusal.message), RecordOnDisk::Never),
         };
-        self.add_worker(name, machine, origin, None, on_disk, now);
+        self.add_worker(name, machine, origin, kubelets_logs, on_disk, now);
     }
 
     fn pod_settings(&self, origin: &Origin) -> pod::Settings {

@@ -39,7 +39,11 @@ fn carry_on(layout: &Layout, saved: Saved) -> (Vec<String>, Vec<PodSummary>) {
         min_ready_without_probe: Duration::ZERO,
         time_zone: crate::spec::TimeZone::UTC,
     };
-    let mut core = Core::open(saved, Settings { controller, boot_id, logs_dir: "/logs".into(), addresses: None }, now);
+    let mut core = Core::open(
+        saved,
+        Settings { controller, boot_id, logs_dir: "/logs".into(), addresses: None, purpose: super::Purpose::RunPods },
+        now,
+    );
     core.store.update_folder("/".as_ref(), FolderUpdate { files: Vec::new(), error: None });
     core.runtime_lost(Duration::ZERO, now);
     while !core.is_settled() {

@@ -11,11 +11,11 @@ use tokio::time::sleep;
 use super::Agent;
 use crate::blocking::blocking;
 use crate::clock;
-use crate::controller::{Orphan, PodResources};
+use crate::controller::{KubeletPod, KubeletPods, Orphan, PodResources};
 use crate::host::{DISK, DataSource, PodHost};
-use crate::pod::Stage;
+use crate::pod::{Failure, Stage};
 use crate::problem::Problem;
-use crate::runtime::{kubelet_using, remove_notes};
+use crate::runtime::{Inventory, kubelet_using, remove_notes};
 use crate::spec::{Kind, Meta, Pod, PodKey};
 use crate::store::Stored;
 use crate::worker::io::{PodEvent, PodHandle};
@@ -30,9 +30,17 @@ const ORPHAN_GRACE: Duration = Duration::from_secs(30);
 impl Agent {
     pub(super) async fn list_runtime(self: Rc<Self>) {
         // The monitor reports a runtime that does not answer.
-        let inventory = self.runtime().inventory(&self.performer.owner_id).await.ok();
-        let (pods, kubelet_pods) = inventory.map(|inventory| (inventory.pods, inventory.kubelet_pods)).unzip();
-        self.update(|core, now| core.listed(pods, now));
+        let (pods, inherited, kubelet_pods) = match Box::pin(self.read_runtime()).await {
+            Ok((inventory, inherited)) => {
+                let names = inventory.kubelet_pod_names();
+                (Some(inventory.pods), Some(inherited), Some(names))
+            }
+            Err(_) => Default::default(),
+        };
+        self.update(|core, now| {
+            inherited.into_iter().for_each(|it| core.controller.kubelet_pods_listed(it));
+            core.listed(pods, now);
+        });
         if self.core().runtime_state.is_just_back() {
             self.performer.shims_to_check.notify_one();
         }
@@ -41,6 +49,32 @@ impl Agent {
         let host = self.host.clone();
         blocking(move || (host.refresh_ip(), crate::heap::trim())).await;
         self.note_host_address();
+    }
+
+    /// The kubelet's pods are moved out of the inventory if they are podward's to take over.
+    async fn read_runtime(&self) -> Result<(Inventory, KubeletPods), Failure> {
+        let mut inventory = self.runtime().inventory(&self.performer.owner_id).await?;
+        let mut inherited = KubeletPods::new();
+        if inventory.kubelet_pods.is_empty() || !self.host.succeeds_kubelet() {
+            return Ok((inventory, inherited));
+        }
+        let known = |uid: &str| self.core().controller.kubelet_pod(uid).map(|it| it.outline.clone());
+        // An adopted pod is listed for as long as it lives, and that alone must not cost a search of all processes.
+        let socket = self.runtime().socket().to_owned();
+        if inventory.kubelet_pods.keys().any(|uid| known(uid).is_none() || self.core().controller.may_inherit(uid))
+            && blocking(move || kubelet_using(&socket)).await.is_some()
+        {
+            return Ok((inventory, inherited));
+        }
+        for (uid, resources) in inventory.kubelet_pods.clone() {
+            let pod = match known(&uid) {
+                Some(outline) => Some(KubeletPod { resources, outline }),
+                None => self.runtime().kubelet_pod(&uid, resources).await?,
+            };
+            inherited.extend(pod.map(|pod| (uid, pod)));
+        }
+        inventory.kubelet_pods.retain(|uid, _| !inherited.contains_key(uid));
+        Ok((inventory, inherited))
     }
 
     pub(super) async fn end_forgotten_shims(&self) -> ! {
@@ -68,7 +102,7 @@ impl Agent {
         // seconds, and they are not made again while it is there, so sandboxes that stand prove its absence.
         let unfinished = self.pods().into_iter().filter(|pod| pod.machine().stage() < Stage::Stopped);
         let all_stand = unfinished.map(|pod| pod.machine().has_sandbox()).reduce(|all, one| all && one) == Some(true);
-        if all_stand && kubelet_pods.is_empty() {
+        if self.performer.is_handing_over || (all_stand && kubelet_pods.is_empty()) {
             return self.set_problem("kubelet", None);
         }
         let (socket, pods) = (self.runtime().socket().to_owned(), kubelet_pods.join(", "));
@@ -78,7 +112,8 @@ impl Agent {
                 "" => "a kubelet has begun to use this containerd".to_owned(),
                 pods => format!("this containerd holds pods of a kubelet, which podward leaves alone: {pods}"),
             };
-            let leftovers = "no kubelet is using it now; remove them with crictl if they are not wanted";
+            let leftovers =
+                "no kubelet is using it now; as a Node podward would take them over, and crictl removes them";
             Problem::new("kubelet_conflict", message, kubelet.as_deref().unwrap_or(leftovers))
         });
         self.set_problem("kubelet", conflict);

@@ -7,6 +7,7 @@ mod edit;
 mod effects;
 #[cfg(test)]
 mod format_tests;
+mod hand_over;
 mod host_ports;
 mod housekeeping;
 mod image_folder;
@@ -28,13 +29,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use edit::ObjectSummary;
+pub use hand_over::unfinished_pods;
 pub use image_folder::ImportOutcome;
 pub use image_users::ImageDemand;
 pub use runs::{Run, collect_dead_runs};
 use tokio::sync::{Mutex, Notify, watch};
 
 use self::bad_disk::UnrecordedChoice;
-pub use self::core::Core;
+pub use self::core::{Core, Purpose};
 #[cfg(test)]
 pub use self::core::{Effect, Settings};
 #[cfg(test)]
@@ -80,6 +82,10 @@ pub struct Agent {
 impl Agent {
     /// Takes over the pods on record. Nothing is done to them until the agent [runs](Self::run).
     pub async fn open(host: Host, connection: Rc<Connection>) -> Rc<Self> {
+        Self::open_for(Purpose::RunPods, host, connection).await
+    }
+
+    pub async fn open_for(purpose: Purpose, host: Host, connection: Rc<Connection>) -> Rc<Self> {
         let (layout, host) = (host.layout.clone(), Arc::new(host));
         let (choice, do_writes_hang) = (connection.choice.clone(), bad_disk::do_writes_hang(&layout).await);
         let own = host.clone();
@@ -111,10 +117,16 @@ impl Agent {
             )
         })
         .await;
+        let mut core = Core::open(saved, settings(&host, &owner_id, zone, addresses, purpose), clock::now());
+        if host.succeeds_kubelet() {
+            core.controller.expect_kubelet_pods(&host.name);
+        }
+        let mut performer = Performer::new(connection, owner_id, cores);
+        performer.is_handing_over = purpose == Purpose::HandOver;
         let agent = Rc::new(Self {
-            core: RefCell::new(Core::open(saved, settings(&host, &owner_id, zone, addresses), clock::now())),
+            core: RefCell::new(core),
             history: History::new(host.layout.history()),
-            performer: Performer::new(connection, owner_id, cores),
+            performer,
             host,
             pods: RefCell::default(),
             folder: OnceCell::new(),
@@ -279,6 +291,7 @@ fn settings(
     owner_id: &str,
     time_zone: TimeZone,
     addresses: Option<controller::SavedAddresses>,
+    purpose: Purpose,
 ) -> core::Settings {
     let config = &host.config;
     let capacity = Capacity {
@@ -296,5 +309,11 @@ fn settings(
         min_ready_without_probe: MIN_READY_WITHOUT_PROBE,
         time_zone,
     };
-    core::Settings { controller, boot_id: host.boot_id.as_str().into(), logs_dir: config.logs.dir.clone(), addresses }
+    core::Settings {
+        controller,
+        boot_id: host.boot_id.as_str().into(),
+        logs_dir: config.logs.dir.clone(),
+        addresses,
+        purpose,
+    }
 }

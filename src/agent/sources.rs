@@ -103,6 +103,6 @@ impl Agent {
     /// For a cluster's pod that is deleted and has no worker. Returns whether anything of it may still run.
     pub fn abandon(self: &Rc<Self>, uid: &str) -> bool {
         // Not by name: a mirror has that of a local pod.
-        self.update(|core, _| core.remove_orphans(|orphan| orphan.uid == uid))
+        self.update(|core, _| core.remove_orphans(|orphan| orphan.uid == uid) || core.controller.may_inherit(uid))
     }
 }

@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::sync::Arc;
 
 use super::admission::{Refusal, Verdict};
+use super::kubelet::Inherited;
 use super::orphans::Claimed;
 use super::queue::{Owner, Wait};
 use super::{Action, Controller, Entry, NewPod, PodInfo, Request, replicas, template};
@@ -134,7 +135,19 @@ impl Controller {
         pod: &Pod,
         mut uids: Vec<String>,
     ) -> Option<(String, Entry)> {
-        let (orphan, verdict) = match self.claim_orphan(name, &uids) {
+        let claimed = self.claim_orphan(name, &uids);
+        // A local pod that podward runs already stays, and the kubelet's copy of it goes.
+        let is_settled =
+            matches!((&claimed, owner), (Claimed::Wait, _) | (Claimed::Same { is_up: true, .. }, Owner::Local(_)));
+        if !is_settled {
+            match self.claim_kubelet_pod(owner, name, pod, &uids[0]) {
+                Inherited::Nothing => {}
+                Inherited::Wait => return None,
+                // The kubelet has found room for it.
+                Inherited::Same(copy) => return Some((uids.swap_remove(0), Entry::Inherited(copy))),
+            }
+        }
+        let (orphan, verdict) = match claimed {
             Claimed::Wait => {
                 self.queue.wait(owner, Wait::Orphans);
                 return None;
@@ -175,7 +188,11 @@ impl Controller {
     }
 
     /// The pod holds its name and its room from this instant.
-    pub(super) fn create(&mut self, name: &PodKey, new: NewPod, now: Now) {
+    pub(super) fn create(&mut self, name: &PodKey, mut new: NewPod, now: Now) {
+        if let Entry::Inherited(copy) = &new.entry {
+            self.inherit(copy, &new.uid);
+            new.origin.inherited = Some(Box::new(copy.clone()));
+        }
         let is_refused = matches!(new.entry, Entry::Refused(_));
         let info = PodInfo {
             uid: new.uid.clone(),

@@ -57,6 +57,8 @@ impl Controller {
             };
             let outdated = match pod.fits_template {
                 Some(false) | None => Some(Outdated::Template),
+                // Nothing tells whether the kubelet made it from this version of the manifest.
+                _ if origin.inherited.is_some() && !pod.info.pod.spec.can_finish() => Some(Outdated::Template),
                 _ if origin.restarts < restarts => Some(Outdated::Restart),
                 _ => (restarts_on_change && progress.has_changed_values).then_some(Outdated::Values),
             };

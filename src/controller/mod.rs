@@ -12,6 +12,7 @@ mod cron_runs;
 mod data;
 mod delete;
 mod job;
+mod kubelet;
 mod local;
 mod members;
 mod names;
@@ -34,6 +35,7 @@ use std::time::Duration;
 
 pub use admission::{Capacity, Refusal};
 pub use delete::OnDisk;
+pub use kubelet::{KubeletPod, KubeletPods};
 pub use orphans::{Inventory, Orphan, PodResources};
 pub use pods::PodInfo;
 pub use preflight::Fetch;
@@ -45,7 +47,7 @@ use crate::pod::{Event, Grace, Input, Moment, Now, Values};
 use crate::problem::Problem;
 use crate::spec::{Object, ObjectKey, Pod, PodKey, TimeZone};
 pub use crate::store::JobVerdict;
-use crate::store::{Change, CronStatus, Origin, Source, Status, Store};
+use crate::store::{Change, CronStatus, KubeletCopy, Origin, Source, Status, Store};
 use admission::Admission;
 use orphans::Orphans;
 use pods::Pods;
@@ -136,6 +138,8 @@ pub enum Entry {
     Admitted,
     /// Its record is lost, so the runtime has to tell how far it has come.
     Salvaged,
+    /// The same for one that a kubelet has begun.
+    Inherited(KubeletCopy),
     Refused(Refusal),
 }
 
@@ -147,6 +151,7 @@ pub struct Controller {
     queue: Queue,
     admission: Admission,
     orphans: Orphans,
+    kubelet: kubelet::Inheritance,
     jobs: BTreeMap<ObjectKey, Option<JobVerdict>>,
     tracked: BTreeMap<ObjectKey, local::Tracked>,
     /// The stopping pods that have no successor yet, by owner. No surge of another takes their room.
@@ -169,6 +174,7 @@ impl Controller {
             pods: Pods::default(),
             queue: Queue::default(),
             orphans: Orphans::default(),
+            kubelet: Default::default(),
             jobs: BTreeMap::new(),
             tracked: BTreeMap::new(),
             promised: BTreeMap::new(),
@@ -241,6 +247,7 @@ impl Controller {
                 Some(Owner::Bound(key)) => self.reconcile_bound(store, &key, now),
                 None => {
                     self.admission.forget_others();
+                    self.stop_unwanted_kubelet_pods(store, now);
                     self.remove_orphans(store);
                     break;
                 }
@@ -259,6 +266,7 @@ impl Controller {
             && self.unsent_crons.is_empty()
             && !self.admission.has_pending()
             && !self.orphans.is_due()
+            && !self.kubelet.is_due()
             && !self.pods.has_stale_data()
     }
 

@@ -28,7 +28,7 @@ impl PodResources {
         Self { key, sandboxes: Vec::new(), containers: Vec::new() }
     }
 
-    fn is_up(&self) -> bool {
+    pub(super) fn is_up(&self) -> bool {
         self.sandboxes.iter().chain(&self.containers).any(|(_, is_up)| *is_up)
     }
 }
@@ -138,6 +138,9 @@ impl Controller {
 
     /// `None` if the runtime cannot be listed.
     pub fn listed(&mut self, inventory: Option<Inventory>) {
+        if inventory.is_none() && self.kubelet.is_awaited() {
+            return;
+        }
         // A workload's later pods are asked for only once its first have been adopted.
         let is_too_early = self.orphans.listing == Listing::Awaited && self.queue.is_awaited(&Wait::Orphans);
         self.orphans.listing = if inventory.is_none() || is_too_early { Listing::Stale } else { Listing::Fresh };
@@ -200,7 +203,8 @@ impl Controller {
         let is_too_early = std::mem::replace(&mut self.orphans.is_folder_late, !store.has_read_folder());
         let is_certain =
             store.is_whole() && (self.settings.node_name.is_none() || store.is_certain_of(&Source::Cluster));
-        for orphan in self.orphans.by_uid.values_mut().filter(|orphan| !orphan.is_newer()) {
+        // One that a kubelet has run since shares its cgroup and its logs with that copy, and goes with it.
+        for orphan in self.orphans.by_uid.values_mut().filter(|it| !it.is_newer() && !self.kubelet.has(&it.uid)) {
             // With nothing running, a damaged record protects nothing.
             let is_spared = is_too_early || (orphan.resources.is_up() && (orphan.record.is_some() || !is_certain));
             if orphan.state == State::ToRemove || (orphan.state == State::Kept && !is_spared) {

@@ -65,6 +65,10 @@ impl Pods {
         self.by_name.get_mut(key)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &PodInfo> {
+        self.by_name.values().map(|pod| &pod.info)
+    }
+
     pub fn of_owner(&self, owner: &ObjectKey) -> impl Iterator<Item = (&PodKey, &Known)> {
         self.listed(self.by_owner.get(owner))
     }

@@ -46,8 +46,10 @@ impl Controller {
         let mut hold = None;
         for name in std::mem::take(&mut plan.stop_first) {
             let old = self.pods.get(&name)?.info.clone();
+            // The kubelet's pod runs, though its machine may not have seen that yet.
+            let has_run = old.progress.has_run || old.origin.inherited.is_some();
             // With nothing to lose, the new pod is the better place to see what is wrong.
-            if !old.progress.has_run || old.progress.end.is_some() {
+            if !has_run || old.progress.end.is_some() {
                 plan.delete.push(name);
                 continue;
             }

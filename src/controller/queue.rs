@@ -46,6 +46,8 @@ pub enum Wait {
     Sources,
     /// For containerd's first listing, or for something of a pod without a record.
     Orphans,
+    /// For a pod that a kubelet has left to become podward's.
+    KubeletPods,
     OtherOwners,
     DeletedClaims,
     Shutdown,

@@ -18,7 +18,10 @@ const MAX_CONFIG_BYTES: usize = 64 << 10;
 
 /// Why this containerd cannot be shared, if a kubelet is set to use it. An idle one leaves no trace in CRI.
 pub fn kubelet_using(socket: &Path) -> Option<String> {
-    let kubelet = processes::named("kubelet").find(|process| reaches(process, &socket_of(process), socket))?;
+    // podward can run under that name too.
+    let is_podward = |process: &PathBuf| is_same_file(&process.join("exe"), "/proc/self/exe".as_ref());
+    let mut kubelets = processes::named("kubelet").filter(|process| !is_podward(process));
+    let kubelet = kubelets.find(|process| reaches(process, &socket_of(process), socket))?;
     Some(format!(
         "a kubelet (process {}) uses the containerd at {}, and would destroy podward's pods; \
          stop it, or outside a cluster configure no endpoint so that podward runs a private containerd",

@@ -1,10 +1,11 @@
 //! Reading what containerd holds.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 
+use super::kubelet_pods::is_kubelets;
 use super::starter::Note;
 use super::translate::{OWNER_LABEL, STOP_SIGNAL_ANNOTATION, UID_LABEL};
 use super::{Runtime, blocking, cri};
@@ -21,20 +22,28 @@ const NOTE_POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub struct Inventory {
     /// This owner's pods, by UID.
     pub pods: controller::Inventory,
-    /// The pods that a kubelet made, as `namespace/name`.
-    pub kubelet_pods: Vec<String>,
+    /// The pods that a kubelet made, likewise.
+    pub kubelet_pods: controller::Inventory,
     /// Sandboxes of any owner.
     pub sandbox_count: usize,
 }
 
+impl Inventory {
+    /// As `namespace/name`.
+    pub fn kubelet_pod_names(&self) -> Vec<String> {
+        let names: BTreeSet<_> = self.kubelet_pods.values().map(|pod| pod.key.to_string()).collect();
+        names.into_iter().collect()
+    }
+}
+
 type Selector = HashMap<String, String>;
 
-fn selector(labels: &[(&str, &str)]) -> Selector {
+pub(super) fn selector(labels: &[(&str, &str)]) -> Selector {
     labels.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
 /// `None` for what was removed since it was listed.
-fn if_present<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+pub(super) fn if_present<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
     match result {
         Err(failure) if failure.kind == FailureKind::NotFound => Ok(None),
         result => result.map(Some),
@@ -42,22 +51,25 @@ fn if_present<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
 }
 
 impl Runtime {
+    pub(super) async fn list_sandboxes(&self, label_selector: Selector) -> Result<Vec<cri::PodSandbox>, Failure> {
+        let request = cri::ListPodSandboxRequest { filter: Some(cri::PodSandboxFilter { label_selector }) };
+        Ok(self.call("ListPodSandbox", self.cri().list_pod_sandbox(request)).await?.items)
+    }
+
     pub(super) async fn list(
         &self,
         sandboxes: Selector,
         containers: Selector,
     ) -> Result<(Vec<cri::PodSandbox>, Vec<cri::Container>), Failure> {
-        let filter = Some(cri::PodSandboxFilter { label_selector: sandboxes });
-        let sandboxes =
-            self.call("ListPodSandbox", self.cri().list_pod_sandbox(cri::ListPodSandboxRequest { filter })).await?;
+        let sandboxes = self.list_sandboxes(sandboxes).await?;
         let filter = Some(cri::ContainerFilter { label_selector: containers });
         let containers =
             self.call("ListContainers", self.cri().list_containers(cri::ListContainersRequest { filter })).await?;
-        Ok((sandboxes.items, containers.containers))
+        Ok((sandboxes, containers.containers))
     }
 
     pub async fn inventory(&self, owner: &str) -> Result<Inventory, Failure> {
-        let (sandboxes, containers) = self.list(Selector::new(), selector(&[(OWNER_LABEL, owner)])).await?;
+        let (sandboxes, containers) = self.list(Selector::new(), Selector::new()).await?;
         let mut by_sandbox: HashMap<String, Vec<(Id, bool)>> = HashMap::new();
         for container in containers {
             let is_up = container.state() == cri::ContainerState::ContainerRunning;
@@ -66,42 +78,61 @@ impl Runtime {
         let mut inventory = Inventory { sandbox_count: sandboxes.len(), ..Inventory::default() };
         for sandbox in sandboxes {
             let is_up = sandbox.state() == cri::PodSandboxState::SandboxReady;
+            let pods = match sandbox.labels.get(OWNER_LABEL) {
+                Some(label) if label == owner => &mut inventory.pods,
+                _ if is_kubelets(&sandbox) => &mut inventory.kubelet_pods,
+                _ => continue,
+            };
             let cri::PodSandboxMetadata { name, uid, namespace, .. } = sandbox.metadata.unwrap_or_default();
-            match sandbox.labels.get(OWNER_LABEL) {
-                Some(label) if label == owner => {
-                    let resources = inventory.pods.entry(uid).or_insert(PodResources::none(PodKey { namespace, name }));
-                    resources.sandboxes.push((sandbox.id.as_str().into(), is_up));
-                    resources.containers.extend(by_sandbox.remove(&sandbox.id).unwrap_or_default());
-                }
-                None if sandbox.labels.contains_key(UID_LABEL) => {
-                    inventory.kubelet_pods.push(format!("{namespace}/{name}"))
-                }
-                _ => {}
-            }
+            let resources = pods.entry(uid).or_insert(PodResources::none(PodKey { namespace, name }));
+            resources.sandboxes.push((sandbox.id.as_str().into(), is_up));
+            resources.containers.extend(by_sandbox.remove(&sandbox.id).unwrap_or_default());
         }
-        inventory.kubelet_pods.sort();
-        inventory.kubelet_pods.dedup();
         Ok(inventory)
     }
 
-    /// One pod's sandboxes and containers, in full.
-    pub async fn survey(&self, owner: &str, uid: &str) -> Result<Listing, Failure> {
+    /// Also what a kubelet has made under `kubelet_uid`. Each can have made containers in the other's sandbox.
+    async fn list_pod(
+        &self,
+        owner: &str,
+        uid: &str,
+        kubelet_uid: Option<&str>,
+    ) -> Result<(Vec<cri::PodSandbox>, Vec<cri::Container>), Failure> {
         let ours = selector(&[(OWNER_LABEL, owner), (UID_LABEL, uid)]);
-        let (sandboxes, containers) = self.list(ours.clone(), ours).await?;
+        let (mut sandboxes, mut containers) =
+            if kubelet_uid == Some(uid) { Default::default() } else { self.list(ours.clone(), ours).await? };
+        if let Some(anyones) = kubelet_uid.map(|uid| selector(&[(UID_LABEL, uid)])) {
+            let (listed, inside) = self.list(anyones.clone(), anyones).await?;
+            let (usable, foreign): (Vec<_>, Vec<_>) =
+                listed.into_iter().partition(|it| it.labels.get(OWNER_LABEL).is_none_or(|label| label == owner));
+            sandboxes.extend(usable);
+            containers
+                .extend(inside.into_iter().filter(|it| foreign.iter().all(|other| other.id != it.pod_sandbox_id)));
+        }
+        Ok((sandboxes, containers))
+    }
+
+    /// One pod's sandboxes and containers, in full.
+    pub async fn survey(&self, owner: &str, uid: &str, kubelet_uid: Option<&str>) -> Result<Listing, Failure> {
+        let (sandboxes, containers) = self.list_pod(owner, uid, kubelet_uid).await?;
         let sandboxes =
             try_join_all(sandboxes.iter().map(|listed| async { if_present(self.sandbox(&listed.id).await) }));
         let containers = try_join_all(containers.iter().map(|listed| async {
-            Ok(self.container_state(uid, &listed.id).await?.map(|(status, state)| {
-                let metadata = status.metadata.clone().unwrap_or_default();
-                SeenContainer {
-                    id: listed.id.as_str().into(),
-                    sandbox: listed.pod_sandbox_id.as_str().into(),
-                    name: metadata.name,
-                    attempt: metadata.attempt,
-                    image: status.image_ref.clone(),
-                    stop_signal: status.annotations.get(STOP_SIGNAL_ANNOTATION).and_then(|name| name.parse().ok()),
-                    state,
-                }
+            let Some((status, state)) = self.container_state(uid, &listed.id).await? else { return Ok(None) };
+            let mut stop_signal = status.annotations.get(STOP_SIGNAL_ANNOTATION).and_then(|name| name.parse().ok());
+            // The kubelet does not note it.
+            if stop_signal.is_none() && kubelet_uid.is_some() && !matches!(state, Seen::Exited(_)) {
+                stop_signal = self.find_image(status.image_ref.clone()).await?.and_then(|image| image.stop_signal);
+            }
+            let metadata = status.metadata.unwrap_or_default();
+            Ok::<_, Failure>(Some(SeenContainer {
+                id: listed.id.as_str().into(),
+                sandbox: listed.pod_sandbox_id.as_str().into(),
+                name: metadata.name,
+                attempt: metadata.attempt,
+                image: status.image_ref,
+                stop_signal,
+                state,
             }))
         }));
         let (sandboxes, containers) = tokio::try_join!(sandboxes, containers)?;

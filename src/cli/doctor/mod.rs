@@ -160,12 +160,12 @@ async fn pause_image(runtime: &Runtime, facts: &Facts) -> Finding {
 }
 
 async fn kubelet(runtime: &Runtime) -> Finding {
-    let pods = runtime.inventory("").await.map(|inventory| inventory.kubelet_pods).unwrap_or_default();
+    let pods = runtime.inventory("").await.map(|inventory| inventory.kubelet_pod_names()).unwrap_or_default();
     match kubelet_using(runtime.socket()) {
         Some(conflict) => Fault(conflict),
         None if pods.is_empty() => Fine("none uses this containerd".into()),
         None => Warning(format!(
-            "none is running, but one left pods behind ({}); remove them with crictl if they are not wanted",
+            "none is running, but one left pods behind ({}); as a Node podward takes them over, and alone it leaves them",
             pods.join(", ")
         )),
     }

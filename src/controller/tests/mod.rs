@@ -3,6 +3,7 @@
 mod cron_jobs;
 mod identity;
 mod jobs;
+mod kubelet;
 mod names_and_room;
 mod orphans;
 mod replicas;

@@ -261,8 +261,13 @@ impl World {
         let range = Some(ServiceRange("10.96.0.0/20".parse().expect("it is a subnet")));
         let addresses =
             self.user.apps.contains_key(&App::Service).then(|| SavedAddresses { range, ..Default::default() });
-        let settings =
-            Settings { controller, boot_id: self.boot.to_string().into(), logs_dir: "/logs".into(), addresses };
+        let settings = Settings {
+            controller,
+            boot_id: self.boot.to_string().into(),
+            logs_dir: "/logs".into(),
+            addresses,
+            purpose: crate::agent::Purpose::RunPods,
+        };
         (self.core, self.life, self.judge.disturbed) =
             (Some(Core::open(saved, settings, now)), self.life + 1, self.time);
         self.network.disturbed = self.time;
