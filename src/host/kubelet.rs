@@ -86,8 +86,8 @@ impl PodHost {
             .try_for_each(|qos| PodCgroup::new(driver, &self.host.config.cgroup_root, qos, uid).remove())
     }
 
-    /// A kubelet that starts on this root dir takes podward's folders for those of deleted pods. It would empty them, also
-    /// through a subpath's mount, but spares one whose `volumes` it cannot list.
+    /// A kubelet that starts on this root dir takes podward's folders for those of deleted pods. It would delete the
+    /// records and leave the mounts, but spares a folder whose `volumes` it cannot list.
     pub(super) fn keep_kubelet_out(&self) -> Result<()> {
         let sign = self.dir.join("volumes");
         if self.host.succeeds_kubelet() && !sign.exists() {
