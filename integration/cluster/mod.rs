@@ -7,3 +7,4 @@ mod outage;
 mod pods;
 mod port;
 mod scenarios;
+mod switching;

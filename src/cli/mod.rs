@@ -14,6 +14,7 @@ mod events;
 mod exec;
 mod explain;
 mod get;
+mod hand_over;
 mod image;
 mod kubelet;
 mod logs;
@@ -91,6 +92,7 @@ struct Globals {
 enum Command {
     Run(run::Args),
     Agent(Box<agent::Args>),
+    HandOver(hand_over::Args),
     /// Validate manifests without running them
     #[command(after_help = "Examples:\n  podward check manifests/\n  podward check --strict -o json pod.yaml")]
     Check(check::Args),
@@ -155,6 +157,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(args) => with_log(&globals, run::run(args, &globals)),
         Command::Agent(args) => agent::main(*args, globals),
+        Command::HandOver(args) => with_log(&globals, hand_over::run(args, &globals)),
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args, &globals),
         Command::Apply(args) => apply::run(args, &globals),

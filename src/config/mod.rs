@@ -60,7 +60,7 @@ pub struct Config {
     pub max_pods: usize,
     /// `systemReserved` and `kubeReserved`.
     pub reserved: [ResourceList; 2],
-    enable_local_services: bool,
+    pub enable_local_services: bool,
     pub seccomp_default: bool,
     pub allowed_unsafe_sysctls: Vec<String>,
     pub pods: pod::Settings,
