@@ -17,6 +17,8 @@ pub(super) const PAUSE_IMAGE: &str = "podward.test/pause:1";
 pub enum PodNetwork {
     Ipv4,
     Ipv6,
+    /// Two IPv4 addresses and then an IPv6 one, which lead nowhere.
+    ThreeAddresses,
     /// No CNI configuration.
     Absent,
 }
@@ -120,11 +122,17 @@ impl PodNetwork {
             Self::Ipv4 if site.network_namespace.is_some() => ("10.244.1.0/24", "0.0.0.0/0"),
             Self::Ipv4 => ("10.244.0.0/24", "0.0.0.0/0"),
             Self::Ipv6 => ("fd00:244::/64", "::/0"),
+            Self::ThreeAddresses => ("10.244.0.0/24", "0.0.0.0/0"),
             Self::Absent => return,
         };
-        let ipam = json!({"type": "host-local", "ranges": [[{"subnet": subnet}]], "routes": [{"dst": everywhere}]});
+        let mut ipam = json!({"type": "host-local", "ranges": [[{"subnet": subnet}]], "routes": [{"dst": everywhere}]});
+        // A bridge takes only one IPv4 address.
+        let is_gateway = !matches!(self, Self::ThreeAddresses);
+        if !is_gateway {
+            ipam["ranges"] = json!([subnet, "10.245.0.0/24", "fd00:244::/64"].map(|it| json!([{"subnet": it}])));
+        }
         let plugins = json!([
-            {"type": "bridge", "bridge": "cni0", "isGateway": true, "ipam": ipam},
+            {"type": "bridge", "bridge": "cni0", "isGateway": is_gateway, "ipam": ipam},
             {"type": "portmap", "capabilities": {"portMappings": true}},
         ]);
         let list = json!({"cniVersion": "0.4.0", "name": "test", "plugins": plugins});
