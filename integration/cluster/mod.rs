@@ -1,6 +1,9 @@
 //! podward as a Node. Each test has a control plane of its own.
 
+mod back_off;
+mod certificates;
 mod data;
+mod like_a_kubelet;
 mod node;
 mod outage;
 mod pods;

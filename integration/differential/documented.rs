@@ -85,10 +85,8 @@ const ROWS: &[Row] = &[
         let field = it.topic.split('.').nth(2).filter(|_| it.topic.contains("ontainerStatuses."));
         match (field, it.both()) {
             (Some("image"), Some([full, written])) => full == format!("docker.io/library/{written}"),
-            (Some(field), _) => {
-                ["volumeMounts", "resources", "allocatedResources", "user"].contains(&field) && it.podward.is_none()
-            }
-            (None, _) => false,
+            (Some("user"), _) => it.case.mode == Mode::Alone && it.podward.is_none(),
+            _ => false,
         }
     }),
     ("Why a container waits or never ran, or a pod is refused", |it| {
@@ -108,9 +106,7 @@ const ROWS: &[Row] = &[
         it.topic.starts_with("content ") && it.both().is_some_and(|[theirs, ours]| without_added(theirs) == ours)
     }),
     ("A local pod", |it| {
-        let of_cluster = it.topic.starts_with("variable KUBERNETES_")
-            || it.topic.ends_with("observedGeneration")
-            || it.topic == "hostIPs";
+        let of_cluster = it.topic.starts_with("variable KUBERNETES_") || it.topic.ends_with("observedGeneration");
         it.case.mode == Mode::Alone && of_cluster && it.podward.is_none()
     }),
 ];

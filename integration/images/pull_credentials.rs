@@ -107,3 +107,48 @@ fn a_pull_secret_may_have_any_form_that_the_kubelet_reads() {
         node.assert_all_succeed(&objects.concat());
     });
 }
+
+#[test]
+fn a_credential_provider_is_asked_once_and_one_that_fails_is_named_but_not_quoted() {
+    on_node(|node| {
+        const VERSION: &str = "credentialprovider.kubelet.k8s.io/v1";
+        let registry = Registry::start_with_password();
+        let (image, asked) = (guarded_image(&registry), paths::write("asked", ""));
+        let provider = |name: &str, script: &str, pattern: &str| {
+            let program = paths::write(format!("plugins/{name}"), format!("#!/bin/sh\n{script}\n"));
+            std::fs::set_permissions(program, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+            let answer = json!({
+                "kind": "CredentialProviderResponse", "apiVersion": VERSION, "cacheKeyType": "Registry",
+                "auth": login(Registry::PASSWORD),
+            });
+            json!({
+                "name": name, "apiVersion": VERSION, "matchImages": [Registry::reference(pattern)],
+                "defaultCacheDuration": "1h", "args": [asked], "env": [{"name": "ANSWER", "value": answer.to_string()}],
+            })
+        };
+        let providers = [
+            provider("good", r#"cat >>"$1"; echo "$ANSWER""#, "guarded"),
+            provider("bad", "echo hunter2; echo hunter2 >&2", ""),
+        ];
+        let config = json!({"kind": "CredentialProviderConfig", "apiVersion": "kubelet.config.k8s.io/v1", "providers": providers});
+        let config = paths::write("providers.json", config.to_string());
+        let mut podward = node.podward_command(&["agent", "--image-credential-provider-config", &config]);
+        let mut without_folder = node.podward(&["agent", "--image-credential-provider-config", &config]);
+        assert_contains(without_folder.finish().assert_code(1).stderr, &["--image-credential-provider-bin-dir"]);
+        podward.args(["--image-credential-provider-bin-dir", &format!("{}/plugins", paths::SCRATCH)]);
+        podward.args(["--pod-manifest-path", paths::MANIFESTS, "--read-only-port", &API_PORT.to_string()]);
+        let agent = Process::spawn("podward-agent", podward);
+        let add = |name, image: &str| {
+            paths::write(Pod::named(name).manifest_path(), puller(name, image, &[]).to_string());
+            Pod::named(name)
+        };
+        add("first", &image).wait_for_phase("Succeeded");
+        add("second", &image).wait_for_phase("Succeeded");
+        let request = json!({"kind": "CredentialProviderRequest", "apiVersion": VERSION, "image": Registry::reference("guarded")});
+        assert_eq!(serde_json::from_str::<Value>(&paths::read(&asked)).unwrap(), request);
+
+        let status = add("denied", &Registry::reference("other:1")).wait_for_state("app", "waiting ImagePullBackOff");
+        assert_contains(status.container("app").waiting_message(), &["credential provider bad failed", "not JSON"]);
+        assert!(!agent.output().stderr.contains("hunter2") && !agent.output().stderr.contains("\"password\""));
+    });
+}
