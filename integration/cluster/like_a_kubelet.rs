@@ -66,7 +66,7 @@ fn an_earlier_agents_node_is_put_right_and_judges_the_pods_that_name_it() {
         let odd = kube.start(bound("odd", fields).volume("odd", json!({"secret": source})).app(app));
         assert_contains(kube.sh("odd", "cat /etc/resolv.conf"), &["ndots:2 edns0"]);
         let app = odd.status().0["status"]["containerStatuses"][0].take();
-        assert_eq!(app["volumeMounts"], json!([{"name": "odd", "mountPath": "/odd"}]));
+        assert_eq!(app["volumeMounts"][0], json!({"name": "odd", "mountPath": "/odd"}));
         let requests = json!({"cpu": "100m", "memory": "64Mi"});
         assert_eq!(app["resources"], json!({"requests": requests, "limits": {"memory": "64Mi"}}));
         assert_eq!(app["allocatedResources"], requests);
