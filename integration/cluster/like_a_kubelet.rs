@@ -49,7 +49,9 @@ fn an_earlier_agents_node_is_put_right_and_judges_the_pods_that_name_it() {
         join(&plane, NODE_ADDRESS, &["--node-ip=0.0.0.0"]);
         let status = kube.get("node node")["status"].take();
         assert_eq!(status["addresses"], addresses(&[("InternalIP", NODE_ADDRESS), ("Hostname", NODE_NAME)]));
-        assert_eq!([&status["capacity"]["example.com/gpu"], &status["allocatable"]["example.com/gpu"]], ["0", "0"]);
+        // The kubelet can run pods that ask for a resource which no plugin stands behind. podward cannot.
+        let left = if is_kubelet() { "4" } else { "0" };
+        assert_eq!([&status["capacity"]["example.com/gpu"], &status["allocatable"]["example.com/gpu"]], [left; 2]);
         let tells_more = status["nodeInfo"]["containerRuntimeVersion"].as_str().unwrap().starts_with("containerd://2");
         assert_eq!(status["runtimeHandlers"][1]["name"] == "runc", tells_more, "{status}");
         assert_eq!(status["features"]["supplementalGroupsPolicy"].is_boolean(), tells_more, "{status}");

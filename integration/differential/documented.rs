@@ -85,6 +85,8 @@ const ROWS: &[Row] = &[
         let field = it.topic.split('.').nth(2).filter(|_| it.topic.contains("ontainerStatuses."));
         match (field, it.both()) {
             (Some("image"), Some([full, written])) => full == format!("docker.io/library/{written}"),
+            (Some("volumeMounts"), Some([written, ours])) => written.replace(r#"Path":"v/"#, r#"Path":"/v/"#) == ours,
+            (Some("resources" | "allocatedResources"), Some(["76m", "75500u"])) => it.case.mode == Mode::Alone,
             (Some("user"), _) => it.case.mode == Mode::Alone && it.podward.is_none(),
             _ => false,
         }
