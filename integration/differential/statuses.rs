@@ -43,6 +43,11 @@ fn flatten(prefix: &str, path: &str, value: &Value, facts: &mut Facts) {
             keys.iter().zip(list).for_each(|(key, item)| flatten(prefix, &below(key), item, facts));
             keys.join(" ")
         }
+        // The API server ends the name of a token's volume at random.
+        Value::Array(_) if path.ends_with("volumeMounts") => match value.to_string().split_once("kube-api-access-") {
+            Some((before, after)) => format!("{before}kube-api-access{}", &after[5..]),
+            None => value.to_string(),
+        },
         _ if TIMES.iter().any(|name| path.ends_with(name)) => "<time>".into(),
         Value::String(text) => text.clone(),
         other => other.to_string(),
