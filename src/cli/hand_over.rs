@@ -28,7 +28,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let root_dir = globals.root_dir();
     let root = root_dir.display();
     ensure!(root_dir.join("owner").exists(), "no agent has used {root}; name its folder with --root-dir");
-    let (mut config, layout) = (globals.config()?, Layout::create(&root_dir)?);
+    let (mut config, layout) = (globals.config()?, Layout::create(root_dir)?);
     let unfinished: Vec<_> = unfinished_pods(&layout).iter().map(ToString::to_string).collect();
     ensure!(
         unfinished.is_empty() || args.force,

@@ -2,7 +2,7 @@
 //! so they stay where they are, and go when the pod does.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 

@@ -42,7 +42,15 @@ impl World {
 
     fn bind(&mut self, name: &str, uid: &str, change: impl FnOnce(&mut BoundPod)) -> &mut Self {
         let (pod, closed_gates) = (Some(pod(name, "bound")), Vec::new());
-        let mut bound = BoundPod { uid: uid.into(), pod, closed_gates, deletion: None, has_ended: false, created: 0 };
+        let mut bound = BoundPod {
+            placement: crate::store::Placement::Fits,
+            uid: uid.into(),
+            pod,
+            closed_gates,
+            deletion: None,
+            has_ended: false,
+            created: 0,
+        };
         change(&mut bound);
         self.store.bind(&key(name), Some(bound));
         self
