@@ -164,8 +164,8 @@ fn helm_chart_is_installed_upgraded_pruned_and_removed_and_answers_throughout() 
         assert_contains(release("one", &format!("apply {prune}")).assert_code(0).stdout, &["demo-shop created"]);
         let service: Value = serde_json::from_str(&node.ask("get service demo-shop -o json")).unwrap();
         let address = format!("{}:80", service["spec"]["clusterIP"].as_str().unwrap());
-        let visit = move || http_get(&address, "/").filter(|answer| answer.status == 200).map(|answer| answer.body);
-        assert_eq!(wait_for("the first answer", &visit), "one");
+        let visit = move || front_page(&address);
+        assert_eq!(wait_for("the first answer", || visit().ok()), "one");
 
         let is_over = Arc::new(AtomicBool::new(false));
         let load = std::thread::spawn({
@@ -183,7 +183,7 @@ fn helm_chart_is_installed_upgraded_pruned_and_removed_and_answers_throughout() 
         assert_contains(diff, &["name: page-two\n", "--- live/default/configmap/page-one\n+++ /dev/null"]);
         let lines = release("two", &format!("apply {prune}")).assert_code(0).stdout;
         assert_contains(lines, &["page-two created", "deployment/demo-shop configured", "page-one pruned"]);
-        wait_until("only the new pod is left", || visit().is_some_and(|page| page == "two") && agent.pods().len() == 1);
+        wait_until("only the new pod is left", || visit().is_ok_and(|page| page == "two") && agent.pods().len() == 1);
         is_over.store(true, Ordering::Relaxed);
         let answers = load.join().unwrap();
 
@@ -199,8 +199,8 @@ fn helm_chart_is_installed_upgraded_pruned_and_removed_and_answers_throughout() 
         assert_eq!((held(node, &all), agent.pod_names()), (vec![], vec![]));
         node.assert_nothing_left();
 
-        let failed = answers.iter().filter(|answer| !matches!(answer.as_deref(), Some("one" | "two"))).count();
-        assert_eq!(failed, 0, "requests failed during the upgrade, of {}", answers.len());
-        assert_eq!([&answers[0], &answers[answers.len() - 1]].map(Option::as_deref), [Some("one"), Some("two")]);
+        let failed: Vec<_> = answers.iter().filter(|answer| !matches!(answer.as_deref(), Ok("one" | "two"))).collect();
+        assert!(failed.is_empty(), "of {} requests during the upgrade, these failed: {failed:#?}", answers.len());
+        assert_eq!([&answers[0], &answers[answers.len() - 1]].map(Result::as_deref), [Ok("one"), Ok("two")]);
     });
 }

@@ -1,6 +1,6 @@
 //! Just enough of an HTTP client for servers on the node. HTTP/1.0 keeps answers free of chunks.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
@@ -22,22 +22,32 @@ pub fn http_get(address: &str, path: &str) -> Option<Response> {
     request(address, &format!("GET {path}"), "", &[])
 }
 
+/// The page at `/`, or why there is none.
+pub fn front_page(address: &str) -> Result<String, String> {
+    let answer = exchange(address, "GET /", "", &[]).map_err(|error| error.to_string())?;
+    if answer.status == 200 { Ok(answer.body) } else { Err(answer.head) }
+}
+
 /// `headers` are whole lines, with their line ends.
 pub fn request(address: &str, method_and_path: &str, headers: &str, body: &[u8]) -> Option<Response> {
+    exchange(address, method_and_path, headers, body).ok()
+}
+
+fn exchange(address: &str, method_and_path: &str, headers: &str, body: &[u8]) -> io::Result<Response> {
     let patience = Duration::from_secs(15);
-    let mut stream = TcpStream::connect_timeout(&address.parse().expect("an IP address and port"), patience).ok()?;
-    stream.set_read_timeout(Some(patience)).ok()?;
+    let mut stream = TcpStream::connect_timeout(&address.parse().expect("an IP address and port"), patience)?;
+    stream.set_read_timeout(Some(patience))?;
     let head = format!("{method_and_path} HTTP/1.0\r\nHost: {address}\r\n{headers}Content-Length: {}", body.len());
-    stream.write_all(&[head.as_bytes(), b"\r\n\r\n", body].concat()).ok()?;
+    stream.write_all(&[head.as_bytes(), b"\r\n\r\n", body].concat())?;
     // The workload's server waits for its client to close first.
     let mut answer = Vec::new();
     let mut piece = vec![0; 64 * 1024];
     loop {
-        let length = stream.read(&mut piece).ok()?;
+        let length = stream.read(&mut piece)?;
         answer.extend(&piece[..length]);
         let response = parse(&answer);
         if length == 0 || response.as_ref().is_some_and(is_complete) {
-            return response;
+            return response.ok_or(io::ErrorKind::UnexpectedEof.into());
         }
     }
 }

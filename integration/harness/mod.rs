@@ -45,7 +45,7 @@ pub use cgroups::{MemoryCap, remove_pod_cgroups};
 pub use containerd::{Containerd, PodNetwork};
 pub use control_plane::{API_SERVER, CLUSTER_DNS, ControlPlane, NODE_NAME, on_cluster};
 pub use faults::{Outage, SmallDisk, bind};
-pub use http::{http_get, request as http_request};
+pub use http::{front_page, http_get, request as http_request};
 pub use image::{Image, WORKLOAD_IMAGE};
 pub use inside::checking;
 pub use isolation::isolate;

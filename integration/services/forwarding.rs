@@ -219,3 +219,38 @@ fn two_runs_and_an_agent_each_have_their_own_services_and_a_run_leaves_nothing()
         wait_until("only the agent's are left", || traces().lines().count() == 3 && network_helpers().len() == 1);
     });
 }
+
+#[test]
+fn a_port_of_the_machine_that_was_refused_is_served_once_there_is_an_endpoint() {
+    on_node(|node| {
+        let agent = node.agent();
+        agent.put("service", &[web_service("web", json!({}))]);
+        wait_for_endpoints(node, "web", 0);
+        let ip = cluster_ip(node, "web");
+        let ask_from_one_port = |port| {
+            let range = "/proc/sys/net/ipv4/ip_local_port_range";
+            let usual = paths::read(range);
+            std::fs::write(range, "20000 20000").unwrap();
+            let answer = ask(&ip, port);
+            std::fs::write(range, usual).unwrap();
+            answer.map(|(pod, _)| pod).map_err(|error| error.kind())
+        };
+        // Port 80 has no endpoint, and 81 is no port of the Service yet.
+        let sockets = [80, 81].map(|port| udp_to(&ip, port));
+        for (port, socket) in [80, 81].into_iter().zip(&sockets) {
+            assert_eq!(ask_from_one_port(port), Err(ErrorKind::ConnectionRefused));
+            assert_eq!(ask_over(socket).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+        }
+
+        let ports = json!([
+            {"name": "tcp-81", "port": 81, "targetPort": ECHO_PORT},
+            {"name": "udp-81", "port": 81, "protocol": "UDP", "targetPort": ECHO_PORT},
+        ]);
+        agent.put("service", &[web_service("web", json!({"ports": ports}))]);
+        agent.put("web", &[servers("web", 1)]);
+        for (port, socket) in [80, 81].into_iter().zip(&sockets) {
+            wait_until("an answer over UDP", || ask_over(socket).is_ok());
+            assert_eq!(ask_from_one_port(port).as_deref(), Ok("web-0"));
+        }
+    });
+}

@@ -26,7 +26,9 @@ impl StaleFlows {
 
     pub fn set(&mut self, service: &ObjectKey, forwards: &[Forward]) {
         let udp = forwards.iter().filter(|forward| forward.frontend.protocol == Protocol::Udp);
-        let after: BTreeMap<_, _> = udp.map(|forward| (forward.frontend, forward.endpoints.clone())).collect();
+        let refuser = SocketAddrV4::new(self.range.refuser(), 1);
+        let targets = |it: &Forward| if it.endpoints.is_empty() { vec![refuser] } else { it.endpoints.clone() };
+        let after: BTreeMap<_, _> = udp.map(|forward| (forward.frontend, targets(forward))).collect();
         let before = self.known.remove(service).unwrap_or_default();
         for (frontend, endpoints) in &before {
             let to = frontend.address.map(|address| format!("--orig-dst {address}")).unwrap_or_default();
@@ -37,10 +39,8 @@ impl StaleFlows {
                 self.due.insert(flows);
             }
         }
-        // A flow to a cluster IP that led nowhere was refused, and so is not remembered.
-        let is_new =
-            |it: &&Forward| it.is_outward && after.contains_key(&it.frontend) && !before.contains_key(&it.frontend);
-        forwards.iter().filter(is_new).for_each(|forward| self.doubt(forward.frontend));
+        // The machine's own flows are remembered even where they led nowhere.
+        after.keys().filter(|it| !before.contains_key(it)).for_each(|frontend| self.doubt(*frontend));
         self.known.extend((!after.is_empty()).then(|| (service.clone(), after)));
     }
 

@@ -221,15 +221,21 @@ table ip {table} {{
     type filter hook forward priority -5
     ct state new ip saddr @pods {may_reach} ct mark set ct mark | {MARK}
   }}
+  chain refuse {{ meta l4proto tcp reject with tcp reset; reject; }}
+  chain dead-ends {{
+    ip daddr {refuser} goto refuse
+    ip daddr {range} ct status ! dnat goto refuse
+    ip daddr @given ct status ! dnat goto refuse
+    ip daddr 127.0.0.0/8 meta l4proto . th dport @local-ports ct status ! dnat goto refuse
+  }}
   chain to-host {{
     type filter hook input priority -5
     ip saddr @pods ip daddr 127.0.0.0/8 ct state new drop
-    ip daddr {refuser} meta l4proto tcp ct state new reject with tcp reset
-    ip daddr {refuser} ct state new reject
-    ip daddr {range} ct state new ct status ! dnat reject
-    ip daddr @given ct state new ct status ! dnat reject
-    ip daddr 127.0.0.0/8 meta l4proto . th dport @local-ports ct state new ct status ! dnat reject
+    ct state new jump dead-ends
   }}
+  # Once a packet has left for `lo`, conntrack remembers it, and the next one from that port would be refused too.
+  # UDP goes on to `to-host`, since a refusal here would give its sender EPERM. Its flows are deleted later.
+  chain from-host {{ type filter hook output priority -5; meta l4proto tcp ct state new jump dead-ends; }}
 
   # A packet from 127.0.0.1 may not leave the machine, so for the length of its way it has another address.
   chain from-localhost {{
