@@ -71,6 +71,19 @@ fn every_flag_of_the_real_kubelet_is_taken_and_one_warning_names_those_without_e
 }
 
 #[test]
+fn the_kubelet_does_not_start_beside_the_records_of_a_node_that_podward_agent_was() {
+    on_bare_node(|node| {
+        install();
+        node.start_containerd(PodNetwork::Ipv4);
+        std::fs::create_dir_all("/var/lib/podward/pods/default_web_39031039-bc17-d54f-db9d-c2ca0893cdf3").unwrap();
+        std::fs::write("/var/lib/podward/cluster", "an authority's fingerprint").unwrap();
+        assert_contains(kubelet(&["--v=0"]).finish().assert_code(1).stderr, &["--root-dir=/var/lib/podward"]);
+        let _process = kubelet(&["--root-dir=/var/lib/podward"]);
+        wait_until_healthy();
+    });
+}
+
+#[test]
 fn files_and_flags_add_up_as_for_the_real_kubelet() {
     on_bare_node(|node| {
         node.start_containerd(PodNetwork::Ipv4);

@@ -44,7 +44,7 @@ fn carry_on(layout: &Layout, saved: Saved) -> (Vec<String>, Vec<PodSummary>) {
         Settings { controller, boot_id, logs_dir: "/logs".into(), addresses: None, purpose: super::Purpose::RunPods },
         now,
     );
-    core.store.update_folder("/".as_ref(), FolderUpdate { files: Vec::new(), error: None });
+    core.store.update_folder("/".as_ref(), FolderUpdate::default());
     core.runtime_lost(Duration::ZERO, now);
     while !core.is_settled() {
         core.tick(now);

@@ -26,7 +26,7 @@ impl ImageDemand {
     pub fn without_agent(layout: &Layout, manifests: Option<&Path>) -> Self {
         let (mut store, mut demand) = (Store::load(&ReadOnly(DISK), layout.root()), Self::default());
         // The folder is read here, so only what the store itself lacks is left to count.
-        store.update_folder(layout.root(), FolderUpdate { files: Vec::new(), error: None });
+        store.update_folder(layout.root(), FolderUpdate::default());
         demand.add_store(&store);
         // A file may have come or changed since the last agent saw it.
         let folders: BTreeSet<PathBuf> = match manifests {

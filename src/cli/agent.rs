@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -21,7 +21,7 @@ use crate::blocking::blocking;
 use crate::cluster::{Membership, note_cluster};
 use crate::config::{Config, KUBELET_VERSION, NodeIps, Sources, Taint};
 use crate::disk::STALL_TIMEOUT;
-use crate::host::{Host, KUBELET_ROOT_DIR, Layout, require_root};
+use crate::host::{Host, KUBELET_ROOT_DIR, Layout, ROOT_DIR, require_root};
 use crate::problem::Problem;
 use crate::runtime::{Connection, SYSTEM_SOCKET, kubelet_using};
 use crate::server::{Ports, Socket};
@@ -213,6 +213,9 @@ async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
 fn prepare(args: Args, globals: &Globals) -> Result<Prepared> {
     let config = args.into_config(globals)?;
     require_root()?;
+    if config.is_kubelet {
+        require_no_other_node(globals.root_dir())?;
+    }
     let layout = Layout::create(globals.root_dir())?;
     let _lock = lock(&layout)?;
     if config.is_kubelet {
@@ -227,6 +230,18 @@ fn prepare(args: Args, globals: &Globals) -> Result<Prepared> {
         tracing::error!(event = "record_failed", cause = format!("{error:#}"), "cannot note which cluster this is");
     }
     Ok(Prepared { host, ports, membership, _lock })
+}
+
+/// A root dir knows only its own pods, so a new one would start a second copy of each static pod.
+fn require_no_other_node(root_dir: &Path) -> Result<()> {
+    let usual = Layout::at(ROOT_DIR.as_ref());
+    if usual.cluster().exists() && usual.has_pods() && !Layout::at(root_dir).has_pods() {
+        bail!(
+            "this Node's pods are on record in {ROOT_DIR}; to adopt them, put \
+             KUBELET_EXTRA_ARGS=--root-dir={ROOT_DIR} in /etc/default/kubelet"
+        );
+    }
+    Ok(())
 }
 
 async fn open(host: Host, connection: Connection) -> Result<Rc<Agent>> {

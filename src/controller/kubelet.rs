@@ -190,6 +190,9 @@ impl Controller {
             None if is_static(uid) && !has_manifest && !store.is_whole() => {
                 Fate::Unattended("its manifest may be one that cannot be read; correct or remove that")
             }
+            None if is_static(uid) && !has_manifest && store.skips_a_file() => Fate::Unattended(
+                "its manifest may be a file that does not end in .yaml, .yml or .json; rename or remove that",
+            ),
             None if is_static(uid) || store.is_certain_of(&Source::Cluster) => Fate::Stop(None, Grace::FromSpec),
             None if self.settings.node_name.is_none() => Fate::Unattended("the agent has no --kubeconfig"),
             None => Fate::Keep,

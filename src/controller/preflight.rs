@@ -59,7 +59,8 @@ impl Controller {
             let new = template::pod(object, old.origin.slot.unwrap_or_default(), &old.pod.metadata.name)?;
             let owner = Owner::Local(key.clone());
             // It may be a larger pod that the node could never take. But room is no reason to keep a pod that is down.
-            let refusal = old.progress.ready_since.and_then(|_| self.admission.refusal_in_place_of(&name, &old, &new));
+            let may_serve = old.progress.ready_since.is_some() || old.origin.inherited.is_some();
+            let refusal = may_serve.then(|| self.admission.refusal_in_place_of(&name, &old, &new)).flatten();
             let refusal = refusal.map(|refusal| refusal.message);
             if refusal.is_some() {
                 self.queue.wait(&owner, Wait::Room);

@@ -80,7 +80,9 @@ impl PodHost {
     }
 
     pub fn cgroup(&self, driver: CgroupDriver) -> PodCgroup {
-        PodCgroup::new(driver, &self.host.config.cgroup_root, self.pod().spec.qos_class(), &self.uid)
+        // A kubelet's static pod stays in the cgroup that the kubelet named.
+        let uid = self.kubelet_uid.as_ref().unwrap_or(&self.uid);
+        PodCgroup::new(driver, &self.host.config.cgroup_root, self.pod().spec.qos_class(), uid)
     }
 
     /// Everything that ends with the pod's last container lives in here.

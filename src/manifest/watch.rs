@@ -32,12 +32,14 @@ const CLOSE_DELAY: Duration = Duration::from_millis(5);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_FAULTS_SHOWN: usize = 10;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct FolderUpdate {
     /// Only those that have changed.
     pub files: Vec<(PathBuf, FileState)>,
     /// Why the folder cannot be listed.
     pub error: Option<String>,
+    /// It has a file with another ending, which a kubelet would read.
+    pub skips_a_file: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -72,12 +74,13 @@ pub fn watch_folder(
             interval,
             next_listing: Instant::now(),
             error: None,
+            skips_a_file: false,
             links: BTreeSet::new(),
             due: BTreeMap::new(),
             quota: FolderQuota::new(crate::heap::quota()),
             open_since: BTreeMap::new(),
         };
-        let (mut told_error, mut listed_for, mut answered) = (None, 0, 0);
+        let (mut told, mut listed_for, mut answered) = (None, 0, 0);
         loop {
             while questions.wake.as_ref().is_some_and(|(_, inner)| inner.recv(&mut [0]).is_ok()) {}
             let asked = questions.count.load(Ordering::SeqCst);
@@ -88,9 +91,9 @@ pub fn watch_folder(
             // A file that has just been closed, or has just gone, is settled in a moment.
             let is_answer = answered != asked && folder.due.values().all(|at| *at > Instant::now() + VANISH_DELAY);
             answered = if is_answer { asked } else { answered };
-            let has_changed =
-                told_error.replace(folder.error.clone()).as_ref() != Some(&folder.error) || !files.is_empty();
-            if (has_changed || is_answer) && !tell(FolderUpdate { files, error: folder.error.clone() }, answered) {
+            let (error, skips_a_file) = (folder.error.clone(), folder.skips_a_file);
+            let has_changed = told.replace((error.clone(), skips_a_file)) != told || !files.is_empty();
+            if (has_changed || is_answer) && !tell(FolderUpdate { files, error, skips_a_file }, answered) {
                 return;
             }
             folder.wait(questions.wake.as_ref().map(|(_, inner)| inner));
@@ -135,6 +138,7 @@ struct Folder {
     /// A listing finds what inotify cannot see.
     next_listing: Instant,
     error: Option<String>,
+    skips_a_file: bool,
     files: BTreeMap<PathBuf, Seen>,
     links: BTreeSet<PathBuf>,
     /// When to look at a file. One that is being written is put off.
@@ -260,6 +264,7 @@ impl Folder {
         self.next_listing = now + if is_watched { self.interval } else { POLL_INTERVAL };
 
         let (mut unchanged, mut changed) = (0, Vec::new());
+        self.skips_a_file = false;
         for entry in fs::read_dir(&self.watched)? {
             let entry = entry?;
             if self.wants(&entry.file_name()) {
@@ -275,6 +280,8 @@ impl Folder {
                 {
                     return Err(io::Error::other(format!("it has more than {most} manifests, so join or remove some")));
                 }
+            } else if self.only.is_none() && !entry.file_name().as_encoded_bytes().starts_with(b".") {
+                self.skips_a_file = self.skips_a_file || entry.path().is_file();
             }
         }
         // Some of those that were known may have gone.

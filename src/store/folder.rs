@@ -11,6 +11,7 @@ use crate::problem::Problem;
 #[derive(Default)]
 pub(super) struct FolderState {
     listing: Listing,
+    skips_a_file: bool,
     /// Files whose present contents are not in use.
     unsettled: BTreeMap<PathBuf, Unsettled>,
     /// Files that are known only by the copy that an earlier agent left. It may have acted on a later version that a
@@ -66,6 +67,11 @@ impl Store {
         matches!(source, Source::File(file) if self.folder.unsettled.get(file) == Some(&Unsettled::Refused))
     }
 
+    /// Whether the folder has a file that a kubelet would read, and podward does not.
+    pub fn skips_a_file(&self) -> bool {
+        self.folder.skips_a_file
+    }
+
     pub fn has_read_folder(&self) -> bool {
         self.folder.listing != Listing::Awaited
     }
@@ -77,7 +83,8 @@ impl Store {
         self.set_listing((!self.files().is_empty()).then_some(problem));
     }
 
-    pub fn update_folder(&mut self, folder: &Path, FolderUpdate { mut files, error }: FolderUpdate) {
+    pub fn update_folder(&mut self, folder: &Path, FolderUpdate { mut files, error, skips_a_file }: FolderUpdate) {
+        self.folder.skips_a_file = skips_a_file;
         // A renamed file is missed before it is found.
         files.sort_by_key(|(_, state)| !matches!(state, FileState::Changing));
         let was_complete = self.folder.listing == Listing::Complete;

@@ -129,7 +129,7 @@ fn a_counted_pod_that_a_power_cut_brings_back_is_deleted() {
 fn a_stored_copy_stops_no_pod_and_starts_no_job_until_its_file_is_read() {
     let file = |documents| {
         let files = vec![("/f".into(), manifest::FileState::Valid(documents, Vec::new()))];
-        manifest::FolderUpdate { files, error: None }
+        manifest::FolderUpdate { files, ..Default::default() }
     };
     let version = |image| vec![object("Job", "w", image, ""), object("Deployment", "d", image, "replicas: 1")];
     let mut world = World::new("Job", "");
@@ -142,7 +142,9 @@ fn a_stored_copy_stops_no_pod_and_starts_no_job_until_its_file_is_read() {
     world.pods.get_mut("d-0").unwrap().origin.revision = None;
     (world.store, world.controller) = (Store::load(&world.disk, "/home".as_ref()), controller(110));
     world.tell("d-0");
-    world.store.update_folder("/".as_ref(), manifest::FolderUpdate { files: Vec::new(), error: Some("gone".into()) });
+    world
+        .store
+        .update_folder("/".as_ref(), manifest::FolderUpdate { error: Some("gone".into()), ..Default::default() });
     assert_eq!(world.step(), "");
     assert_eq!(world.problems().iter().filter(|it| it.ends_with("until /f can be read")).count(), 2);
 

@@ -144,11 +144,30 @@ fn a_deleted_pod_is_stopped_by_its_spec_and_one_that_podward_cannot_run_is_left_
 fn a_static_pod_without_a_manifest_runs_on_while_a_file_is_refused() {
     let mut world = node("v1");
     let mut folder = |state| {
-        world.store.update_folder("/".as_ref(), FolderUpdate { files: vec![("/g".into(), state)], error: None });
+        world
+            .store
+            .update_folder("/".as_ref(), FolderUpdate { files: vec![("/g".into(), state)], ..Default::default() });
         world.list(&[left("abc", "etcd-n", "old", true)])
     };
     assert!(!folder(FileState::Refused("bad".into())).contains("etcd"));
     assert_eq!(folder(FileState::Valid(Vec::new(), Vec::new())), "-etcd-n +etcd-n:old");
+}
+
+#[test]
+fn a_static_pod_without_a_manifest_runs_on_while_a_file_has_another_ending() {
+    let mut world = node("v1");
+    let mut folder = |skips_a_file| {
+        world.store.update_folder("/".as_ref(), FolderUpdate { skips_a_file, ..Default::default() });
+        world.list(&[left("abc", "etcd-n", "old", true)])
+    };
+    assert!(!folder(true).contains("etcd"));
+    assert_eq!(folder(false), "-etcd-n +etcd-n:old");
+}
+
+#[test]
+fn a_static_pod_runs_on_while_its_manifest_asks_for_more_than_the_node_has() {
+    let mut world = node("v1, resources: {requests: {cpu: 9000}}");
+    assert!(!world.list(&[left("abc", "w-n", "old", true)]).contains("-w-n"));
 }
 
 #[test]

@@ -114,7 +114,7 @@ impl World {
     fn edit(&mut self, image: &str, spec: &str) -> &mut Self {
         let documents = [object(self.kind, "w", image, spec)].into_iter().chain(self.others.clone()).collect();
         let files = vec![("/f".into(), manifest::FileState::Valid(documents, Vec::new()))];
-        self.store.update_folder("/".as_ref(), manifest::FolderUpdate { files, error: None });
+        self.store.update_folder("/".as_ref(), manifest::FolderUpdate { files, ..Default::default() });
         self
     }
 

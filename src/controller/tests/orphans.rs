@@ -19,7 +19,7 @@ fn a_stopped_orphan_is_kept_until_the_folder_has_been_read() {
     };
     assert_eq!([list(&mut world), list(&mut world)], ["", ""]);
     let files = vec![("/w.yaml".into(), FileState::Valid(vec![object("Job", "w", "v1", "")], Vec::new()))];
-    world.store.update_folder("/".as_ref(), FolderUpdate { files, error: None });
+    world.store.update_folder("/".as_ref(), FolderUpdate { files, ..Default::default() });
     assert_eq!([list(&mut world), list(&mut world)], ["+w-0:v1", "~other"]);
     assert_eq!(world.pods["w-0"].uid, uid);
 }

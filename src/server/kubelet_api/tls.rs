@@ -55,7 +55,8 @@ fn locked(latest: &Mutex<Settings>) -> MutexGuard<'_, Settings> {
 impl Tls {
     pub fn load(config: &ServerConfig, host: &Host, cert_dir: &Path) -> Result<Self> {
         let given = match &config.tls_files {
-            None if !config.bootstraps_tls => Some(self_signed(host, cert_dir)?),
+            // A kubelet serves nobody until the cluster has signed.
+            None if !(config.bootstraps_tls && host.config.is_kubelet) => Some(self_signed(host, cert_dir)?),
             given => given.clone(),
         };
         let authority = config.client_ca_file.clone();

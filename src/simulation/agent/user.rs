@@ -208,7 +208,8 @@ impl World {
     /// As `manifest/watch.rs` does. A missing file is gone only at a second look, a moment later.
     fn scan_folder(&mut self, is_second_look: bool) {
         let User { files, told, is_folder_readable, .. } = &mut self.user;
-        let mut update = FolderUpdate { files: Vec::new(), error: (!*is_folder_readable).then(|| "unreadable".into()) };
+        let mut update =
+            FolderUpdate { error: (!*is_folder_readable).then(|| "unreadable".into()), ..Default::default() };
         if *is_folder_readable {
             told.retain(|file, last| {
                 let is_gone = !files.contains_key(file) && is_second_look && last.is_none();
