@@ -172,11 +172,11 @@ fn an_unknown_or_unsupported_field_is_refused_by_name_and_other_files_still_run(
     on_node(|node| {
         let agent = node.agent();
         let misspelt = agent.add(plain_manifest("misspelt").with(json!({"restartPolice": "Never"})));
-        let unsupported = agent.add(plain_manifest("unsupported").with(json!({"hostUsers": false})));
+        let unsupported = agent.add(plain_manifest("unsupported").with(json!({"hostnameOverride": "other"})));
         agent.start(plain_manifest("good"));
 
         assert_contains(agent.wait_for_event("manifest_refused"), &["misspelt.json", "restartPolice", "restartPolicy"]);
-        wait_until("hostUsers is named", || agent.output().stderr.contains("hostUsers"));
+        wait_until("it is named", || agent.output().stderr.contains("hostnameOverride"));
         holds_for(1.0, "neither runs", || misspelt.count("app start") + unsupported.count("app start") == 0);
     });
 }

@@ -114,11 +114,11 @@ fn a_pod_that_does_not_fit_fails_and_one_that_needs_what_we_lack_says_so() {
         let asking = |limits| workload("app").with(json!({"resources": {"limits": limits}}));
         let inline =
             bound("inline", workload("app").mounting(&["data"])).volume("data", json!({"csi": {"driver": "x"}}));
+        let strict = json!({"supplementalGroupsPolicy": "Strict"});
         let unsupported = [
             (inline, "csi volumes"),
             (bound("device", asking(json!({"example.com/gpu": 1}))), "device plugins"),
-            (bound("userns", workload("app")).with(json!({"hostUsers": false})), "user namespace"),
-            (bound("pooled", workload("app")).with(json!({"resources": {"limits": {"cpu": 1}}})), "pod as a whole"),
+            (bound("traced", workload("app")).with(json!({"securityContext": strict})), "the image's own groups"),
         ];
         for (manifest, cause) in unsupported {
             let pod = kube.add(manifest);

@@ -13,6 +13,9 @@ use super::generate;
 /// Honoured, and not generated. Each covers the fields below it.
 const EXCUSED: &[(&str, &str)] = &[
     ("imagePullSecrets", "no container sees it, and `images::pull_credentials` has a registry"),
+    ("hostUsers", "it needs containerd 2, and `cluster::like_a_kubelet::user_namespaces` runs under both"),
+    ("resources", "`cluster::like_a_kubelet::resizing` runs under both"),
+    ("containers[].resizePolicy", "the same"),
     ("securityContext.appArmorProfile.localhostProfile", "loading a profile would change the real machine"),
     ("containers[].securityContext.appArmorProfile.localhostProfile", "the same"),
     ("containers[].lifecycle.stopSignal", "the kubelet leaves it to containerd, which ignores it"),

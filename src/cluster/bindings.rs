@@ -8,10 +8,10 @@ use std::sync::Arc;
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 
-use super::Cluster;
 use super::api::{Change, Watched, path_in};
 use super::mirror::Mirror;
 use super::objects::{self, Document, EventType, ObjectReference, PodStatus};
+use super::{Cluster, resize};
 use crate::manifest;
 use crate::problem::Problem;
 use crate::spec::Pod;
@@ -98,6 +98,11 @@ fn read(document: Document) -> Observed {
     let bound = (!matches!(content, Content::Mirror(_))).then(|| BoundPod {
         uid: metadata.uid.clone(),
         pod: if let Content::Runnable(pod) = &content { Some(pod.clone()) } else { None },
+        before_resize: if let Content::Runnable(pod) = &content {
+            resize::before(pod, metadata.generation, &status)
+        } else {
+            None
+        },
         closed_gates: gates.filter(|gate| !status.conditions.is_true(gate)).map(ToString::to_string).collect(),
         deletion: is_deleted.then(|| metadata.deletion_grace_period_seconds.try_into().unwrap_or(u32::MAX)),
         has_ended: status.has_ended(),

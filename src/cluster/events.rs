@@ -63,6 +63,11 @@ impl Events {
             HookFailed => "FailedPreStopHook",
             ProbeFailed | ProbeError => "Unhealthy",
             ProbeWarning => "ProbeWarning",
+            ResizeStarted => "ResizeStarted",
+            ResizeCompleted => "ResizeCompleted",
+            ResizeDeferred => "ResizeDeferred",
+            ResizeInfeasible => "ResizeInfeasible",
+            ResizeFailed => "ResizeError",
             _ => return,
         };
         let field_path = event.container.as_ref().map(|name| field_path(event.role.unwrap_or(Role::App), name));

@@ -20,6 +20,7 @@ mod pod_status;
 mod refusal;
 mod registration;
 mod report;
+mod resize;
 mod resolver;
 mod retry;
 mod services;

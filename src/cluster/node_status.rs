@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use super::addresses;
 use super::objects::{
-    self, Addresses, Condition, ConditionType, ContainerImage, DaemonEndpoint, DaemonEndpoints, NodeFeatures,
-    NodeResources, NodeStatusPatch, NodeSystemInfo, Replace, RuntimeHandler,
+    self, Addresses, Condition, ConditionType, ContainerImage, DaemonEndpoint, DaemonEndpoints, HandlerFeatures,
+    NodeFeatures, NodeResources, NodeStatusPatch, NodeSystemInfo, Replace, RuntimeHandler,
 };
 use crate::agent::Agent;
 use crate::blocking::blocking;
 use crate::clock;
 use crate::host::{Host, Space, architecture};
 use crate::pod::SILENCE_TIMEOUT;
+use crate::runtime::Handler;
 use crate::spec::Resource;
 
 /// The kubelet that podward stands in for. Tools compare this with the control plane's version.
@@ -29,7 +30,7 @@ pub struct NodeStatus {
     pressures: [bool; 3],
     disk: u64,
     runtime: String,
-    handlers: Vec<String>,
+    handlers: Vec<Handler>,
     tells_features: bool,
     images: Option<Vec<ContainerImage>>,
 }
@@ -121,8 +122,11 @@ impl NodeStatus {
                 ("pods".into(), host.config.max_pods.to_string()),
             ])
         };
-        // A feature counts only if podward has it too, and it has none of them.
-        let handlers = self.handlers.iter().map(|name| RuntimeHandler { name, features: Default::default() });
+        // A feature counts only if podward has it too.
+        let handlers = self.handlers.iter().map(|Handler { name, has_user_namespaces }| RuntimeHandler {
+            name,
+            features: HandlerFeatures { user_namespaces: *has_user_namespaces, recursive_read_only_mounts: false },
+        });
         let port = host.config.cluster.server.as_ref().map_or(0, |server| server.address.port());
         NodeStatusPatch {
             capacity: resources(host.millicores, host.memory),

@@ -17,6 +17,7 @@ pub fn of_local(ours: PodStatus, is_over: bool, generation: i64, theirs: &object
         None => (Edit::Remove, Edit::Remove),
     };
     let (disruption, is_scheduled) = (disruption(&ours), theirs.conditions.is_true(&ConditionType::PodScheduled));
+    let removals = super::resize::removals(&ours, theirs);
     let conditions = ours.conditions.into_iter().map(|it| match condition(it, generation) {
         // The scheduler knows better when that was.
         it if is_scheduled && it.r#type == ConditionType::PodScheduled => {
@@ -30,7 +31,7 @@ pub fn of_local(ours: PodStatus, is_over: bool, generation: i64, theirs: &object
         reason: Edit::set_or_remove(ours.reason),
         message: Edit::set_or_remove(ours.message),
         observed_generation: Some(generation),
-        conditions: conditions.chain(disruption).collect(),
+        conditions: conditions.chain(disruption).chain(removals).collect(),
         host_ips: replacing(&ours.host_ips),
         host_ip,
         pod_ip,
@@ -49,6 +50,8 @@ fn condition(ours: pod::Condition, generation: i64) -> Condition {
         ConditionKind::Ready => ConditionType::Ready,
         ConditionKind::ContainersReady => ConditionType::ContainersReady,
         ConditionKind::PodScheduled => ConditionType::PodScheduled,
+        ConditionKind::PodResizePending => ConditionType::PodResizePending,
+        ConditionKind::PodResizeInProgress => ConditionType::PodResizeInProgress,
     };
     Condition {
         last_transition_time: Some(ours.last_transition_time),
@@ -125,8 +128,9 @@ pub fn is_applied(patch: &PodStatusPatch, theirs: &objects::PodStatus) -> bool {
 }
 
 fn is_merged(ours: &Condition, theirs: &Conditions) -> bool {
-    theirs.get(&ours.r#type).is_some_and(|theirs| {
-        (ours.status, &ours.reason, &ours.message) == (theirs.status, &theirs.reason, &theirs.message)
+    theirs.get(&ours.r#type).map_or(ours.directive.is_some(), |theirs| {
+        ours.directive.is_none()
+            && (ours.status, &ours.reason, &ours.message) == (theirs.status, &theirs.reason, &theirs.message)
             && is_kept_or_same(&ours.last_transition_time, &theirs.last_transition_time)
             && is_kept_or_same(&ours.observed_generation, &theirs.observed_generation)
     })

@@ -12,7 +12,7 @@ use super::bindings::{Binding, Content};
 use super::objects::{Metadata, Pod, PodStatusPatch, StatusPatch};
 use super::retry::{Retry, sleep_for};
 use super::users::Users;
-use super::{Cluster, pod_status};
+use super::{Cluster, pod_status, resize};
 use crate::clock;
 use crate::pod::Stage;
 use crate::text::fingerprint;
@@ -124,7 +124,12 @@ impl Reporter {
         // What the record says may be out of date until it has been held against containerd.
         (machine.is_current() || machine.stage() >= Stage::Stopped).then(|| {
             let ours = machine.status(pod.host.host.ips(), clock::now().boot);
-            pod_status::of_local(ours, machine.stage() >= Stage::Stopped, binding.generation, theirs)
+            pod_status::of_local(
+                ours,
+                machine.stage() >= Stage::Stopped,
+                resize::observed_generation(binding, &machine),
+                theirs,
+            )
         })
     }
 

@@ -117,6 +117,15 @@ impl Admission {
         }
     }
 
+    /// What is free, and what there is in all.
+    pub fn room(&self, resource: Resource) -> (u64, u64) {
+        let (used, all) = match resource {
+            Resource::Cpu => (self.present.millicores, self.capacity.millicores),
+            Resource::Memory => (self.present.memory, self.capacity.memory),
+        };
+        (all.saturating_sub(used.try_into().unwrap_or(u64::MAX)), all)
+    }
+
     /// Whether there would still be room for those that are `promised` some.
     pub fn leaves_room<'a>(&mut self, pod: &Pod, promised: impl Iterator<Item = &'a Arc<Pod>> + Clone) -> bool {
         // No pod has this name, so no port's holder is taken for it.

@@ -1,7 +1,7 @@
 //! A pod that a cluster has bound to this node. The API server says when it starts, changes and goes.
 
 use super::queue::{Owner, Wait};
-use super::{Action, Controller, NewPod, PodInfo};
+use super::{Action, Controller, Entry, NewPod, PodInfo};
 use crate::pod::{Grace, Input, Now};
 use crate::problem::Problem;
 use crate::spec::{Kind, ObjectKey, PodKey};
@@ -18,7 +18,10 @@ impl Controller {
                 problems.push(Problem::new("cluster_unavailable", message, "the agent has no --kubeconfig any more"));
             }
         }
-        if let Some(BoundPod { uid, pod: Some(pod), deletion: None, has_ended: false, placement, .. }) = binding {
+        if let Some(BoundPod {
+            uid, pod: Some(pod), deletion: None, has_ended: false, placement, before_resize, ..
+        }) = binding
+        {
             match present {
                 Some(PodInfo { origin, .. }) if !origin.is_bound() => {
                     self.queue.wait(&owner, Wait::Name(key.clone()));
@@ -32,7 +35,10 @@ impl Controller {
                     if let Some((uid, entry)) = self.admit(store, &owner, key, pod, vec![uid.clone()]) {
                         let owner = ObjectKey::new(Kind::Pod, &key.namespace, &key.name);
                         let origin = Origin::new(Source::Cluster, owner);
-                        self.create(key, NewPod { uid, pod: pod.clone(), origin, entry }, now);
+                        // One that runs already has the size that it was last given. The next look resizes it.
+                        let is_running = matches!(entry, Entry::Salvaged | Entry::Inherited(_));
+                        let pod = before_resize.as_ref().filter(|_| is_running).unwrap_or(pod).clone();
+                        self.create(key, NewPod { uid, pod, origin, entry }, now);
                     }
                 }
             }
@@ -45,8 +51,7 @@ impl Controller {
         let mut inputs = vec![Input::StatusOwed(self.is_status_owed(store, key, &info.uid))];
         match binding {
             Some(BoundPod { pod, closed_gates, deletion, has_ended, .. }) => {
-                let edit = |pod| Action::Update { key: key.clone(), pod, origin: info.origin.clone() };
-                self.actions.extend(pod.clone().filter(|pod| *pod != info.pod).map(edit));
+                pod.iter().for_each(|pod| self.edit_pod(key, info, pod, &info.origin));
                 inputs.push(Input::Gates { closed: closed_gates.clone() });
                 let delete = deletion.map(|seconds| Input::Delete(Grace::Seconds(seconds)));
                 inputs.extend(delete.or(has_ended.then_some(Input::EndedElsewhere)));

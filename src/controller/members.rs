@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::plan::{Member, Outdated};
-use super::{Action, Controller, PodInfo, template};
+use super::pods::Known;
+use super::{Controller, PodInfo, template};
 use crate::pod::Grace;
 use crate::spec::{Kind, Object, ObjectKey, PodKey, PodSpec, Strategy, VolumeSource};
 use crate::store::{Origin, Slot, Store, Stored, format1};
@@ -41,7 +42,8 @@ impl Controller {
         owner: &ObjectKey,
         object: &Object,
     ) -> Vec<Member> {
-        let unchecked = self.pods.of_owner(owner).filter(|(_, pod)| pod.fits_template.is_none());
+        let is_open = |pod: &Known| pod.fits_template.is_none() || pod.info.progress.has_pending_resize;
+        let unchecked = self.pods.of_owner(owner).filter(|(_, pod)| is_open(pod));
         for (key, info) in unchecked.map(|(key, pod)| (key.clone(), pod.info.clone())).collect::<Vec<_>>() {
             let fits = self.check_member(stored, object, &key, &info);
             self.pods.get_mut(&key).into_iter().for_each(|pod| pod.fits_template = Some(fits));
@@ -104,8 +106,9 @@ impl Controller {
                 && (wanted.spec == pod.spec || (origin.revision.is_none() && format1::is_same_spec(pod, &wanted)))
         };
         let is_same = (origin.revision.is_some() && origin.revision == stored.revision) || looks_the_same();
+        let is_resized = !is_same && self.resizes_locally(info, &wanted);
         // Joining or leaving a cluster renames pods, but must not run a Job again.
-        if !is_same
+        if !(is_same || is_resized)
             || (origin.owner.kind != Kind::Job
                 && !template::names(&origin.owner, slot, &self.name_suffix()).contains(&PodKey::of(pod)))
         {
@@ -114,10 +117,12 @@ impl Controller {
         let (source, revision) = (stored.source.clone(), stored.revision.clone().or(origin.revision.clone()));
         let updated = Origin { source, slot: Some(slot), revision, ..origin.clone() };
         let is_relabelled = origin.owner.kind == Kind::Pod && wanted.metadata != pod.metadata;
-        if !info.is_deleted && (is_relabelled || updated != *origin) {
-            wanted.spec = pod.spec.clone();
-            let pod = if is_relabelled { Arc::new(wanted) } else { pod.clone() };
-            self.actions.push(Action::Update { key: key.clone(), pod, origin: updated });
+        if !info.is_deleted {
+            if !is_resized {
+                wanted.spec = pod.spec.clone();
+            }
+            let pod = if is_relabelled || is_resized { Arc::new(wanted) } else { pod.clone() };
+            self.edit_pod(key, info, &pod, &updated);
         }
         true
     }

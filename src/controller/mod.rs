@@ -23,6 +23,7 @@ mod preflight;
 mod queue;
 mod replicas;
 mod report;
+mod resize;
 mod rollout;
 mod services;
 mod template;

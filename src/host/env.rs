@@ -197,7 +197,7 @@ impl PodHost {
         }
     }
 
-    /// An unset limit reads as all that the node has for pods.
+    /// An unset limit reads as the pod's, or else as all that the node has for pods.
     pub(super) fn resource(&self, field: &ResourceFieldRef, own: Option<&Container>) -> Result<String> {
         let pod = self.pod();
         let named = field
@@ -205,9 +205,10 @@ impl PodHost {
             .as_ref()
             .and_then(|name| pod.spec.index_of(name))
             .map(|index| pod.spec.container(index));
-        let Resources { requests, limits } =
-            &named.or(own).context("resourceFieldRef names no container of this pod")?.resources;
-        let limit = |resource| limits.amount(resource).unwrap_or_else(|| self.host.allocatable(resource));
+        let container = named.or(own).context("resourceFieldRef names no container of this pod")?;
+        let Resources { requests, limits } = &container.resources;
+        let limit =
+            |resource| pod.spec.container_limit(container, resource).unwrap_or_else(|| self.host.allocatable(resource));
         let disk = || Space::of_disk(self.host.layout.root()).unwrap_or_default().all;
         let (amount, unit) = match field.resource {
             ResourceField::CpuLimit => (limit(Resource::Cpu), field.divisor.milli()),

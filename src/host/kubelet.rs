@@ -38,12 +38,13 @@ impl PodHost {
     }
 
     /// In the root dir if the two share one, or else where a kubelet has it by default.
-    fn kubelet_folder(&self) -> Option<PathBuf> {
-        let uid = self.kubelet_uid.as_ref()?;
+    pub(super) fn kubelet_roots(&self) -> [PathBuf; 2] {
         [self.host.layout.root().join("pods"), KUBELET_PODS.into()]
-            .map(|it| it.join(uid))
-            .into_iter()
-            .find(|it| it.is_dir())
+    }
+
+    pub(super) fn kubelet_folder(&self) -> Option<PathBuf> {
+        let uid = self.kubelet_uid.as_ref()?;
+        self.kubelet_roots().map(|it| it.join(uid)).into_iter().find(|it| it.is_dir())
     }
 
     pub(super) fn kubelet_volume(&self, volume: &Volume) -> Option<PathBuf> {

@@ -32,6 +32,7 @@ mod subpath;
 mod subpath_copy;
 mod traffic;
 mod untrusted;
+mod user_namespace;
 mod volume_use;
 mod volumes;
 
@@ -56,5 +57,6 @@ pub use resolved::{BoundVolume, DataSource, Objects, Resolved, Token};
 pub use secrets::{SECRET_MARGIN, SecretHistory};
 pub use traffic::Traffic;
 pub use untrusted::read_bounded;
+pub use user_namespace::IdRange;
 pub use volume_use::{Folders, VolumeUse, disks_beneath};
 pub use volumes::Mount;

@@ -121,7 +121,12 @@ impl PodHost {
         for volume in pod.spec.mounted_volumes() {
             self.prepare_volume(volume, is_running).with_context(|| format!("volume {}", volume.name))?;
         }
-        let cgroup = self.cgroup(driver);
+        self.claim_user_ids()?;
+        // It may have been resized while its volumes took their time.
+        let (cgroup, pod) = (self.cgroup(driver), self.pod());
+        if is_running {
+            return self.grow_cgroup(driver, &pod.spec);
+        }
         cgroup.create(CgroupLimits::of_pod(&pod.spec))?;
         cgroup.balance(&self.host, Some(pod.spec.request(Resource::Cpu)));
         Ok(())
@@ -203,7 +208,8 @@ impl PodHost {
     pub fn release(&self, driver: CgroupDriver, is_inherited: bool) -> Result<()> {
         self.remove_files()?;
         self.release_kubelets(driver, is_inherited)?;
-        self.remove_cgroup(&self.cgroup(driver))
+        self.remove_cgroup(&self.cgroup(driver))?;
+        self.release_user_ids()
     }
 
     fn remove_cgroup(&self, cgroup: &PodCgroup) -> Result<()> {
@@ -216,6 +222,7 @@ impl PodHost {
         let cgroup = |qos| PodCgroup::new(driver, &self.host.config.cgroup_root, qos, &self.uid);
         [QosClass::Guaranteed, QosClass::Burstable, QosClass::BestEffort]
             .into_iter()
-            .try_for_each(|qos| self.remove_cgroup(&cgroup(qos)))
+            .try_for_each(|qos| self.remove_cgroup(&cgroup(qos)))?;
+        self.release_user_ids()
     }
 }

@@ -1,4 +1,4 @@
-//! Changes to a pod that exists: its labels, and in a cluster its images, deadline and ephemeral containers.
+//! Changes to a pod that exists: its labels and size, and in a cluster its images, deadline and ephemeral containers.
 
 use std::sync::Arc;
 
@@ -25,6 +25,7 @@ impl Machine {
         let count = self.pod.spec.container_count();
         self.state.containers.resize_with(count, Default::default);
         self.scratch.resize_with(count, Default::default);
+        self.begin_resize(&before.spec);
         // An ephemeral container may mount a volume that no other does.
         if self.host == HostStage::Prepared {
             self.host = HostStage::Unprepared;

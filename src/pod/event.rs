@@ -53,6 +53,11 @@ pub enum EventKind {
     ProbeWarning,
     ProbeVerdict,
     ValuesChanged,
+    ResizeStarted,
+    ResizeCompleted,
+    ResizeDeferred,
+    ResizeInfeasible,
+    ResizeFailed,
     // The rest are of a pod's owner.
     RolloutStarted,
     RolloutComplete,

@@ -14,7 +14,7 @@ const CUT_OFF_START_WAIT: Duration = Duration::from_secs(1);
 
 impl Machine {
     pub(super) fn launch_containers(&mut self) {
-        if !self.has_sandbox() {
+        if !self.has_sandbox() || self.awaits_pod_growth() {
             return;
         }
         if self.state.stop.is_none() {
@@ -92,6 +92,7 @@ impl Machine {
         match self.target_of(index) {
             Ok(target) => {
                 self.give_values(index);
+                self.state.containers[index].unresized = None;
                 self.begin(Call::Create { container: index, attempt, sandbox, image, target });
             }
             Err(failure) => {

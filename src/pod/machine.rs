@@ -263,6 +263,7 @@ impl Machine {
                 self.take_values(values);
                 self.calls.resume_all();
             }
+            Input::ResizePending(cause) => self.hold_resize(cause),
             Input::Gates { closed } => self.state.closed_gates = closed,
         }
     }
@@ -297,6 +298,7 @@ impl Machine {
             }
             (Call::Signal { container, signal, .. }, Ok(_)) => self.signal_confirmed(container, signal),
             (Call::Kill { container, .. }, Ok(_)) => self.kill_confirmed(container),
+            (Call::Resize { pod, step }, Ok(_)) => self.resize_step_done(&pod, step),
             (Call::LeaveServices, Ok(_)) => self.left_services(None),
             (call, Ok(reply)) => unreachable!("{reply:?} does not answer {call:?}"),
         }
@@ -330,6 +332,7 @@ impl Machine {
             Call::Start { container, id, .. } => self.start_failed(container, &id, &failure),
             Call::Probe { container, kind, early, .. } => self.probe_not_run(container, kind, early, failure),
             Call::Signal { container, .. } | Call::Kill { container, .. } => self.signal_failed(container, &failure),
+            Call::Resize { pod, step } => self.resize_step_failed(&pod, &step, &failure),
             Call::LeaveServices => self.left_services(Some(failure.message)),
             Call::Inspect { .. } | Call::FindOomKill(_) | Call::Hook { .. } => {}
         }
@@ -347,6 +350,7 @@ impl Machine {
             self.finish_stop();
             self.conclude_deletion();
             self.provide_sandbox();
+            self.resize();
             self.launch_containers();
             self.remove_leftovers();
             self.clean_up();

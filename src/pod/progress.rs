@@ -26,6 +26,7 @@ pub struct Progress {
     pub has_run: bool,
     /// A ConfigMap or Secret has changed since a container began with it.
     pub has_changed_values: bool,
+    pub has_pending_resize: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -67,6 +68,7 @@ impl Machine {
             is_stopping: self.state.stop.is_some(),
             has_run: self.state.containers.iter().any(|container| container.has_run()),
             has_changed_values: self.has_changed_values(),
+            has_pending_resize: self.has_pending_resize(),
             end: (self.state.outcome.as_ref()).map(|outcome| End {
                 succeeded: outcome.succeeded,
                 reason: outcome.reason.clone(),

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, ExitReason, ProbeAttempt, Values, Wall};
-use crate::spec::{HookKind, ProbeKind, Signal};
+use super::{Event, ExitReason, PendingResize, ProbeAttempt, ResizeStep, Values, Wall};
+use crate::spec::{HookKind, Pod, ProbeKind, Signal};
 
 /// The runtime's id of a sandbox or container.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -68,6 +68,8 @@ pub enum Input {
     Services(Vec<String>),
     /// For each container, what its ConfigMaps and Secrets hold now. The pod may have been waiting for one of them.
     Values(Vec<Vec<Values>>),
+    /// Why the pod is not given the size that is asked for, if it is not.
+    ResizePending(Option<PendingResize>),
     /// The readiness gates whose conditions do not hold now.
     Gates {
         closed: Vec<String>,
@@ -185,6 +187,11 @@ pub enum Call {
         id: Id,
     },
     RemoveContainer(Id),
+    /// One step towards the size that this version of the pod has.
+    Resize {
+        pod: Arc<Pod>,
+        step: ResizeStep,
+    },
     /// Answer once the packet rules know that the pod is stopping.
     LeaveServices,
     /// Undo [`Call::Prepare`].

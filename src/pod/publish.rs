@@ -132,7 +132,7 @@ impl Machine {
             phase: self.phase(),
             reason: outcome.and_then(|outcome| outcome.reason.clone()),
             message: outcome.and_then(|outcome| outcome.message.clone()),
-            conditions: self.conditions(),
+            conditions: self.conditions().into_iter().chain(self.resize_conditions()).collect(),
             host_ip,
             host_ips: host_ips.iter().map(|&ip| PodIp { ip }).collect(),
             pod_ip: ips.first().copied(),
@@ -230,7 +230,7 @@ impl Machine {
             image_id: identity.map(|identity| identity.image.clone()).unwrap_or_default(),
             container_id: identity.map(|identity| status_id(&identity.id)),
             volume_mounts: spec.volume_mounts.iter().map(Into::into).collect(),
-            resources: identity.map(|_| spec.resources.clone().into()),
+            resources: identity.map(|identity| self.resources_of(index, identity.attempt).clone().into()),
             allocated_resources: identity
                 .and(Some(&spec.resources.requests))
                 .filter(|it| !is_default(*it))

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::backoff::Backoff;
+use super::resize::{InProgress, Pending, Unresized};
 use super::values::Given;
 use super::{ExitReason, Grace, Id, Moment, Now, Phase, Sandbox, Wall};
 use crate::spec::{PodSpec, Signal, is_default};
@@ -36,6 +37,11 @@ pub struct State {
     /// The host is going down, and this is the pod's deadline.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) shutdown: Option<Moment>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) pending_resize: Option<Box<Pending>>,
+    /// The cgroups have yet to get the size that the spec has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) resize: Option<Box<InProgress>>,
 }
 
 impl State {
@@ -62,6 +68,8 @@ impl State {
                 containers_ready: (!spec.readiness_gates.is_empty()).then_some(unmet),
             },
             shutdown: None,
+            pending_resize: None,
+            resize: None,
             closed_gates: spec.readiness_gates.iter().map(|gate| gate.condition_type.clone()).collect(),
         }
     }
@@ -148,6 +156,8 @@ pub(super) struct ContainerState {
     pub backoff: Delay,
     #[serde(default, skip_serializing_if = "is_default")]
     pub outdated: Option<Outdated>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unresized: Option<Box<Unresized>>,
     /// How many of the runs before `ended` failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub earlier_failures: u32,
@@ -298,6 +308,7 @@ pub(super) enum StopCause {
     SandboxLost,
     Restart,
     ImageChanged,
+    Resized,
     LivenessFailed,
     StartupFailed,
     PostStartFailed,
@@ -312,7 +323,7 @@ impl StopCause {
 
     /// Whether the container is to run again with no back-off, whatever its policy and its exit code.
     pub fn asks_for_restart(self) -> bool {
-        matches!(self, Self::Restart | Self::ImageChanged | Self::Suspended)
+        matches!(self, Self::Restart | Self::ImageChanged | Self::Resized | Self::Suspended)
     }
 }
 
@@ -328,6 +339,7 @@ impl fmt::Display for StopCause {
             Self::SandboxLost => "the sandbox died",
             Self::Restart => "a restart was asked for",
             Self::ImageChanged => "its image was changed",
+            Self::Resized => "its resizePolicy asks for a restart",
             Self::LivenessFailed => "its liveness probe failed",
             Self::StartupFailed => "its startup probe ran out of tries",
             Self::PostStartFailed => "its postStart hook failed",

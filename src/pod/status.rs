@@ -104,6 +104,8 @@ pub enum ConditionKind {
     Ready,
     ContainersReady,
     PodScheduled,
+    PodResizePending,
+    PodResizeInProgress,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

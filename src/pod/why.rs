@@ -61,7 +61,7 @@ impl Machine {
                     let reason = format!("its readiness gates are closed: {}", self.state.closed_gates.join(", "));
                     ("is not Ready", (reason, Some("a controller of the cluster has to set those conditions".into())))
                 }
-                None => ("is Ready", ("every container is running and ready".into(), None)),
+                None => ("is Ready", ("every container is running and ready".into(), self.why_unresized())),
             },
         };
         Why { standing, reason, next }

@@ -47,9 +47,16 @@ pub struct Facts {
     pub network_trouble: Option<String>,
     /// containerd 2 does not tell.
     pub pause_image: Option<String>,
-    /// The names that a RuntimeClass can ask for, the default's being empty. Only containerd 2 tells.
-    pub handlers: Vec<String>,
+    /// Only containerd 2 tells.
+    pub handlers: Vec<Handler>,
     pub tells_features: bool,
+}
+
+/// What a RuntimeClass can ask for. The default's name is empty.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Handler {
+    pub name: String,
+    pub has_user_namespaces: bool,
 }
 
 impl Runtime {
@@ -132,12 +139,16 @@ impl Runtime {
                     config["containerd"]["runtimes"][default]["options"]["SystemdCgroup"] == true
                 }
             };
+        let handler = |cri::RuntimeHandler { name, features }| Handler {
+            name,
+            has_user_namespaces: features.is_some_and(|features| features.user_namespaces),
+        };
         Ok(Facts {
             version: format!("{} {}", version.runtime_name, version.runtime_version),
             cgroup_driver: if is_systemd { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs },
             network_trouble: network_trouble(&status),
             pause_image: config["sandboxImage"].as_str().map(str::to_owned),
-            handlers: status.runtime_handlers.into_iter().map(|handler| handler.name).collect(),
+            handlers: status.runtime_handlers.into_iter().map(handler).collect(),
             tells_features: status.features.is_some(),
         })
     }

@@ -21,6 +21,7 @@ impl Runtime {
             let fix = "give containerd a CNI configuration, or use hostNetwork; `podward doctor` has more";
             return Err(Failure::new(FailureKind::Config, format!("containerd has no pod network ({trouble}); {fix}")));
         }
+        self.check_user_namespace(plan).await?;
         let request = cri::RunPodSandboxRequest {
             config: Some(plan.sandbox_config(attempt)),
             runtime_handler: plan.runtime_handler.clone().unwrap_or_default(),
@@ -43,6 +44,7 @@ impl Runtime {
     }
 
     pub async fn create(&self, pod: &PodPlan, container: ContainerPlan) -> Result<Id, Failure> {
+        self.check_user_namespace(pod).await?;
         self.expect_start();
         let plan = pod.clone();
         let request = cri::CreateContainerRequest {
@@ -52,6 +54,13 @@ impl Runtime {
             config: Some(blocking(move || plan.container_config(container)).await?),
         };
         Ok(self.call("CreateContainer", self.cri().create_container(request)).await?.container_id.as_str().into())
+    }
+
+    /// Gives a running container the CPU and memory that it has in the plan.
+    pub async fn resize(&self, pod: &PodPlan, index: usize, id: &Id) -> Result<(), Failure> {
+        let linux = Some(pod.resources(index));
+        let request = cri::UpdateContainerResourcesRequest { container_id: id.to_string(), linux };
+        self.call("UpdateContainerResources", self.cri().update_container_resources(request)).await.map(drop)
     }
 
     /// CRI can neither choose the signal nor send it without also owning the timer, so this goes around it.

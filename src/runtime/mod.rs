@@ -34,12 +34,13 @@ mod streams;
 mod task;
 mod translate;
 mod trial;
+mod user_namespace;
 #[cfg(test)]
 mod wire_tests;
 
 pub use catalogue::ListedImage;
 pub use choice::{Choice, Connection, SYSTEM_SOCKET, first_answer};
-pub use client::{Facts, Runtime};
+pub use client::{Facts, Handler, Runtime};
 pub use credentials::Credentials;
 pub use exec::{ExecProcess, ExecRequest};
 pub use exec_sync::Executed;

@@ -62,6 +62,7 @@ impl PodPlan {
             pid: target.map_or(mode(spec.host_pid, own_pids), |_| NamespaceMode::Target as i32),
             target_id: target.map(Id::to_string).unwrap_or_default(),
             ipc: mode(spec.host_ipc, NamespaceMode::Pod),
+            userns_options: self.user_namespace(),
         }
     }
 

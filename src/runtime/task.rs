@@ -42,7 +42,11 @@ impl Runtime {
             cwd: PathBuf,
         }
         let Process { user, cwd } = serde_json::from_value(self.process_spec(id).await?)?;
-        let root = self.task(id).await?.open("root", OFlag::O_PATH).context(ENDED)?;
+        let task = self.task(id).await?;
+        let [uids, gids] =
+            ["uid_map", "gid_map"].map(|map| task.open(map, OFlag::O_RDONLY).and_then(io::read_to_string));
+        let user = user.on_host(&uids.context(ENDED)?, &gids.context(ENDED)?).context(ENDED)?;
+        let root = task.open("root", OFlag::O_PATH).context(ENDED)?;
         Ok(ContainerFiles { root, working_dir: cwd, user })
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::cri;
-use crate::host::{CgroupLimits, ContainerInputs, Dns, log_file_name};
+use crate::host::{CgroupLimits, ContainerInputs, Dns, IdRange, log_file_name};
 use crate::pod::{Failure, Id, Image, Sandbox};
 use crate::spec::{Container, Pod, Propagation, Protocol, QosClass, Resource, Role};
 use crate::text::fingerprint;
@@ -29,6 +29,7 @@ pub struct PodPlan {
     pub dns: Dns,
     pub log_dir: PathBuf,
     pub cgroup_parent: String,
+    pub user_ids: Option<IdRange>,
     pub node_memory: u64,
     /// Whether the kernel can limit swap, and can kill a container's processes together.
     pub can_limit_swap: bool,
@@ -121,6 +122,8 @@ impl PodPlan {
             host_path: mount.source.display().to_string(),
             readonly: mount.read_only,
             selinux_relabel: mount.is_ours,
+            uid_mappings: self.id_mappings(),
+            gid_mappings: self.id_mappings(),
             propagation: match mount.propagation {
                 Propagation::None => cri::MountPropagation::PropagationPrivate,
                 Propagation::HostToContainer => cri::MountPropagation::PropagationHostToContainer,
@@ -161,8 +164,8 @@ impl PodPlan {
         kubelets.map(|(key, value)| (format!("io.kubernetes.{key}"), value)).chain(ours).collect()
     }
 
-    fn resources(&self, index: usize) -> cri::LinuxContainerResources {
-        let mut resources = cri_resources(CgroupLimits::of_container(self.pod.spec.container(index)));
+    pub(super) fn resources(&self, index: usize) -> cri::LinuxContainerResources {
+        let mut resources = cri_resources(CgroupLimits::of_container(&self.pod.spec, self.pod.spec.container(index)));
         resources.oom_score_adj = self.oom_score(index);
         if self.can_limit_swap {
             resources.memory_swap_limit_in_bytes = resources.memory_limit_in_bytes;
@@ -183,7 +186,11 @@ impl PodPlan {
             QosClass::Burstable => {
                 // A sidecar must not be killed ahead of the apps that it serves.
                 let apps = spec.containers.iter().map(request).min().filter(|_| spec.role(index) == Role::Sidecar);
-                let request = request(spec.container(index)).max(apps.unwrap_or(0));
+                // What the pod requests beyond its containers is spread evenly.
+                let of_pod = spec.resources.requests.amount(Resource::Memory).unwrap_or(0);
+                let spare = of_pod.saturating_sub(spec.containers_request(Resource::Memory));
+                let share = spare / spec.own_containers().count().max(1) as u64;
+                let request = request(spec.container(index)).max(apps.unwrap_or(0)).saturating_add(share);
                 (1000 - signed(request.saturating_mul(1000) / self.node_memory.max(1))).clamp(3, 999)
             }
         }
@@ -212,6 +219,7 @@ mod tests {
             dns: Dns::default(),
             log_dir: PathBuf::new(),
             cgroup_parent: String::new(),
+            user_ids: None,
             node_memory: 1000 << 20,
             can_limit_swap: true,
             kill_together: true,

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ContainerSecurity, ImageRef, Lifecycle, Probe, ProbeKind, Quantity, RestartPolicy, VolumeMount, is_default,
+    ContainerSecurity, ImageRef, Lifecycle, Probe, ProbeKind, Quantity, ResizePolicy, RestartPolicy, VolumeMount,
+    is_default,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,6 +29,8 @@ pub struct Container {
     pub env: Vec<EnvVar>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resize_policy: Vec<ResizePolicy>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub volume_mounts: Vec<VolumeMount>,
     #[serde(default, skip_serializing_if = "is_default")]

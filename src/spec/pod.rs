@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Container, Meta, PodSecurity, Port, ResourceList, Volume, is_default};
+use super::{Container, Meta, PodSecurity, Port, ResourceList, Resources, Volume, is_default};
 
 pub const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
@@ -36,6 +36,12 @@ pub struct PodSpec {
     pub host_pid: bool,
     #[serde(rename = "hostIPC", default, skip_serializing_if = "is_default")]
     pub host_ipc: bool,
+    /// Only ever `false`, or unset.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host_users: Option<bool>,
+    /// What the containers share. Each amount here takes the place of the sum of theirs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: Resources,
     #[serde(default, skip_serializing_if = "is_default")]
     pub share_process_namespace: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -137,6 +143,10 @@ impl PodSpec {
             Some("system-cluster-critical") => CRITICAL_PRIORITY,
             _ => self.priority,
         }
+    }
+
+    pub fn has_user_namespace(&self) -> bool {
+        self.host_users == Some(false)
     }
 
     pub fn wants_service_links(&self) -> bool {

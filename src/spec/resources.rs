@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Container, PodSpec, Quantity, ResourceList, Role};
+use super::{Container, PodSpec, Quantity, ResourceList, Resources, Role};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum QosClass {
@@ -32,8 +32,10 @@ impl ResourceList {
 
 impl PodSpec {
     pub fn qos_class(&self) -> QosClass {
-        let mut pairs = self.own_containers().flat_map(|container| {
-            let resources = &container.resources;
+        // The pod's own, if it has any, decide alone.
+        let is_pod_level = !self.resources.has_size_of(&Resources::default());
+        let of_containers = self.own_containers().map(|container| &container.resources).filter(|_| !is_pod_level);
+        let mut pairs = of_containers.chain(is_pod_level.then_some(&self.resources)).flat_map(|resources| {
             [Resource::Cpu, Resource::Memory]
                 .map(|kind| (resources.requests.amount(kind), resources.limits.amount(kind)))
         });
@@ -47,19 +49,33 @@ impl PodSpec {
     }
 
     pub fn request(&self, resource: Resource) -> u64 {
-        self.peak(resource, |container| container.resources.requests.amount(resource).unwrap_or(0))
+        let own = self.resources.requests.amount(resource);
+        self.with_overhead(resource, own.unwrap_or_else(|| self.containers_request(resource)))
     }
 
-    /// The pod has a limit only if every container has one.
+    pub fn containers_request(&self, resource: Resource) -> u64 {
+        self.peak(|container| container.resources.requests.amount(resource).unwrap_or(0))
+    }
+
+    /// A container without a limit has the pod's.
+    pub fn container_limit(&self, container: &Container, resource: Resource) -> Option<u64> {
+        container.resources.limits.amount(resource).or(self.resources.limits.amount(resource))
+    }
+
+    /// Without one of its own, the pod has a limit only if every container has one.
     pub fn limit(&self, resource: Resource) -> Option<u64> {
         let limit = |container: &Container| container.resources.limits.amount(resource);
-        self.own_containers()
-            .all(|container| limit(container).is_some())
-            .then(|| self.peak(resource, |c| limit(c).unwrap_or(0)))
+        let are_all_limited = self.own_containers().all(|container| limit(container).is_some());
+        let of_containers = are_all_limited.then(|| self.peak(|container| limit(container).unwrap_or(0)));
+        self.resources.limits.amount(resource).or(of_containers).map(|limit| self.with_overhead(resource, limit))
+    }
+
+    fn with_overhead(&self, resource: Resource, amount: u64) -> u64 {
+        amount.saturating_add(self.overhead.amount(resource).unwrap_or(0))
     }
 
     /// The most that runs at once: an init with the sidecars before it, or all apps and sidecars.
-    fn peak(&self, resource: Resource, amount: impl Fn(&Container) -> u64) -> u64 {
+    fn peak(&self, amount: impl Fn(&Container) -> u64) -> u64 {
         let (mut lasting, mut peak) = (0u64, 0);
         for (index, container) in self.own_containers().enumerate() {
             let with_it = lasting.saturating_add(amount(container));
@@ -68,6 +84,6 @@ impl PodSpec {
                 lasting = with_it;
             }
         }
-        peak.saturating_add(self.overhead.amount(resource).unwrap_or(0))
+        peak
     }
 }

@@ -11,6 +11,8 @@ pub struct BoundPod {
     pub uid: String,
     /// `None` if podward cannot run this version of it. An earlier one runs on.
     pub pod: Option<Arc<Pod>>,
+    /// While a resize is under way, the pod with the size that its status shows.
+    pub before_resize: Option<Arc<Pod>>,
     pub closed_gates: Vec<String>,
     /// The grace of a delete that was asked for.
     pub deletion: Option<u32>,

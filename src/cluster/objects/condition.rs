@@ -24,6 +24,15 @@ pub struct Condition {
     /// Only a pod's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+    /// In a patch.
+    #[serde(rename = "$patch", skip_serializing_if = "Option::is_none", skip_deserializing)]
+    pub directive: Option<Directive>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Directive {
+    Delete,
 }
 
 impl Condition {
@@ -37,7 +46,13 @@ impl Condition {
             last_transition_time: None,
             last_heartbeat_time: None,
             observed_generation: None,
+            directive: None,
         }
+    }
+
+    /// What takes the one of that type away.
+    pub fn removal(r#type: ConditionType) -> Self {
+        Self { directive: Some(Directive::Delete), ..Self::new(r#type, false, None, None) }
     }
 }
 
@@ -49,6 +64,8 @@ pub enum ConditionType {
     Initialized,
     ContainersReady,
     DisruptionTarget,
+    PodResizePending,
+    PodResizeInProgress,
     MemoryPressure,
     DiskPressure,
     #[serde(rename = "PIDPressure")]

@@ -138,8 +138,8 @@ pub struct RuntimeHandler<'a> {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HandlerFeatures {
-    recursive_read_only_mounts: bool,
-    user_namespaces: bool,
+    pub recursive_read_only_mounts: bool,
+    pub user_namespaces: bool,
 }
 
 #[derive(Default, Serialize)]

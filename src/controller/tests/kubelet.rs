@@ -46,6 +46,7 @@ impl World {
             placement: crate::store::Placement::Fits,
             uid: uid.into(),
             pod,
+            before_resize: None,
             closed_gates,
             deletion: None,
             has_ended: false,

@@ -1,6 +1,7 @@
 //! The pod's cgroup, on cgroup v1 and v2 under either driver. The runtime makes the containers' inside it.
 
 mod parents;
+mod resize;
 mod usage;
 
 use std::fs;
@@ -16,7 +17,7 @@ pub use usage::{CgroupReader, CgroupUse};
 use super::files::{if_there, names_in};
 use crate::config::CgroupDriver;
 use crate::metrics::{Timed, count_timed};
-use crate::spec::{Container, PodSpec, QosClass, Resource};
+use crate::spec::{Container, PodSpec, QosClass, Quantity, Resource};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 
@@ -45,9 +46,11 @@ impl CgroupLimits {
         Self::new(request, spec.limit(Resource::Cpu), spec.limit(Resource::Memory))
     }
 
-    pub fn of_container(Container { resources, .. }: &Container) -> Self {
-        let request = resources.requests.amount(Resource::Cpu).unwrap_or(0);
-        Self::new(request, resources.limits.amount(Resource::Cpu), resources.limits.amount(Resource::Memory))
+    pub fn of_container(spec: &PodSpec, container: &Container) -> Self {
+        let [cpu, memory] = [Resource::Cpu, Resource::Memory].map(|it| spec.container_limit(container, it));
+        // As with a limit of its own, the pod's stands in for a missing request.
+        let request = container.resources.requests.cpu.as_ref().map(Quantity::milli).or(cpu);
+        Self::new(request.unwrap_or(0), cpu, memory)
     }
 
     /// The shares on cgroup v2's scale.

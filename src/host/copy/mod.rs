@@ -22,6 +22,7 @@ use nix::unistd::{Gid, Uid, setfsgid, setfsuid, setgroups};
 use serde::Deserialize;
 
 use super::ownership::Pinned;
+use super::user_namespace::host_id;
 use tree::Tree;
 
 /// The kernel gives up on `..` if anything on the machine is renamed meanwhile.
@@ -49,6 +50,12 @@ pub struct User {
 }
 
 impl User {
+    /// In a user namespace, the container's root is not the machine's. The maps are those of its process.
+    pub fn on_host(self, uid_map: &str, gid_map: &str) -> Option<Self> {
+        let additional_gids = self.additional_gids.iter().map(|&gid| host_id(gid_map, gid)).collect::<Option<_>>()?;
+        Some(Self { uid: host_id(uid_map, self.uid)?, gid: host_id(gid_map, self.gid)?, additional_gids })
+    }
+
     /// For the whole process. On the machine's side root needs no group.
     pub fn take_groups(&self) -> Result<()> {
         let groups: Vec<_> = self.additional_gids.iter().copied().map(Gid::from_raw).collect();

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::handler::{self, Target};
 use super::pod::{self, KUBERNETES_REFUSES, Scope};
 use super::ports::{self, HostPorts};
-use super::{env, mount, resources, security};
+use super::{env, mount, resources, security, size};
 use crate::manifest::diagnostic::quote;
 use crate::manifest::field::Field;
 use crate::manifest::fields::Fields;
@@ -91,7 +91,7 @@ fn container(
     let message_path = fields.read("terminationMessagePath", mount::path_in_container);
     let termination_message_policy = fields.read("terminationMessagePolicy", Field::choice).unwrap_or_default();
     let (stdin, stdin_once, tty) = (fields.flag("stdin"), fields.flag("stdinOnce"), fields.flag("tty"));
-    fields.skip(&["resizePolicy"], "a change of resources replaces the pod");
+    let resize_policy = size::resize_policy(&fields);
     fields.refuse("volumeDevices", "podward has no block volumes", "mount the device with a hostPath volume");
 
     let image = image?;
@@ -106,6 +106,7 @@ fn container(
         env_from,
         env,
         resources,
+        resize_policy,
         volume_mounts,
         restart_policy,
         restart_policy_rules,

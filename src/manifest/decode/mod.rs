@@ -21,6 +21,7 @@ mod resources;
 mod security;
 mod selector;
 mod service;
+mod size;
 mod strategy;
 mod volume;
 mod workload;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::container::{self, Siblings};
 use super::volume::{self, Volumes};
-use super::{dns, resources, security};
+use super::{dns, resources, security, size};
 use crate::manifest::diagnostic::quote;
 use crate::manifest::field::{Field, INT32_MAX};
 use crate::manifest::fields::Fields;
@@ -35,6 +35,7 @@ pub fn spec(field: &Field, metadata: &Field, claims: &[Claim]) -> Option<PodSpec
         host_network: fields.flag("hostNetwork"),
         host_pid: fields.flag("hostPID"),
         host_ipc: fields.flag("hostIPC"),
+        host_users: fields.boolean("hostUsers").filter(|is_on| !is_on),
         share_process_namespace: fields.flag("shareProcessNamespace"),
         runtime_class_name: fields.name("runtimeClassName", &names::DNS_SUBDOMAIN),
         image_pull_secrets: fields.list("imagePullSecrets", pull_secret),
@@ -45,6 +46,10 @@ pub fn spec(field: &Field, metadata: &Field, claims: &[Claim]) -> Option<PodSpec
     };
     if spec.share_process_namespace && spec.host_pid {
         field.child("shareProcessNamespace").error("this cannot be combined with hostPID", "keep one of the two");
+    }
+    if spec.has_user_namespace() && (spec.host_network || spec.host_pid || spec.host_ipc) {
+        let cause = "false cannot be combined with hostNetwork, hostPID or hostIPC";
+        field.child("hostUsers").error(cause, "remove this field, or those");
     }
     spec.security_context = fields.read("securityContext", |field| security::of_pod(field, &spec)).unwrap_or_default();
     dns::read(field, &fields, &mut spec);
@@ -78,6 +83,7 @@ pub fn spec(field: &Field, metadata: &Field, claims: &[Claim]) -> Option<PodSpec
         spec.ephemeral_containers =
             fields.list("ephemeralContainers", |field| container::ephemeral(field, &scope, &mut siblings));
     }
+    spec.resources = fields.read("resources", |field| size::of_pod(field, &spec)).unwrap_or_default();
     security::apply_app_armor_annotations(metadata, &scope, &mut spec);
     Some(spec)
 }
@@ -161,13 +167,7 @@ fn refuse_unsupported(fields: &Fields) {
     if let Some(claims) = fields.given("resourceClaims") {
         claims.lack(resources::CLAIMED_DEVICES, resources::MOUNT_THE_DEVICE);
     }
-    if let Some(resources) = fields.given("resources") {
-        resources.lack("requests and limits for the pod as a whole", "set resources on each container");
-    }
     fields.refuse("hostnameOverride", "podward does not override host names", "use hostname and subdomain");
-    if let Some(field) = fields.get("hostUsers").filter(|field| field.boolean() == Some(false)) {
-        field.error("podward cannot give a pod a user namespace", "remove the field, and set runAsUser to avoid root");
-    }
     if let Some(os) = fields.read("os", Field::fields)
         && let Some(name) = os.required("name")
         && name.keyword(&["linux", "windows"]) == Some("windows")

@@ -89,7 +89,6 @@ fn other_fields_get_the_message_that_the_table_promises() {
         let value = match path.rsplit('.').next().unwrap() {
             "serviceAccountName" | "serviceAccount" => json!("robot"),
             "automountServiceAccountToken" | "enableServiceLinks" => json!(true),
-            "hostUsers" => json!(false),
             "os" => json!({ "name": "windows" }),
             "seLinuxChangePolicy" => json!("MountOption"),
             "supplementalGroupsPolicy" => json!("Strict"),

@@ -92,6 +92,8 @@ fn faults_of_the_pod() {
         activeDeadlineSeconds: 0 => 0 is out of range
         hostNetwork: "true" => expected a boolean, found a string
         hostPID: true, shareProcessNamespace: true => cannot be combined with hostPID
+        hostUsers: false, hostNetwork: true => spec.hostUsers: false cannot be combined with hostNetwork
+        resources: {limits: {cpu: 1}}, initContainers: [{name: a, image: i, resources: {requests: {cpu: 2}}}] => 1 is less than the 2
         hostname: a.b => "a.b" is not a valid name
         hostAliases: [{ip: 1.2.3}] => not a valid IP address
         dnsPolicy: None => no name server
@@ -136,6 +138,8 @@ fn faults_of_a_container() {
         env: [{name: A, valueFrom: {resourceFieldRef: {resource: limits.cpu, containerName: x}}}] => no container "x"
         envFrom: [{prefix: A}] => set one of configMapRef, secretRef
         resources: {requests: {cpu: 2}, limits: {cpu: 1500m}} => the request of 2 is above the limit of 1500m
+        resizePolicy: [{resourceName: gpu, restartPolicy: NotRequired}] => "gpu" is not a supported value
+        resizePolicy: [{resourceName: cpu}] => restartPolicy: a required field
         resources: {limits: {memory: 1GB}} => "1GB" is not a quantity
         resources: {limits: {memroy: 1Gi}} => did you mean "memory"?
         resources: {limits: {memory: 512m}} => warning: spec.containers[0].resources.limits.memory: the suffix m

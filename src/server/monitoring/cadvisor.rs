@@ -194,7 +194,7 @@ impl Monitor {
                 let image = status.image.parse().map(|image: ImageRef| image.qualified()).unwrap_or_default();
                 let own = Cgroup::new(cgroup.child(&id.0), [&key.namespace, &key.name, &container.name], &id.0, &image);
                 all.push(Cgroup {
-                    limits: Some(CgroupLimits::of_container(container)),
+                    limits: Some(CgroupLimits::of_container(spec, container)),
                     started: Some(started_at),
                     ..own
                 });

@@ -253,6 +253,7 @@ impl World {
             BoundPod {
                 uid,
                 pod,
+                before_resize: None,
                 closed_gates: Vec::new(),
                 deletion: None,
                 has_ended: false,

@@ -4,6 +4,7 @@
 
 mod explain;
 mod model;
+mod resize;
 mod script;
 #[cfg(test)]
 pub mod tests;

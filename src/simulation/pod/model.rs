@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::resize::Size;
 use super::{FaultModel, PodSimulation, Response, Scheduled, Script};
 use crate::pod::*;
 use crate::spec::{HookKind, Pod, ProbeKind, Signal};
@@ -33,6 +34,7 @@ pub(super) struct ModelContainer {
     pub running_since: Option<Duration>,
     /// What the status will be once it has caught up.
     pub exit: Option<SeenExit>,
+    pub size: Size,
 }
 
 pub(super) struct Model {
@@ -44,6 +46,10 @@ pub(super) struct Model {
     pub is_down: bool,
     /// Whether the pod has volumes and a cgroup.
     pub is_prepared: bool,
+    /// Of that cgroup.
+    pub size: Size,
+    /// By each container that runs.
+    pub memory_used: u64,
     pub are_rules_stuck: bool,
     /// How [`Call::Record`] is answered.
     pub disk: Response,
@@ -75,6 +81,8 @@ impl Model {
             journal,
             is_down: false,
             is_prepared: false,
+            size: Size::default(),
+            memory_used: 0,
             are_rules_stuck: false,
             disk: Response::PASS,
             oom_kills,
@@ -130,7 +138,8 @@ impl Model {
         let (id, name) = (self.new_id(), self.pod.spec.container(index).name.clone());
         let Image { reference: image, stop_signal, .. } = self.image(index);
         let seen = SeenContainer { id: id.clone(), sandbox, name, attempt, image, stop_signal, state: Seen::Created };
-        self.containers.push(ModelContainer { index, seen, running_since: None, exit: None });
+        let size = Size::of_container(&self.pod.spec, index);
+        self.containers.push(ModelContainer { index, seen, running_since: None, exit: None, size });
         Ok(Reply::Created(id))
     }
 }
@@ -162,9 +171,14 @@ impl<W: FaultModel> PodSimulation<W> {
             }
             Call::LeaveServices if self.model.are_rules_stuck => return None,
             Call::LeaveServices => Ok(Reply::Done),
+            Call::Resize { pod, step } => self.model.resize(&pod.spec, step),
             Call::FindOomKill(id) => Ok(Reply::OomKilled(self.model.oom_kills.contains(&id))),
             Call::Prepare { .. } | Call::Release | Call::Purge => {
                 self.model.is_prepared = matches!(call, Call::Prepare { .. });
+                if let Call::Prepare { is_running } = call {
+                    let size = Size::of_pod(&self.model.pod.spec);
+                    self.model.size = if is_running { self.model.size.grown_to(size) } else { size };
+                }
                 Ok(Reply::Done)
             }
             Call::RunSandbox { attempt } => self.model.run_sandbox(attempt),

@@ -5,6 +5,7 @@ mod handle;
 mod history;
 mod perform;
 mod redact;
+mod resize;
 mod rotation;
 
 pub use handle::PodHandle;

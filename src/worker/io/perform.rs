@@ -72,7 +72,7 @@ fn of_host(error: anyhow::Error) -> Failure {
 }
 
 /// For work that only reads, and so need not wait its turn.
-async fn on_host<T: Send + 'static>(
+pub(super) async fn on_host<T: Send + 'static>(
     host: &Arc<PodHost>,
     work: impl FnOnce(&PodHost) -> Result<T> + Send + 'static,
 ) -> Result<T, Failure> {
@@ -221,6 +221,7 @@ impl Performer {
                 let failure = self.network.failure.borrow().clone();
                 failure.map_or(Ok(Reply::Done), |why| Err(Failure::new(FailureKind::Other, why)))
             }
+            Call::Resize { pod: to, step } => self.resize(pod, to, step).await.map(done),
             Call::RemoveContainer(id) => runtime.remove(&id).await.map(done),
             Call::Release => {
                 let is_inherited = pod.origin().inherited.is_some();
@@ -294,6 +295,7 @@ impl Performer {
                 dns: pod.dns()?,
                 log_dir: pod.log_dir.clone(),
                 cgroup_parent: cgroup.parent(),
+                user_ids: pod.user_ids(),
                 node_memory: pod.host.memory,
                 can_limit_swap: cgroup.can_limit_swap(),
                 kill_together: cgroup.is_unified() && !config.single_process_oom_kill,

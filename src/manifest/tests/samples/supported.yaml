@@ -12,6 +12,8 @@ spec:
   terminationGracePeriodSeconds: 20
   activeDeadlineSeconds: 600
   shareProcessNamespace: true
+  hostUsers: false
+  resources: {requests: {cpu: 500m, memory: 1Gi}, limits: {cpu: "2", memory: 2Gi}}
   hostname: web
   subdomain: front
   setHostnameAsFQDN: true
@@ -65,6 +67,7 @@ spec:
     resources:
       requests: {cpu: 250m, memory: 64Mi}
       limits: {cpu: "1", memory: 1536Mi}
+    resizePolicy: [{resourceName: memory, restartPolicy: RestartContainer}]
     restartPolicy: Never
     restartPolicyRules: [{action: Restart, exitCodes: {operator: In, values: [42]}}]
     startupProbe: {exec: {command: [started]}, initialDelaySeconds: 2}
