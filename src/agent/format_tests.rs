@@ -28,7 +28,13 @@ type PodSummary = (String, bool, usize, u32);
 /// The objects and the pods, once the controller has had its look.
 fn carry_on(layout: &Layout, saved: Saved) -> (Vec<String>, Vec<PodSummary>) {
     let (boot_id, now) = (saved.records[0].1.boot_id.as_str().into(), saved.records[0].1.written);
-    let capacity = Capacity { pods: 110, millicores: 2000, memory: 1 << 30, allowed_unsafe_sysctls: Vec::new() };
+    let capacity = Capacity {
+        pods: 110,
+        millicores: 2000,
+        memory: 1 << 30,
+        storage: u64::MAX,
+        allowed_unsafe_sysctls: Vec::new(),
+    };
     let (owner_id, max_restart_delay) = (layout.owner_id(DISK), Duration::from_secs(300));
     let controller = controller::Settings {
         owner_id,

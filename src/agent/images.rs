@@ -42,6 +42,12 @@ impl Agent {
         }
     }
 
+    /// Under disk pressure, however full the disk is.
+    pub(super) async fn remove_unused_images(&self) {
+        let policy = ImagePolicy { high_percent: 0, low_percent: 0, ..self.host.config.images };
+        let _ = self.collect_images(policy, &mut BTreeMap::new()).await;
+    }
+
     /// `last_used` is by image id. Returns a problem if the disk stays too full.
     async fn collect_images(
         &self,
@@ -79,7 +85,10 @@ impl Agent {
             // A pod may have come since the list was made.
             if !is_needed(image, &self.needed_images().await?) {
                 let name = image.names().next().unwrap_or(&image.id);
-                let cause = format!("{} was over {}% full", folder.display(), policy.low_percent);
+                let cause = match policy.high_percent {
+                    0 => format!("room was needed in {}", folder.display()),
+                    _ => format!("{} was over {}% full", folder.display(), policy.low_percent),
+                };
                 match runtime.remove_image(&image.id).await {
                     Ok(()) => {
                         tracing::info!(event = "image_removed", cause, "removed the unused image {name}");

@@ -3,6 +3,7 @@
 
 mod bad_disk;
 mod core;
+mod disk_pressure;
 mod edit;
 mod effects;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod image_users;
 mod images;
 mod network;
 mod objects;
+mod pressure;
 mod recovery;
 mod runs;
 mod runtime_state;
@@ -307,6 +309,10 @@ fn settings(
         pods: config.max_pods,
         millicores: host.allocatable(Resource::Cpu),
         memory: host.allocatable(Resource::Memory),
+        storage: match config.eviction_policy() {
+            Some(policy) if policy.enforces_storage_limits => host.allocatable(Resource::EphemeralStorage),
+            _ => u64::MAX,
+        },
         allowed_unsafe_sysctls: config.allowed_unsafe_sysctls.clone(),
     };
     let controller = controller::Settings {

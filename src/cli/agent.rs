@@ -194,6 +194,7 @@ async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         agent = open(host, connection) => agent?,
         () = signals.next() => return Ok(ExitCode::SUCCESS),
     };
+    agent.start_evicting();
     spawn_local(agent.clone().follow_shutdowns());
     agent.follow_folder();
     spawn_local(agent.clone().remove_detached_claims());

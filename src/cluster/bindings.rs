@@ -108,6 +108,7 @@ fn read(document: Document) -> Observed {
         has_ended: status.has_ended(),
         created: metadata.creation_timestamp.unwrap_or_default().0,
         placement: Placement::Fits,
+        tolerates_memory_pressure: super::placement::tolerates_memory_pressure(&spec),
     });
     let unjudged = status.start_time.is_none().then_some(spec);
     let binding = Binding {

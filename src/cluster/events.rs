@@ -46,7 +46,7 @@ impl Events {
     fn add_lifecycle(&self, pod: &PodHandle, PodEvent { event, uid, .. }: &PodEvent) {
         use EventKind::*;
         let reason = match event.event {
-            PodRefused => event.cause.as_deref().unwrap_or("Failed"),
+            PodRefused | PodEvicted => event.cause.as_deref().unwrap_or("Failed"),
             PodBlocked => "FailedMount",
             SandboxFailed => "FailedCreatePodSandBox",
             SandboxLost => "SandboxChanged",

@@ -11,7 +11,8 @@ use super::objects::{
 use crate::agent::Agent;
 use crate::blocking::blocking;
 use crate::clock;
-use crate::host::{Host, Space, architecture};
+use crate::controller::eviction::Pressure;
+use crate::host::{Host, architecture};
 use crate::pod::SILENCE_TIMEOUT;
 use crate::runtime::Handler;
 use crate::spec::Resource;
@@ -26,9 +27,7 @@ const MAX_NAMES_OF_AN_IMAGE: usize = 5;
 #[derive(Clone, PartialEq)]
 pub struct NodeStatus {
     pub not_ready: Option<String>,
-    /// Of memory, disk and process ids.
-    pressures: [bool; 3],
-    disk: u64,
+    pub pressures: Vec<Pressure>,
     runtime: String,
     handlers: Vec<Handler>,
     tells_features: bool,
@@ -38,8 +37,8 @@ pub struct NodeStatus {
 impl Default for NodeStatus {
     fn default() -> Self {
         let not_ready = Some("containerd has not answered yet".to_owned());
-        let (pressures, disk, runtime, handlers, tells_features, images) = Default::default();
-        Self { not_ready, pressures, disk, runtime, handlers, tells_features, images }
+        let (pressures, runtime, handlers, tells_features, images) = Default::default();
+        Self { not_ready, pressures, runtime, handlers, tells_features, images }
     }
 }
 
@@ -50,16 +49,7 @@ impl NodeStatus {
 
     /// What containerd said last stands through a short outage, so that its restart moves no pod.
     pub async fn update(&mut self, agent: &Agent) {
-        let (host, config) = (&agent.host, &agent.host.config.cluster);
-        let root = host.layout.root().to_owned();
-        let (memory, disk, ids) =
-            blocking(move || (Space::of_memory(), Space::of_disk(&root), Space::of_process_ids())).await;
-        self.pressures = [
-            memory.is_some_and(|memory| config.min_memory.is_crossed(memory.free, memory.all)),
-            disk.is_some_and(|disk| config.min_disk.is_crossed(disk.free, disk.all)),
-            ids.is_some_and(|ids| config.min_process_ids.is_crossed(ids.free, ids.all)),
-        ];
-        self.disk = disk.unwrap_or_default().all;
+        self.pressures = agent.core().controller.pressures();
         if agent.is_shutting_down() {
             self.not_ready = Some("the node is shutting down".into());
         } else if agent.is_runtime_up() {
@@ -88,7 +78,8 @@ impl NodeStatus {
     fn conditions(&self) -> impl Iterator<Item = Condition> {
         use ConditionType::{DiskPressure, MemoryPressure, PidPressure, Ready};
         let kinds = [(MemoryPressure, "memory"), (DiskPressure, "disk space"), (PidPressure, "process ids")];
-        let pressures = kinds.into_iter().zip(self.pressures).map(|((kind, what), is_short)| {
+        let pressures = kinds.into_iter().zip(Pressure::ALL).map(|((kind, what), pressure)| {
+            let is_short = self.pressures.contains(&pressure);
             let (reason, amount) = if is_short { ("Has", "too little") } else { ("HasNo", "enough") };
             let (reason, message) = (format!("Kubelet{reason}{kind}"), format!("the node has {amount} {what}"));
             Condition::new(kind, is_short, Some(reason), Some(message))
@@ -114,11 +105,11 @@ impl NodeStatus {
             let last_transition_time = unchanged.map_or(now, |theirs| theirs.last_transition_time);
             Condition { last_heartbeat_time: now, last_transition_time, ..ours }
         });
-        let resources = |millicores: u64, memory: u64| {
+        let resources = |[millicores, memory, disk]: [u64; 3]| {
             NodeResources::from([
                 ("cpu".into(), format!("{millicores}m")),
                 ("memory".into(), format!("{}Ki", memory >> 10)),
-                ("ephemeral-storage".into(), format!("{}Ki", self.disk >> 10)),
+                ("ephemeral-storage".into(), format!("{}Ki", disk >> 10)),
                 ("pods".into(), host.config.max_pods.to_string()),
             ])
         };
@@ -129,8 +120,10 @@ impl NodeStatus {
         });
         let port = host.config.cluster.server.as_ref().map_or(0, |server| server.address.port());
         NodeStatusPatch {
-            capacity: resources(host.millicores, host.memory),
-            allocatable: resources(host.allocatable(Resource::Cpu), host.allocatable(Resource::Memory)),
+            capacity: resources([host.millicores, host.memory, host.disk]),
+            allocatable: resources(
+                [Resource::Cpu, Resource::Memory, Resource::EphemeralStorage].map(|it| host.allocatable(it)),
+            ),
             conditions: conditions.collect(),
             addresses: match theirs {
                 Some(it) => addresses::correction(host, &it.addresses).map(Replace).map(Addresses::Replacing),

@@ -62,6 +62,12 @@ fn judge(spec: &PodSpec, Node { metadata: node, spec: node_spec, .. }: &Node) ->
     }
 }
 
+pub fn tolerates_memory_pressure(spec: &PodSpec) -> bool {
+    let key = "node.kubernetes.io/memory-pressure".into();
+    let taint = NodeTaint { key, value: String::new(), effect: TaintEffect::NoSchedule };
+    spec.tolerations.iter().any(|toleration| tolerates(toleration, &taint))
+}
+
 fn tolerates(PodToleration { key, operator, value, effect }: &PodToleration, taint: &NodeTaint) -> bool {
     effect.is_none_or(|effect| effect == taint.effect)
         && (key.is_empty() || *key == taint.key)

@@ -50,6 +50,7 @@ fn condition(ours: pod::Condition, generation: i64) -> Condition {
         ConditionKind::Ready => ConditionType::Ready,
         ConditionKind::ContainersReady => ConditionType::ContainersReady,
         ConditionKind::PodScheduled => ConditionType::PodScheduled,
+        ConditionKind::DisruptionTarget => ConditionType::DisruptionTarget,
         ConditionKind::PodResizePending => ConditionType::PodResizePending,
         ConditionKind::PodResizeInProgress => ConditionType::PodResizeInProgress,
     };

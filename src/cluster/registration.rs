@@ -14,6 +14,7 @@ use super::objects::{
 };
 use super::retry::Retry;
 use crate::clock;
+use crate::controller::eviction::Pressure;
 use crate::host::architecture;
 use crate::pod::Moment;
 
@@ -107,7 +108,8 @@ impl Cluster {
         let (host, mut seen) = (&self.agent.host, self.node.subscribe());
         let (mut pod_network, mut host_ips) = (String::new(), host.ips());
         loop {
-            let readiness = || (self.agent.is_runtime_up(), self.agent.is_shutting_down());
+            let pressures = || self.agent.core().controller.pressures();
+            let readiness = || (self.agent.is_runtime_up(), self.agent.is_shutting_down(), pressures());
             let before = readiness();
             let watched = seen.borrow_and_update().clone();
             let answered = sent
@@ -137,6 +139,7 @@ impl Cluster {
                 pause = retry.after(&outcome).unwrap_or(pause);
                 if let Ok(node) = outcome {
                     self.announce_readiness(&status, sent.as_ref().map(|sent| &sent.status));
+                    self.announce_pressures(&status, sent.as_ref().map_or(&[], |sent| &sent.status.pressures));
                     sent = Some(Sent { status: status.clone(), at: now, node: read(node) });
                 }
             }
@@ -162,6 +165,20 @@ impl Cluster {
             Some(cause) => {
                 tracing::warn!(event = "node_not_ready", cause, "the Node is NotReady");
                 self.node_event(EventType::Warning, "NodeNotReady", cause.clone());
+            }
+        }
+    }
+
+    fn announce_pressures(&self, status: &NodeStatus, before: &[Pressure]) {
+        for pressure in Pressure::ALL.into_iter().filter(|it| status.pressures.contains(it) != before.contains(it)) {
+            let (short, enough) = match pressure {
+                Pressure::Memory => ("NodeHasInsufficientMemory", "NodeHasSufficientMemory"),
+                Pressure::Disk => ("NodeHasDiskPressure", "NodeHasNoDiskPressure"),
+                Pressure::ProcessIds => ("NodeHasInsufficientPID", "NodeHasSufficientPID"),
+            };
+            match status.pressures.contains(&pressure) {
+                true => self.node_event(EventType::Warning, short, format!("the Node is under {pressure}")),
+                false => self.node_event(EventType::Normal, enough, format!("the Node is no longer under {pressure}")),
             }
         }
     }

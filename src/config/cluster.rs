@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Fields;
-use crate::spec::{Quantity, is_default};
+use crate::spec::is_default;
 
 #[derive(Debug, Clone)]
 pub struct ClusterConfig {
@@ -27,10 +27,6 @@ pub struct ClusterConfig {
     pub provider_id: Option<String>,
     pub rotates_certificates: bool,
     pub lease_duration: Duration,
-    /// With less than these free, the Node reports pressure.
-    pub min_memory: Threshold,
-    pub min_disk: Threshold,
-    pub min_process_ids: Threshold,
     pub healthz_address: Option<SocketAddr>,
     pub server: Option<ServerConfig>,
 }
@@ -113,46 +109,8 @@ impl FromStr for NodeIps {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Threshold {
-    Bytes(u64),
-    Percent(f64),
-}
-
-impl Threshold {
-    fn parse(text: &str) -> Result<Self, String> {
-        match text.strip_suffix('%').map(str::parse) {
-            // To the kubelet, all means none.
-            Some(Ok(100.0)) => Ok(Self::Bytes(0)),
-            Some(Ok(percent)) if (0.0..100.0).contains(&percent) => Ok(Self::Percent(percent)),
-            Some(_) => Err(format!("{text:?} is not a percentage from 0% to 100%")),
-            None => text.parse().map(|amount: Quantity| Self::Bytes(amount.value())),
-        }
-    }
-
-    pub fn is_crossed(self, free: u64, all: u64) -> bool {
-        match self {
-            Self::Bytes(least) => free < least,
-            Self::Percent(percent) => (free as f64) < all as f64 * percent / 100.0,
-        }
-    }
-}
-
 impl ClusterConfig {
     pub(super) fn read(fields: &mut Fields, folder: &Path, address: Option<IpAddr>) -> Self {
-        let has_defaults = fields.take("mergeDefaultEvictionSettings").unwrap_or(false)
-            || fields.rest.get("evictionHard").is_none_or(serde_json::Value::is_null);
-        let [min_memory, min_disk, min_process_ids] = fields.section("evictionHard", |fields| {
-            let defaults = [
-                ("memory.available", Threshold::Bytes(100 << 20)),
-                ("nodefs.available", Threshold::Percent(10.0)),
-                ("pid.available", Threshold::Percent(1.0)),
-            ];
-            defaults.map(|(signal, default)| {
-                let unset = if has_defaults { default } else { Threshold::Bytes(0) };
-                fields.parsed(signal, Threshold::parse).unwrap_or(unset)
-            })
-        });
         let healthz_host = fields.take("healthzBindAddress").unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST));
         let server = ServerConfig::read(fields, folder, address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()));
         Self {
@@ -169,9 +127,6 @@ impl ClusterConfig {
             lease_duration: Duration::from_secs(
                 fields.take_set::<u16>("nodeLeaseDurationSeconds").unwrap_or(40).into(),
             ),
-            min_memory,
-            min_disk,
-            min_process_ids,
             healthz_address: fields.take_set("healthzPort").map(|port| SocketAddr::new(healthz_host, port)),
             server: fields.take("enableServer").unwrap_or(true).then_some(server),
         }
@@ -246,17 +201,6 @@ mod tests {
     }
 
     #[test]
-    fn default_thresholds_apply_only_without_the_map() {
-        let is_full = |json| read(json).0.min_disk.is_crossed(5, 100);
-        let memory = serde_json::json!({"memory.available": "1Mi"});
-        assert!(is_full(serde_json::json!({})) && is_full(serde_json::json!({"evictionHard": null})));
-        assert!(
-            !is_full(serde_json::json!({"evictionHard": memory})) && !is_full(serde_json::json!({"evictionHard": {}}))
-        );
-        assert!(is_full(serde_json::json!({"evictionHard": memory, "mergeDefaultEvictionSettings": true})));
-    }
-
-    #[test]
     fn a_node_has_at_most_one_address_of_each_family() {
         let count = |text: &str| text.parse::<NodeIps>().ok().map(|ips| ips.given().len());
         assert_eq!(["", "0.0.0.0", "::", "192.0.2.1", "2001:db8::1, 192.0.2.1"].map(count), [0, 0, 0, 1, 2].map(Some));
@@ -264,11 +208,7 @@ mod tests {
     }
 
     #[test]
-    fn thresholds_and_taints_are_read_as_the_kubelet_reads_them() {
-        let config = read(serde_json::json!({"evictionHard": {"memory.available": "1Ki", "nodefs.available": "0%"}})).0;
-        assert_eq!([1023, 1024].map(|free| config.min_memory.is_crossed(free, 1 << 30)), [true, false]);
-        assert!(!config.min_disk.is_crossed(0, 100));
-        assert_eq!([9, 10].map(|free| Threshold::Percent(10.0).is_crossed(free, 100)), [true, false]);
+    fn taints_are_read_as_the_kubelet_reads_them() {
         let taint = Taint { key: "a/b".into(), value: "c".into(), effect: Effect::NoExecute };
         assert_eq!("a/b=c:NoExecute".parse(), Ok(taint));
         assert!(["a=b", ":NoSchedule", "a:Never"].iter().all(|text| text.parse::<Taint>().is_err()));

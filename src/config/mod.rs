@@ -2,6 +2,7 @@
 
 mod cluster;
 mod credential_providers;
+mod eviction;
 mod fields;
 mod flags;
 mod layers;
@@ -15,14 +16,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-pub use cluster::{ClusterConfig, NodeIps, ServerConfig, Taint, Threshold};
+pub use cluster::{ClusterConfig, NodeIps, ServerConfig, Taint};
 pub use credential_providers::CredentialProvider;
+pub use eviction::EvictionConfig;
 use fields::Fields;
 pub use flags::{FLAGS, Flag, Form};
 pub use layers::Sources;
 use serde::{Deserialize, Serialize};
 pub use shutdown::ShutdownPlan;
 
+use crate::controller::eviction::Policy;
 use crate::pod;
 use crate::runtime::SYSTEM_SOCKET;
 use crate::spec::{Quantity, Resource, ResourceList};
@@ -66,6 +69,7 @@ pub struct Config {
     pub pods: pod::Settings,
     pub shutdown: ShutdownPlan,
     pub images: ImagePolicy,
+    pub eviction: EvictionConfig,
     pub cluster: ClusterConfig,
     pub is_kubelet: bool,
     /// The flags and fields that were given and have no effect.
@@ -147,7 +151,9 @@ impl Config {
         let address: Option<IpAddr> = fields.take("address");
         let before: Vec<String> = fields.rest.keys().cloned().collect();
         let cluster = ClusterConfig::read(fields, folder, address);
-        let cluster_only = before.into_iter().filter(|name| !fields.rest.contains_key(name)).collect();
+        let mut cluster_only: Vec<_> = before.into_iter().filter(|name| !fields.rest.contains_key(name)).collect();
+        let (eviction, on_eviction) = EvictionConfig::read(fields);
+        cluster_only.extend(on_eviction.into_iter().filter(|_| !eviction.is_asked_for));
         let path = |text: String| if text.is_empty() { PathBuf::new() } else { folder.join(text) };
         let address = address.unwrap_or(Ipv4Addr::LOCALHOST.into());
         let config = Self {
@@ -186,6 +192,7 @@ impl Config {
                 low_percent: fields.take("imageGCLowThresholdPercent").unwrap_or(80),
                 min_age: fields.duration("imageMinimumGCAge", 120),
             },
+            eviction,
             cluster,
             is_kubelet,
             ignored: Vec::new(),
@@ -202,6 +209,11 @@ impl Config {
     /// In a cluster they are the control plane's work.
     pub fn has_local_services(&self) -> bool {
         self.enable_local_services && self.cluster.kubeconfig.is_none()
+    }
+
+    /// Alone, nothing is evicted unless the config asks for it.
+    pub fn eviction_policy(&self) -> Option<&Policy> {
+        (self.eviction.is_asked_for || self.cluster.kubeconfig.is_some()).then_some(&self.eviction.policy)
     }
 
     /// What is kept back from pods.

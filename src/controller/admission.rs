@@ -31,6 +31,8 @@ pub struct Capacity {
     pub pods: usize,
     pub millicores: u64,
     pub memory: u64,
+    /// `ephemeral-storage`.
+    pub storage: u64,
     pub allowed_unsafe_sysctls: Vec<String>,
 }
 
@@ -65,6 +67,7 @@ pub struct Admission {
 struct Requests {
     millicores: u64,
     memory: u64,
+    storage: u64,
     ports: Vec<HostPort>,
 }
 
@@ -82,6 +85,7 @@ struct Usage {
     /// Wide enough that what is added can be taken away again.
     millicores: u128,
     memory: u128,
+    storage: u128,
     ports: BTreeMap<u16, Vec<(HostPort, PodKey)>>,
 }
 
@@ -122,6 +126,7 @@ impl Admission {
         let (used, all) = match resource {
             Resource::Cpu => (self.present.millicores, self.capacity.millicores),
             Resource::Memory => (self.present.memory, self.capacity.memory),
+            Resource::EphemeralStorage => (self.present.storage, self.capacity.storage),
         };
         (all.saturating_sub(used.try_into().unwrap_or(u64::MAX)), all)
     }
@@ -206,22 +211,29 @@ impl Requests {
             let address = port.host_ip.filter(|ip| !ip.is_unspecified());
             Some(HostPort { number: port.host_port?, protocol: port.protocol, address })
         });
-        Self { millicores: spec.request(Resource::Cpu), memory: spec.request(Resource::Memory), ports: ports.collect() }
+        Self {
+            millicores: spec.request(Resource::Cpu),
+            memory: spec.request(Resource::Memory),
+            storage: spec.request(Resource::EphemeralStorage),
+            ports: ports.collect(),
+        }
     }
 }
 
 impl Usage {
     fn add(&mut self, key: &PodKey, pod: &Pod) {
-        let Requests { millicores, memory, ports } = Requests::of(pod);
+        let Requests { millicores, memory, storage, ports } = Requests::of(pod);
         self.pods += 1;
+        self.storage += u128::from(storage);
         self.millicores += u128::from(millicores);
         self.memory += u128::from(memory);
         ports.into_iter().for_each(|port| self.ports.entry(port.number).or_default().push((port, key.clone())));
     }
 
     fn remove(&mut self, key: &PodKey, pod: &Pod) {
-        let Requests { millicores, memory, ports } = Requests::of(pod);
+        let Requests { millicores, memory, storage, ports } = Requests::of(pod);
         self.pods -= 1;
+        self.storage -= u128::from(storage);
         self.millicores -= u128::from(millicores);
         self.memory -= u128::from(memory);
         for HostPort { number, .. } in ports {
@@ -239,6 +251,7 @@ impl Usage {
         ((self.pods >= capacity.pods).then_some(Shortage::Pods))
             .or_else(|| amount(Resource::Cpu, requests.millicores, self.millicores, capacity.millicores))
             .or_else(|| amount(Resource::Memory, requests.memory, self.memory, capacity.memory))
+            .or_else(|| amount(Resource::EphemeralStorage, requests.storage, self.storage, capacity.storage))
             .or_else(|| self.taken_port(requests))
     }
 
@@ -265,6 +278,7 @@ impl Shortage<'_> {
                 let (reason, what, size, unit) = match resource {
                     Resource::Cpu => ("OutOfcpu", "cpu", 1, "m"),
                     Resource::Memory => ("OutOfmemory", "memory", 1 << 20, "Mi"),
+                    Resource::EphemeralStorage => ("OutOfephemeral-storage", "ephemeral-storage", 1 << 20, "Mi"),
                 };
                 // Rounded apart, so that what is asked never reads as what is free.
                 let (asked, free, all) = (asked.div_ceil(size), free / size, all / size);

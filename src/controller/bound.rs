@@ -32,7 +32,7 @@ impl Controller {
                 Some(_) => {}
                 None if *placement == Placement::InDoubt => {}
                 None => {
-                    if let Some((uid, entry)) = self.admit(store, &owner, key, pod, vec![uid.clone()]) {
+                    if let Some((uid, entry)) = self.admit(store, &owner, key, pod, vec![uid.clone()], now) {
                         let owner = ObjectKey::new(Kind::Pod, &key.namespace, &key.name);
                         let origin = Origin::new(Source::Cluster, owner);
                         // One that runs already has the size that it was last given. The next look resizes it.

@@ -72,7 +72,7 @@ impl Controller {
             if let Object::Job(job) = &**object {
                 origin.failure_policy = job.spec.pod_failure_policy.clone();
             }
-            let Some((uid, entry)) = self.admit_local(store, &owner, &name, &pod, &origin) else {
+            let Some((uid, entry)) = self.admit_local(store, &owner, &name, &pod, &origin, now) else {
                 // Whatever else holds one pod back holds back the rest too.
                 if self.orphans.has_named(&name) { continue } else { break }
             };
@@ -111,6 +111,7 @@ impl Controller {
         name: &PodKey,
         pod: &Pod,
         origin: &Origin,
+        now: Now,
     ) -> Option<(String, Entry)> {
         let id = &self.settings.owner_id;
         let earlier = || format1::pod_uid(id, pod);
@@ -127,7 +128,7 @@ impl Controller {
             self.queue.wait(owner, Wait::DeletedClaims);
             return None;
         }
-        self.admit(store, owner, name, pod, uids)
+        self.admit(store, owner, name, pod, uids, now)
     }
 
     /// `uids` are those that this pod may have had before, the one for a new pod first. `None` if it has to wait.
@@ -138,6 +139,7 @@ impl Controller {
         name: &PodKey,
         pod: &Pod,
         mut uids: Vec<String>,
+        now: Now,
     ) -> Option<(String, Entry)> {
         let claimed = self.claim_orphan(name, &uids);
         // A local pod that podward runs already stays, and the kubelet's copy of it goes.
@@ -166,7 +168,7 @@ impl Controller {
                 Some(Placement::Refused { reason, message }) if matches!(owner, Owner::Bound(_)) => {
                     (None, Verdict::Refuse(Refusal { reason, message: message.clone() }))
                 }
-                _ => (None, self.admission.judge(pod)),
+                _ => (None, self.judge_new(store, owner, pod, now)),
             },
         };
         let wait = match (verdict, orphan) {
@@ -194,6 +196,21 @@ impl Controller {
         };
         self.queue.wait(owner, wait);
         None
+    }
+
+    fn judge_new(&mut self, store: &Store, owner: &Owner, pod: &Pod, now: Now) -> Verdict {
+        let is_tolerant =
+            matches!(owner, Owner::Bound(key) if store.binding(key).is_some_and(|it| it.tolerates_memory_pressure));
+        if let Some(refusal) = self.refusal_under_pressure(pod, is_tolerant) {
+            self.queue.wait(owner, Wait::Pressure);
+            return Verdict::Refuse(refusal);
+        }
+        match self.admission.judge(pod) {
+            Verdict::Refuse(it) if it.reason.starts_with("OutOf") && self.preempt_for(pod, &it.message, now) => {
+                Verdict::AwaitLeavingPods
+            }
+            verdict => verdict,
+        }
     }
 
     /// The pod holds its name and its room from this instant.

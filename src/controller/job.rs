@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::plan::{Member, Plan};
 use super::{Report, Settings};
-use crate::pod::{End, Moment, Now, doubled};
-use crate::spec::{self, FailureAction, JobSpec};
+use crate::pod::{End, EvictionKind, Moment, Now, doubled};
+use crate::spec::{self, FailureAction, JobSpec, Matched};
 use crate::store::{Expired, JobFailure, JobStatus, JobSummary, JobVerdict, Slot, Source, Status, Store, Stored};
 use crate::text::fingerprint;
 
@@ -120,8 +120,10 @@ fn with_ends(status: &JobStatus, ended: &[&Member], all: &[&Member]) -> JobStatu
 }
 
 /// A pod that podward has stopped, and so has a reason, did not choose its exit code.
-fn action_for(pod: &Member) -> Option<(FailureAction, &(String, i32))> {
-    pod.failure_policy.action_for(&pod.end.as_ref().filter(|end| !end.succeeded && end.reason.is_none())?.failed)
+fn action_for(pod: &Member) -> Option<(FailureAction, Matched<'_>)> {
+    let end = pod.end.as_ref().filter(|end| !end.succeeded)?;
+    let failed = if end.reason.is_none() { &end.failed[..] } else { &[] };
+    pod.failure_policy.action_for(failed, end.eviction.is_some_and(EvictionKind::is_disruption))
 }
 
 impl Job<'_> {
@@ -170,7 +172,11 @@ impl Job<'_> {
         let was_cut_off = failed_for(JobFailure::DeadlineExceeded).any(|end| is_late(end.at));
         let mut matched = self.pods.iter().filter_map(|pod| Some((&pod.name.name, action_for(pod)?)));
         let (reason, message) = match matched.find(|(_, (action, _))| *action == FailureAction::FailJob) {
-            Some((pod, (_, (container, code)))) => (
+            Some((pod, (_, Matched::Disruption))) => (
+                JobFailure::PodFailurePolicy,
+                format!("pod {pod} was evicted, for which podFailurePolicy fails the Job"),
+            ),
+            Some((pod, (_, Matched::Exit { container, code }))) => (
                 JobFailure::PodFailurePolicy,
                 format!(
                     "container {container} of pod {pod} exited with code {code}, for which podFailurePolicy fails the Job"

@@ -78,6 +78,7 @@ impl Controller {
             Object::Job(job) => job::plan(store, stored, job, &members, &self.settings, now),
             _ => self.plan_workload(store, stored, object, &members, now),
         };
+        self.replace_evicted(key, &members, &mut plan, now);
         if !store.is_certain_of(&stored.source) {
             self.queue.wait(&Owner::Local(key.clone()), Wait::Sources);
             let can_finish = object.pod_spec().is_some_and(|spec| spec.can_finish());

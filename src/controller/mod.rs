@@ -11,6 +11,7 @@ mod cron_job;
 mod cron_runs;
 mod data;
 mod delete;
+pub mod eviction;
 mod job;
 mod kubelet;
 mod local;
@@ -151,6 +152,8 @@ pub struct Controller {
     pods: Pods,
     queue: Queue,
     admission: Admission,
+    /// `None` where eviction is off.
+    evictions: Option<eviction::Evictions>,
     orphans: Orphans,
     kubelet: kubelet::Inheritance,
     jobs: BTreeMap<ObjectKey, Option<JobVerdict>>,
@@ -174,6 +177,7 @@ impl Controller {
             services: Services::default(),
             pods: Pods::default(),
             queue: Queue::default(),
+            evictions: None,
             orphans: Orphans::default(),
             kubelet: Default::default(),
             jobs: BTreeMap::new(),

@@ -69,6 +69,10 @@ impl Pods {
         self.by_name.values().map(|pod| &pod.info)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&PodKey, &PodInfo)> {
+        self.by_name.iter().map(|(key, pod)| (key, &pod.info))
+    }
+
     pub fn of_owner(&self, owner: &ObjectKey) -> impl Iterator<Item = (&PodKey, &Known)> {
         self.listed(self.by_owner.get(owner))
     }

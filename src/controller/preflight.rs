@@ -61,8 +61,9 @@ impl Controller {
             // It may be a larger pod that the node could never take. But room is no reason to keep a pod that is down.
             let may_serve = old.progress.ready_since.is_some() || old.origin.inherited.is_some();
             let refusal = may_serve.then(|| self.admission.refusal_in_place_of(&name, &old, &new)).flatten();
-            let refusal = refusal.map(|refusal| refusal.message);
+            let refusal = refusal.or_else(|| self.refusal_under_pressure(&new, false)).map(|refusal| refusal.message);
             if refusal.is_some() {
+                self.queue.wait(&owner, Wait::Pressure);
                 self.queue.wait(&owner, Wait::Room);
             }
             let lack =

@@ -51,6 +51,8 @@ pub enum Wait {
     OtherOwners,
     DeletedClaims,
     Shutdown,
+    /// For one of the node's conditions to come or go.
+    Pressure,
 }
 
 #[derive(Default)]

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::budget::{ProcessBudget, Turn};
-use super::{Objects, PodHost, Space};
+use super::{Objects, PodHost};
 use crate::spec::*;
 
 /// Variables in the order in which they were first set.
@@ -206,20 +206,17 @@ impl PodHost {
             .and_then(|name| pod.spec.index_of(name))
             .map(|index| pod.spec.container(index));
         let container = named.or(own).context("resourceFieldRef names no container of this pod")?;
-        let Resources { requests, limits } = &container.resources;
+        let Resources { requests, .. } = &container.resources;
         let limit =
             |resource| pod.spec.container_limit(container, resource).unwrap_or_else(|| self.host.allocatable(resource));
-        let disk = || Space::of_disk(self.host.layout.root()).unwrap_or_default().all;
         let (amount, unit) = match field.resource {
             ResourceField::CpuLimit => (limit(Resource::Cpu), field.divisor.milli()),
             ResourceField::CpuRequest => (requests.amount(Resource::Cpu).unwrap_or(0), field.divisor.milli()),
             ResourceField::MemoryLimit => (limit(Resource::Memory), field.divisor.value()),
             ResourceField::MemoryRequest => (requests.amount(Resource::Memory).unwrap_or(0), field.divisor.value()),
-            ResourceField::StorageLimit => {
-                (limits.ephemeral_storage.as_ref().map_or_else(disk, Quantity::value), field.divisor.value())
-            }
+            ResourceField::StorageLimit => (limit(Resource::EphemeralStorage), field.divisor.value()),
             ResourceField::StorageRequest => {
-                (requests.ephemeral_storage.as_ref().map_or(0, Quantity::value), field.divisor.value())
+                (requests.amount(Resource::EphemeralStorage).unwrap_or(0), field.divisor.value())
             }
         };
         Ok(amount.div_ceil(unit.max(1)).to_string())

@@ -36,7 +36,7 @@ mod user_namespace;
 mod volume_use;
 mod volumes;
 
-pub use cgroup::{CgroupLimits, CgroupReader, CgroupUse, PodCgroup};
+pub use cgroup::{Alarm, CgroupLimits, CgroupReader, CgroupUse, PodCgroup};
 pub use copy::{ContainerFiles, Remark, Transfer, User};
 pub use disk_use::{DiskUse, Size};
 pub use files::{DISK, make_private_dir, nameless_file, replace_durably};

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::{SysconfVar, geteuid, gethostname, sysconf};
 
 use super::cgroup::Parents;
-use super::{Layout, Links};
+use super::{Layout, Links, Space};
 use crate::config::{Config, CredentialProvider};
+use crate::controller::eviction::Signal;
 use crate::spec::Resource;
 
 const CAP_SYS_ADMIN: u32 = 21;
@@ -22,6 +23,8 @@ pub struct Host {
     pub boot_id: String,
     pub memory: u64,
     pub millicores: u64,
+    /// Of the file system that holds the root dir.
+    pub disk: u64,
     pub names: super::names::LocalNames,
     pub credential_providers: Arc<[CredentialProvider]>,
     ip: Mutex<Address>,
@@ -60,6 +63,7 @@ impl Host {
         Ok(Self {
             boot_id: boot_id.trim().to_owned(),
             memory: nix::sys::sysinfo::sysinfo()?.ram_total(),
+            disk: layout.root().ancestors().find_map(Space::of_disk).unwrap_or_default().all,
             millicores: cores.unsigned_abs() as u64 * 1000,
             ip: Mutex::new(config.node_ips.given().first().map_or_else(find, |ip| Address::Certain(*ip))),
             provided_ips: Mutex::default(),
@@ -73,11 +77,20 @@ impl Host {
     }
 
     pub fn allocatable(&self, resource: Resource) -> u64 {
-        let capacity = match resource {
-            Resource::Cpu => self.millicores,
-            Resource::Memory => self.memory,
+        let (capacity, signal) = match resource {
+            Resource::Cpu => (self.millicores, None),
+            Resource::Memory => (self.memory, Some(Signal::Memory)),
+            Resource::EphemeralStorage => (self.disk, Some(Signal::NodeDisk)),
         };
-        capacity.saturating_sub(self.config.reserved(resource))
+        let kept_back = self.config.eviction_policy().zip(signal).map(|(it, signal)| it.kept_back(signal, capacity));
+        capacity.saturating_sub(self.config.reserved(resource)).saturating_sub(kept_back.unwrap_or(0))
+    }
+
+    /// The memory of `kubepods`, where that is less than the machine's. Eviction begins a threshold below it.
+    pub fn limit_of_all_pods(&self) -> Option<u64> {
+        let reserved = self.config.reserved(Resource::Memory);
+        let is_enforced = self.config.eviction_policy().is_some() && self.config.eviction.limits_all_pods;
+        self.memory.checked_sub(reserved).filter(|&left| is_enforced && reserved > 0 && left > 0)
     }
 
     pub fn ip(&self) -> IpAddr {

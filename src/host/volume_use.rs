@@ -40,7 +40,11 @@ impl PodHost {
 
     /// Beyond the walk's bounds, figures are too low.
     pub fn folder_use(&self) -> Folders {
-        let (pod, mut walk) = (self.pod(), Walk::of_at_most(MAX_ENTRIES));
+        self.folder_use_within(MAX_ENTRIES)
+    }
+
+    pub fn folder_use_within(&self, entries: usize) -> Folders {
+        let (pod, mut walk) = (self.pod(), Walk::of_at_most(entries));
         let mut of_folder = |name: &String, path: &Path, is_ephemeral| {
             let (all, before) = (Filesystem::at(path)?, walk.entries_left);
             let used = walk.size_of(path).bytes;

@@ -1,5 +1,6 @@
 //! What is counted under the kubelet's names. The buckets are the kubelet's, so that a query can add up Nodes of both.
 
+use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -65,6 +66,8 @@ struct Counts {
     series: Vec<Series>,
     /// By method and answer.
     requests: Vec<(&'static str, Option<StatusCode>, u64)>,
+    /// By signal.
+    evictions: BTreeMap<&'static str, u64>,
     last_listing: Option<Instant>,
     expiries: [Option<Wall>; 2],
     renewal_errors: [u64; 2],
@@ -74,6 +77,7 @@ fn counts() -> MutexGuard<'static, Counts> {
     static COUNTS: Mutex<Counts> = Mutex::new(Counts {
         series: Vec::new(),
         requests: Vec::new(),
+        evictions: BTreeMap::new(),
         last_listing: None,
         expiries: [None; 2],
         renewal_errors: [0; 2],
@@ -113,6 +117,10 @@ pub fn count_request(method: &Method, status: Option<StatusCode>, took: Duration
     }
 }
 
+pub fn count_eviction(signal: &'static str) {
+    *counts().evictions.entry(signal).or_default() += 1;
+}
+
 pub fn note_expiry(certificate: Certificate, until: Wall) {
     counts().expiries[certificate as usize] = Some(until);
 }
@@ -149,6 +157,10 @@ pub fn write_kubelets(page: &mut Page, now: Wall) {
         .for_each(|it| page.sample(&[&operation_label(it.operation)], it.durations.count() as f64));
     page.family("kubelet_runtime_operations_errors_total", Kind::Counter, "Calls to containerd that failed");
     of(Timed::RuntimeOperation).for_each(|it| page.sample(&[&operation_label(it.operation)], it.errors as f64));
+    page.family("kubelet_evictions", Kind::Untyped, "Pods that were evicted under pressure");
+    for (signal, count) in &counts.evictions {
+        page.sample(&[&labels(&[("eviction_signal", signal)])], *count as f64);
+    }
     for (position, [ttl, errors]) in CERTIFICATES.into_iter().enumerate() {
         if let Some(until) = counts.expiries[position] {
             let seconds = (until.0 - now.0) / 1000;

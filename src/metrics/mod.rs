@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 pub use kubelet::{
-    Certificate, Timed, count_failed_renewal, count_listing, count_request, count_timed, note_expiry, write_kubelets,
+    Certificate, Timed, count_eviction, count_failed_renewal, count_listing, count_request, count_timed, note_expiry,
+    write_kubelets,
 };
 pub use page::{Kind, Page, labels};
 pub use pod::{PodCounts, ProbeCounts};

@@ -15,6 +15,7 @@ pub enum EventKind {
     PodAdded,
     PodAdopted,
     PodRefused,
+    PodEvicted,
     PodBlocked,
     PhaseChanged,
     PodReady,

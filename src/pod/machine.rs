@@ -255,6 +255,7 @@ impl Machine {
                     self.conclude(false, Some((reason, &message)));
                 }
             }
+            Input::Evict(eviction) => self.evict(eviction),
             Input::Restart(container) => self.request_restart(container),
             Input::Shutdown(limit) => self.request_shutdown(limit),
             Input::ShutdownCalledOff => self.state.shutdown = None,

@@ -22,6 +22,7 @@ mod backoff;
 mod calls;
 mod edit;
 mod event;
+mod eviction;
 mod exit;
 mod hook;
 mod launch;
@@ -50,6 +51,7 @@ mod why;
 
 pub use backoff::doubled;
 pub use event::{Event, EventKind, Level};
+pub use eviction::{EVICTED, Eviction, EvictionKind};
 pub use exit::{ExitReason, SIGKILL_CODE};
 pub use machine::{Machine, Settings};
 pub use probe::{ProbeAttempt, ProbeReport};

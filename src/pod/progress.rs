@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use super::restart::Fate;
 use super::state::{Ended, StopCause};
-use super::{Machine, Moment, Now, Wall};
+use super::{EvictionKind, Machine, Moment, Now, Wall};
 use crate::spec::Role;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -33,6 +33,7 @@ pub struct Progress {
 pub struct End {
     pub succeeded: bool,
     pub reason: Option<String>,
+    pub eviction: Option<EvictionKind>,
     pub at: Moment,
     /// Unlike `at`, a reboot leaves it as it is.
     pub finished: Wall,
@@ -72,6 +73,7 @@ impl Machine {
             end: (self.state.outcome.as_ref()).map(|outcome| End {
                 succeeded: outcome.succeeded,
                 reason: outcome.reason.clone(),
+                eviction: self.eviction(),
                 at: outcome.at,
                 finished: exits().map(|(_, exit)| exit.finished).fold(self.state.accepted.wall, Wall::max),
                 failed: (exits().filter(|(index, exit)| exit.code != 0 && self.role(*index) != Role::Sidecar))

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, ExitReason, PendingResize, ProbeAttempt, ResizeStep, Values, Wall};
+use super::{Event, Eviction, ExitReason, PendingResize, ProbeAttempt, ResizeStep, Values, Wall};
 use crate::spec::{HookKind, Pod, ProbeKind, Signal};
 
 /// The runtime's id of a sandbox or container.
@@ -59,6 +59,7 @@ pub enum Input {
         reason: &'static str,
         message: String,
     },
+    Evict(Eviction),
     /// Restart one container, by index, or all that run.
     Restart(Option<usize>),
     /// The host is going down, and leaves the pod at most this long.

@@ -132,7 +132,12 @@ impl Machine {
             phase: self.phase(),
             reason: outcome.and_then(|outcome| outcome.reason.clone()),
             message: outcome.and_then(|outcome| outcome.message.clone()),
-            conditions: self.conditions().into_iter().chain(self.resize_conditions()).collect(),
+            conditions: self
+                .conditions()
+                .into_iter()
+                .chain(self.resize_conditions())
+                .chain(self.disruption_condition())
+                .collect(),
             host_ip,
             host_ips: host_ips.iter().map(|&ip| PodIp { ip }).collect(),
             pod_ip: ips.first().copied(),

@@ -38,6 +38,8 @@ pub struct State {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) shutdown: Option<Moment>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) evicted: Option<Wall>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(super) pending_resize: Option<Box<Pending>>,
     /// The cgroups have yet to get the size that the spec has.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -68,6 +70,7 @@ impl State {
                 containers_ready: (!spec.readiness_gates.is_empty()).then_some(unmet),
             },
             shutdown: None,
+            evicted: None,
             pending_resize: None,
             resize: None,
             closed_gates: spec.readiness_gates.iter().map(|gate| gate.condition_type.clone()).collect(),
@@ -302,6 +305,9 @@ pub(super) enum StopCause {
     InitFailed,
     DeadlineExceeded,
     JobFailed,
+    Evicted,
+    OverStorageLimit,
+    Preempted,
     /// The host shuts down. That ends a pod of a cluster, and suspends a local one until the next boot.
     Terminated,
     Suspended,
@@ -319,6 +325,7 @@ impl StopCause {
     pub fn is_final(self) -> bool {
         use StopCause::*;
         matches!(self, Deleted | Completed | InitFailed | DeadlineExceeded | JobFailed | Terminated)
+            || matches!(self, Evicted | OverStorageLimit | Preempted)
     }
 
     /// Whether the container is to run again with no back-off, whatever its policy and its exit code.
@@ -335,6 +342,9 @@ impl fmt::Display for StopCause {
             Self::InitFailed => "an init container failed for good",
             Self::DeadlineExceeded => "activeDeadlineSeconds has passed",
             Self::JobFailed => "its Job has failed",
+            Self::Evicted => "the pod was evicted",
+            Self::OverStorageLimit => "the pod has used more disk than its limit",
+            Self::Preempted => "a critical pod needs its room",
             Self::Terminated | Self::Suspended => "the host is shutting down",
             Self::SandboxLost => "the sandbox died",
             Self::Restart => "a restart was asked for",

@@ -104,6 +104,7 @@ pub enum ConditionKind {
     Ready,
     ContainersReady,
     PodScheduled,
+    DisruptionTarget,
     PodResizePending,
     PodResizeInProgress,
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use containerd_client::services::v1::GetContainerRequest;
 use containerd_client::services::v1::containers_client::ContainersClient;
+use containerd_client::services::v1::snapshots::UsageRequest;
 
 use super::client::native;
 use super::{Runtime, cri};
@@ -58,6 +59,16 @@ impl Runtime {
         let read =
             |it: cri::FilesystemUsage| Some((it.fs_id?.mountpoint.into(), it.used_bytes?.value, it.inodes_used?.value));
         Ok(reply.image_filesystems.into_iter().find_map(read))
+    }
+
+    /// The bytes and inodes of a container's writable layer, counted now.
+    pub async fn writable_layer(&self, id: &Id) -> Result<(u64, u64), Failure> {
+        let request = native(GetContainerRequest { id: id.to_string() });
+        let reply = self.call("GetContainer", ContainersClient::new(self.channel.clone()).get(request)).await?;
+        let container = reply.container.unwrap_or_default();
+        let request = native(UsageRequest { snapshotter: container.snapshotter, key: container.snapshot_key });
+        let usage = self.call("SnapshotUsage", self.snapshots().usage(request)).await?;
+        Ok((usage.size.try_into().unwrap_or(0), usage.inodes.try_into().unwrap_or(0)))
     }
 
     /// The name of the image that a container or a sandbox was made from.

@@ -39,7 +39,6 @@ pub enum CompletionMode {
     Indexed,
 }
 
-/// It has only the rules on exit codes: nothing evicts or preempts a pod here, so none has a condition to match.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct PodFailurePolicy {
     pub rules: Vec<FailureRule>,
@@ -49,7 +48,28 @@ pub struct PodFailurePolicy {
 #[serde(rename_all = "camelCase")]
 pub struct FailureRule {
     pub action: FailureAction,
-    pub on_exit_codes: OnExitCodes,
+    #[serde(flatten)]
+    pub on: FailureMatch,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum FailureMatch {
+    OnExitCodes(OnExitCodes),
+    OnPodConditions(Vec<OnPodCondition>),
+}
+
+/// The one condition that podward gives a pod for how it has failed.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type")]
+pub enum OnPodCondition {
+    DisruptionTarget,
+}
+
+/// What of a failed pod a rule has matched.
+pub enum Matched<'a> {
+    Exit { container: &'a str, code: i32 },
+    Disruption,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -69,13 +89,20 @@ pub struct OnExitCodes {
 }
 
 impl PodFailurePolicy {
-    /// The action of the first rule that one of the failed containers matches, with that container and its code.
-    pub fn action_for<'a>(&self, failed: &'a [(String, i32)]) -> Option<(FailureAction, &'a (String, i32))> {
-        self.rules.iter().find_map(|FailureRule { action, on_exit_codes: on }| {
-            let matches = |(name, code): &&(String, i32)| {
-                on.container_name.as_ref().is_none_or(|wanted| wanted == name) && on.codes.matches(*code)
-            };
-            Some((*action, failed.iter().find(matches)?))
+    /// The action of the first rule that matches. `failed` has containers with their exit codes.
+    pub fn action_for<'a>(
+        &self,
+        failed: &'a [(String, i32)],
+        is_disrupted: bool,
+    ) -> Option<(FailureAction, Matched<'a>)> {
+        self.rules.iter().find_map(|FailureRule { action, on }| match on {
+            FailureMatch::OnExitCodes(on) => {
+                let matches = |(name, code): &&(String, i32)| {
+                    on.container_name.as_ref().is_none_or(|wanted| wanted == name) && on.codes.matches(*code)
+                };
+                failed.iter().find(matches).map(|(container, code)| (*action, Matched::Exit { container, code: *code }))
+            }
+            FailureMatch::OnPodConditions(_) => is_disrupted.then_some((*action, Matched::Disruption)),
         })
     }
 }

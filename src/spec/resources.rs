@@ -17,6 +17,8 @@ pub enum Resource {
     Cpu,
     /// In bytes.
     Memory,
+    /// In bytes.
+    EphemeralStorage,
 }
 
 impl ResourceList {
@@ -25,6 +27,7 @@ impl ResourceList {
         let amount = match resource {
             Resource::Cpu => self.cpu.as_ref().map(Quantity::milli),
             Resource::Memory => self.memory.as_ref().map(Quantity::value),
+            Resource::EphemeralStorage => self.ephemeral_storage.as_ref().map(Quantity::value),
         };
         amount.filter(|&amount| amount > 0)
     }
@@ -72,6 +75,14 @@ impl PodSpec {
 
     fn with_overhead(&self, resource: Resource, amount: u64) -> u64 {
         amount.saturating_add(self.overhead.amount(resource).unwrap_or(0))
+    }
+
+    /// Of those containers that have one.
+    pub fn sum_of_limits(&self, resource: Resource) -> Option<u64> {
+        let limit = |container: &Container| container.resources.limits.amount(resource);
+        self.own_containers()
+            .any(|it| limit(it).is_some())
+            .then(|| self.with_overhead(resource, self.peak(|it| limit(it).unwrap_or(0))))
     }
 
     /// The most that runs at once: an init with the sidecars before it, or all apps and sidecars.

@@ -21,6 +21,7 @@ pub struct BoundPod {
     /// Older pods get room first.
     pub created: i64,
     pub placement: Placement,
+    pub tolerates_memory_pressure: bool,
 }
 
 /// Whether the Node's labels and taints let a new pod start.

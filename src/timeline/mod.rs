@@ -174,6 +174,7 @@ fn mark(event: &Event) -> Option<(MarkKind, String)> {
             (MarkKind::Exit, format!("exit {}", event.exit_code?))
         }
         ContainerExited => (MarkKind::Exit, format!("exit {} ({cause})", event.exit_code?)),
+        PodEvicted => (MarkKind::Bad, "evicted".into()),
         OomKilled => (MarkKind::Bad, "out of memory".into()),
         BackOff => (MarkKind::Note, event.message.clone()),
         PodReady => (MarkKind::Good, "Ready".into()),

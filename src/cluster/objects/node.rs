@@ -42,6 +42,7 @@ pub struct NodeTaint {
 #[cfg_attr(test, derive(Serialize))]
 pub enum TaintEffect {
     NoExecute,
+    NoSchedule,
     #[default]
     #[serde(other)]
     Other,

@@ -51,6 +51,7 @@ impl World {
             deletion: None,
             has_ended: false,
             created: 0,
+            tolerates_memory_pressure: false,
         };
         change(&mut bound);
         self.store.bind(&key(name), Some(bound));

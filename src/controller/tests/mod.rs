@@ -62,7 +62,13 @@ fn object(kind: &str, name: &str, image: &str, spec: &str) -> Document {
 }
 
 fn controller(max_pods: usize) -> Controller {
-    let capacity = Capacity { pods: max_pods, millicores: 1000, memory: 1 << 30, allowed_unsafe_sysctls: Vec::new() };
+    let capacity = Capacity {
+        pods: max_pods,
+        millicores: 1000,
+        memory: 1 << 30,
+        storage: 1 << 30,
+        allowed_unsafe_sysctls: Vec::new(),
+    };
     let (owner_id, max_restart_delay) = ("owner".into(), seconds(30));
     let mut controller = Controller::new(Settings {
         owner_id,
@@ -250,6 +256,7 @@ impl World {
         let end = End {
             succeeded,
             reason: reason.map(Into::into),
+            eviction: None,
             at: self.now.boot,
             finished: self.now.wall,
             failed: Vec::new(),

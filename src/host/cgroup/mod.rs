@@ -1,5 +1,6 @@
 //! The pod's cgroup, on cgroup v1 and v2 under either driver. The runtime makes the containers' inside it.
 
+mod alarm;
 mod parents;
 mod resize;
 mod usage;
@@ -8,6 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use alarm::Alarm;
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{SIGKILL, kill};
 use nix::unistd::Pid;

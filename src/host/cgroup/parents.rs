@@ -1,13 +1,14 @@
-//! The CPU weights of `kubepods` and `burstable`.
+//! The CPU weights of `kubepods` and `burstable`, and the limit on the memory of all pods.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::{CgroupLimits, PodCgroup, children};
+use super::{CgroupLimits, CgroupReader, PodCgroup, children};
+use crate::config::CgroupDriver;
 use crate::host::Host;
 use crate::host::node::locked;
 use crate::spec::{QosClass, Resource};
@@ -24,6 +25,20 @@ struct Known {
 }
 
 impl PodCgroup {
+    /// `kubepods` itself.
+    pub fn of_all_pods(driver: CgroupDriver, root: &str) -> Self {
+        let mut cgroup = Self::new(driver, root, QosClass::Guaranteed, "");
+        cgroup.names.pop();
+        cgroup
+    }
+
+    /// Refuses a limit that the pods are over, for which cgroup v2 would kill some.
+    pub fn limit_all_pods(&self, host: &Host, memory: u64) -> Result<()> {
+        let used = CgroupReader::of_machine().memory(&self.parent()).working_set.unwrap_or(0.0);
+        ensure!(used <= memory as f64, "they use more than the {}Mi that is not reserved", memory >> 20);
+        self.limit(self.names.len(), CgroupLimits::new(host.allocatable(Resource::Cpu), None, Some(memory)))
+    }
+
     /// Gives the cgroups above their share, after this one was created for `millicores`, or removed. The pods run
     /// without that too, so a failure is only logged.
     pub fn balance(&self, host: &Host, millicores: Option<u64>) {
@@ -42,7 +57,7 @@ impl PodCgroup {
         }
     }
 
-    /// `kubepods` weighs what is allocatable. It gets no memory limit: without eviction, that would only kill at random.
+    /// `kubepods` weighs what is allocatable. Only an agent that evicts limits its memory, or that would kill at random.
     fn weigh_all_pods(&self, host: &Host) -> Result<()> {
         let depth = self.names.len() - if self.qos == QosClass::Guaranteed { 1 } else { 2 };
         self.limit(depth, CgroupLimits::new(host.allocatable(Resource::Cpu), None, None))
@@ -79,7 +94,7 @@ impl PodCgroup {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{CgroupDriver, Config};
+    use crate::config::Config;
     use crate::host::Layout;
 
     #[test]

@@ -112,6 +112,18 @@ impl CgroupReader {
         found
     }
 
+    /// Only the figures of memory.
+    pub fn memory(&mut self, cgroup: &str) -> CgroupUse {
+        let mut found = CgroupUse::default();
+        self.add_memory(cgroup, &mut found);
+        found
+    }
+
+    /// Threads too, since each takes a process id.
+    pub fn tasks(&mut self, cgroup: &str) -> Option<f64> {
+        number(self.read("pids", cgroup, "pids.current"))
+    }
+
     fn add_memory(&mut self, cgroup: &str, found: &mut CgroupUse) {
         let (keys, total) = match self.is_unified {
             true => (["anon", "file", "inactive_file"], "memory.current"),

@@ -4,8 +4,8 @@ use super::{container, selector, workload};
 use crate::manifest::field::Field;
 use crate::manifest::fields::Fields;
 use crate::spec::{
-    CompletionMode, ExitCodes, FailureAction, FailureRule, JobSpec, OnExitCodes, PodFailurePolicy, PodSpec,
-    RestartPolicy,
+    CompletionMode, ExitCodes, FailureAction, FailureMatch, FailureRule, JobSpec, OnExitCodes, OnPodCondition,
+    PodFailurePolicy, PodSpec, RestartPolicy,
 };
 
 pub fn spec(field: &Field) -> Option<JobSpec> {
@@ -72,14 +72,24 @@ fn failure_rule(field: &Field, pod: Option<&PodSpec>) -> Option<FailureRule> {
     });
     // An export has an empty list of conditions beside the codes.
     let (codes, conditions) = (fields.given("onExitCodes"), fields.given("onPodConditions"));
-    match (codes, conditions) {
-        (Some(codes), None) => Some(FailureRule { on_exit_codes: on_exit_codes(&codes, pod)?, action: action? }),
+    let on = match (codes, conditions) {
+        (Some(codes), None) => FailureMatch::OnExitCodes(on_exit_codes(&codes, pod)?),
         (None, Some(conditions)) => {
-            conditions.skip("nothing evicts or preempts a pod here, so no pod gets such a condition");
-            None
+            FailureMatch::OnPodConditions(Some(conditions.list(on_pod_condition)).filter(|it| !it.is_empty())?)
         }
-        _ => field.fail("a rule needs onExitCodes or onPodConditions, and not both", "set one of the two"),
+        _ => return field.fail("a rule needs onExitCodes or onPodConditions, and not both", "set one of the two"),
+    };
+    Some(FailureRule { action: action?, on })
+}
+
+fn on_pod_condition(field: &Field) -> Option<OnPodCondition> {
+    let fields = field.fields()?;
+    let status = fields.read("status", |status| status.keyword(&["True", "False", "Unknown"]));
+    if fields.require("type", Field::text)? == "DisruptionTarget" && status.is_none_or(|status| status == "True") {
+        return Some(OnPodCondition::DisruptionTarget);
     }
+    field.child("type").skip("only DisruptionTarget with the status True is matched");
+    None
 }
 
 fn on_exit_codes(field: &Field, pod: Option<&PodSpec>) -> Option<OnExitCodes> {

@@ -5,7 +5,7 @@ use crate::manifest::field::Field;
 use crate::manifest::names;
 use crate::spec::{ResourceList, Resources};
 
-pub const DISK_USE_IS_FREE: &str = "limits on disk use are not enforced";
+pub const DISK_USE_IS_FREE: &str = "disk use counts only where the agent's config sets evictionHard";
 pub const CLAIMED_DEVICES: &str = "claimed devices";
 pub const MOUNT_THE_DEVICE: &str = "mount the device with a hostPath volume if the container needs it";
 

@@ -144,7 +144,7 @@ fn faults_of_workloads() {
         podFailurePolicy: {rules: [{action: Ignore}]} => needs onExitCodes or onPodConditions
         podFailurePolicy: {rules: [{action: Count, onExitCodes: {operator: In, values: [0]}}]} => 0 is no failure
         podFailurePolicy: {rules: [{action: Count, onExitCodes: {containerName: x, operator: In, values: [1]}}]} => no container
-        podFailurePolicy: {rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]} => notice
+        podFailurePolicy: {rules: [{action: Ignore, onPodConditions: [{type: ConfigIssue}]}]} => notice
         ttlSecondsAfterFinished: -1 => out of range
     ";
     assert_cases(job, jobs);

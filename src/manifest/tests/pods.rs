@@ -144,7 +144,7 @@ fn faults_of_a_container() {
         resources: {limits: {memroy: 1Gi}} => did you mean "memory"?
         resources: {limits: {memory: 512m}} => warning: spec.containers[0].resources.limits.memory: the suffix m
         resources: {limits: {nvidia.com/gpu: 1}} => warning: spec.containers[0].resources.limits["nvidia.com/gpu"]
-        resources: {requests: {ephemeral-storage: 1Gi}, limits: {ephemeral-storage: 1Gi}} => not enforced
+        resources: {requests: {ephemeral-storage: 1Gi}, limits: {ephemeral-storage: 1Gi}} => evictionHard
         restartPolicyRules: [{action: Restart, exitCodes: {operator: In, values: [1]}}] => set restartPolicy
         restartPolicy: Never, restartPolicyRules: [{action: Restart}] => exitCodes: a required field
         restartPolicy: Never, restartPolicyRules: [{action: RestartAllContainers, exitCodes: {operator: In}}] => not support

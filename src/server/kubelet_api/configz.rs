@@ -7,7 +7,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::agent::Agent;
-use crate::config::{ServerConfig, Threshold};
+use crate::config::ServerConfig;
+use crate::controller::eviction::{Amount, Policy, Signal, Threshold};
 
 /// As Go writes it.
 fn duration(span: Duration) -> Value {
@@ -26,10 +27,10 @@ fn bytes(count: u64) -> Value {
     format!("{}{unit}", count / size).into()
 }
 
-fn threshold(threshold: Threshold) -> Value {
-    match threshold {
-        Threshold::Bytes(count) => bytes(count),
-        Threshold::Percent(percent) => format!("{percent}%").into(),
+fn amount(amount: Amount) -> Value {
+    match amount {
+        Amount::Count(count) => bytes(count),
+        Amount::Percent(percent) => format!("{percent}%").into(),
     }
 }
 
@@ -76,13 +77,26 @@ pub fn settings(agent: &Agent) -> Value {
     set("providerID", cluster.provider_id.as_deref().into());
     set("rotateCertificates", cluster.rotates_certificates.into());
     set("nodeLeaseDurationSeconds", cluster.lease_duration.as_secs().into());
-    set("evictionHard/memory.available", threshold(cluster.min_memory));
-    set("evictionHard/nodefs.available", threshold(cluster.min_disk));
-    set("evictionHard/pid.available", threshold(cluster.min_process_ids));
+    set("enforceNodeAllocatable", json!([if config.eviction.limits_all_pods { "pods" } else { "none" }]));
+    config.eviction_policy().into_iter().for_each(|policy| of_eviction(policy, &mut set));
     set("healthzPort", cluster.healthz_address.map_or(0, |address| address.port()).into());
     set("healthzBindAddress", cluster.healthz_address.map(|address| address.ip().to_string()).into());
     cluster.server.iter().for_each(|server| of_server(server, &mut set));
     json!({"kubeletconfig": all})
+}
+
+fn of_eviction(policy: &Policy, set: &mut dyn FnMut(&str, Value)) {
+    for &Threshold { signal, least, grace, min_reclaim } in &policy.thresholds {
+        if signal != Signal::AllocatableMemory {
+            let mut set = |map: &str, setting| set(&format!("{map}/{}", signal.name()), setting);
+            set(if grace.is_some() { "evictionSoft" } else { "evictionHard" }, amount(least));
+            set("evictionSoftGracePeriod", grace.map(duration).into());
+            set("evictionMinimumReclaim", (min_reclaim != Amount::Count(0)).then(|| amount(min_reclaim)).into());
+        }
+    }
+    set("evictionPressureTransitionPeriod", duration(policy.transition_period));
+    set("evictionMaxPodGracePeriod", policy.max_pod_grace.map_or(json!(-1), |grace| grace.as_secs().into()));
+    set("localStorageCapacityIsolation", policy.enforces_storage_limits.into());
 }
 
 fn of_server(server: &ServerConfig, set: &mut dyn FnMut(&str, Value)) {

@@ -244,6 +244,7 @@ impl World {
             .filter(|(_, it, _)| !it.origin.is_bound())
             .for_each(|(_, it, _)| self.rates.upgrade.undo(it));
         let capacity = Capacity {
+            storage: u64::MAX,
             pods: self.rates.max_pods,
             millicores: 1000,
             memory: 1 << 30,

@@ -258,6 +258,7 @@ impl World {
                 deletion: None,
                 has_ended: false,
                 created: 0,
+                tolerates_memory_pressure: false,
                 placement: crate::store::Placement::Fits,
             }
         };
