@@ -346,6 +346,7 @@ impl Machine {
             self.settle_exits();
             self.begin_due_stop();
             self.replace_outdated();
+            self.restart_to_resize();
             self.run_post_starts();
             self.stop_containers();
             self.finish_stop();

@@ -152,10 +152,19 @@ impl Machine {
         }
     }
 
-    fn next_resize_step(&mut self) -> Option<ResizeStep> {
-        for index in self.indexes().filter(|&index| self.restarts_to_resize(index)).collect::<Vec<_>>() {
-            self.stop_container(index, StopCause::Resized, self.grace());
+    /// Not before the pod has grown, or the container might not come back.
+    pub(super) fn restart_to_resize(&mut self) {
+        if self.state.stop.is_some() || !self.state.resize.as_ref().is_some_and(|resize| resize.has_pod_grown) {
+            return;
         }
+        for index in self.indexes() {
+            if self.needs_restart_to_resize(index) {
+                self.stop_container(index, StopCause::Resized, self.grace());
+            }
+        }
+    }
+
+    fn next_resize_step(&self) -> Option<ResizeStep> {
         let left: Vec<usize> = self.indexes().filter(|&index| self.unresized(index).is_some()).collect();
         if left.is_empty() {
             // An instance has its cgroup until the runtime has seen to its exit.
@@ -173,7 +182,7 @@ impl Machine {
         state.running_id().filter(|_| state.running().is_some_and(|running| running.stopping.is_none()))
     }
 
-    fn restarts_to_resize(&self, index: usize) -> bool {
+    fn needs_restart_to_resize(&self, index: usize) -> bool {
         self.role(index).is_lasting()
             && self.steady_id(index).is_some()
             && self.unresized(index).is_some_and(|before| self.spec(index).restarts_to_resize_from(before))

@@ -7,6 +7,7 @@ mod kubelet;
 mod names_and_room;
 mod orphans;
 mod replicas;
+mod resizing;
 mod services;
 
 use super::*;
@@ -31,7 +32,7 @@ struct World {
     problems: BTreeMap<String, Vec<Problem>>,
     data: BTreeMap<String, Vec<Arc<Object>>>,
     /// What the controller has done since the last step: `-name` is a delete, `-name:image` that of a predecessor, `+name:image` a new pod, `!name` one
-    /// that is refused, `=name` one that is given its data, and `~name` an orphan that is removed.
+    /// that is refused, `=name` one that is given its data, `name:Reason` a pending resize, and `~name` an orphan that is removed.
     done: Vec<String>,
     events: Vec<Event>,
     missing_image: &'static str,
@@ -184,6 +185,14 @@ impl World {
                     name.clone()
                 };
                 self.done.extend(has_changed.then(|| format!("-{label}")));
+                return Some(name);
+            }
+            Action::Send(PodKey { name, .. }, Input::ResizePending(pending)) => {
+                let progress = &mut self.pods.get_mut(&name)?.progress;
+                if std::mem::replace(&mut progress.has_pending_resize, pending.is_some()) != pending.is_some() {
+                    self.done
+                        .push(format!("{name}:{}", pending.map_or("None".into(), |it| format!("{:?}", it.reason))));
+                }
                 return Some(name);
             }
             Action::Rename { from, to } => {

@@ -10,6 +10,7 @@ mod judge;
 mod phases;
 mod probes;
 mod recovery;
+mod resizing;
 mod restarts;
 mod services;
 mod shutdown;
