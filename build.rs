@@ -1,4 +1,4 @@
-//! Generates the CRI client and the shims' messages, and builds the pause program of the private containerd.
+//! Generates the clients and messages of `proto/`, and builds the pause program of the private containerd.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -13,7 +13,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build_transport(false)
         // These hold passwords and the values of Secrets.
         .skip_debug([".runtime.v1.AuthConfig", ".runtime.v1.KeyValue"])
-        .compile_protos(&["proto/cri.proto", "proto/shim.proto"], &["proto"])?;
+        .compile_protos(
+            &["proto/cri.proto", "proto/shim.proto", "proto/device_plugin.proto", "proto/pod_resources.proto"],
+            &["proto"],
+        )?;
     pack_relocations()?;
     build_pause()
 }

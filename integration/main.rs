@@ -9,6 +9,7 @@ mod cli;
 mod cluster;
 mod containers;
 mod crash;
+mod devices;
 mod differential;
 mod disks;
 mod harness_checks;

@@ -7,6 +7,7 @@ mod clock;
 mod cluster;
 mod config;
 mod controller;
+mod devices;
 mod disk;
 #[cfg(test)]
 mod fuzz;

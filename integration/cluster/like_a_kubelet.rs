@@ -1,5 +1,7 @@
 //! What is expected here is what the kubelet does. With `PODWARD_TEST_AGENT=kubelet` the real one takes these tests.
 
+mod devices;
+
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -49,9 +51,8 @@ fn an_earlier_agents_node_is_put_right_and_judges_the_pods_that_name_it() {
         join(&plane, NODE_ADDRESS, &["--node-ip=0.0.0.0"]);
         let status = kube.get("node node")["status"].take();
         assert_eq!(status["addresses"], addresses(&[("InternalIP", NODE_ADDRESS), ("Hostname", NODE_NAME)]));
-        // The kubelet can run pods that ask for a resource which no plugin stands behind. podward cannot.
-        let left = if is_kubelet() { "4" } else { "0" };
-        assert_eq!([&status["capacity"]["example.com/gpu"], &status["allocatable"]["example.com/gpu"]], [left; 2]);
+        // No plugin is known to stand behind it, so it may be anyone's.
+        assert_eq!([&status["capacity"]["example.com/gpu"], &status["allocatable"]["example.com/gpu"]], ["4"; 2]);
         let tells_more = status["nodeInfo"]["containerRuntimeVersion"].as_str().unwrap().starts_with("containerd://2");
         assert_eq!(status["runtimeHandlers"][1]["name"] == "runc", tells_more, "{status}");
         assert_eq!(status["features"]["supplementalGroupsPolicy"].is_boolean(), tells_more, "{status}");

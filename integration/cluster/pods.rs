@@ -117,7 +117,6 @@ fn a_pod_that_does_not_fit_fails_and_one_that_needs_what_we_lack_says_so() {
         let strict = json!({"supplementalGroupsPolicy": "Strict"});
         let unsupported = [
             (inline, "csi volumes"),
-            (bound("device", asking(json!({"example.com/gpu": 1}))), "device plugins"),
             (bound("traced", workload("app")).with(json!({"securityContext": strict})), "the image's own groups"),
         ];
         for (manifest, cause) in unsupported {

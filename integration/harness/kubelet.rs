@@ -39,11 +39,8 @@ pub fn spawn_kubelet(mut settings: Value, flags: &[&str]) -> Process {
         format!("mount --bind {} /proc/sys/{name}; ", paths::write(format!("tunables/{name}"), value))
     });
     // Only the volumes that it mounts are shared with the node.
-    // It keeps its certificate and the device plugins' socket in /var/lib/kubelet, whatever its root dir.
-    let script = format!(
-        r#"set -e; mount --make-private /proc; mount --make-private "$(stat -c %m /var/lib)"; {} mount -t tmpfs tmpfs /var/lib; exec "$@""#,
-        covers.concat()
-    );
+    // It keeps its certificate and the device plugins' socket in /var/lib/kubelet, which is the node's own.
+    let script = format!(r#"set -e; mount --make-private /proc; {} exec "$@""#, covers.concat());
     let mut kubelet = command("unshare", &["--mount", "--propagation", "unchanged", "sh", "-c", &script, "sh"]);
     kubelet.arg(paths::program("kubelet"));
     kubelet.args(["--config", &paths::write("kubelet.json", settings.to_string()), "--root-dir", paths::ROOT_DIR]);

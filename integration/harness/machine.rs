@@ -18,7 +18,7 @@ pub const UPLINK: &str = "uplink";
 pub fn set_up() {
     // Resolved first: it often links into the /run that is about to be hidden.
     let resolv_conf = fs::canonicalize("/etc/resolv.conf").expect("/etc/resolv.conf exists");
-    for folder in ["/run", "/var/log", "/var/lib/cni"] {
+    for folder in ["/run", "/var/log", "/var/lib/cni", "/var/lib/kubelet"] {
         mount("tmpfs", folder, "mode=755");
     }
     cgroups::mount_own_view();

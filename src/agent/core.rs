@@ -14,7 +14,8 @@ use anyhow::Result;
 use super::recovery::Saved;
 use super::runtime_state::RuntimeState;
 use crate::controller::{self, Action, Controller, EndpointChange, Entry, Inventory, NewPod, Orphan, PodInfo, Request};
-use crate::pod::{self, Event, Grace, Machine, Moment, Now};
+use crate::devices::{self, Devices, Life};
+use crate::pod::{self, Event, Grace, Machine, Moment, Now, Stage};
 use crate::problem::Problems;
 use crate::spec::{AnyKey, Kind, ObjectKey, PodKey};
 use crate::store::{Edit, Origin, Store, WriteBatch};
@@ -44,6 +45,7 @@ pub enum Effect {
     /// Answered by [`Store::finish_batch`].
     Store(WriteBatch),
     Request(Request),
+    Devices(devices::Work),
     /// List the runtime. Answered by [`Core::listed`].
     List,
     /// The controller's Services have changes to be taken.
@@ -58,6 +60,7 @@ pub struct Core {
     pub store: Store,
     pub controller: Controller,
     pub workers: Workers,
+    pub devices: Devices,
     pub problems: Problems,
     pub runtime_state: RuntimeState,
     settings: Settings,
@@ -68,18 +71,22 @@ pub struct Core {
 
 impl Core {
     /// Takes over the pods on record.
-    pub fn open(Saved { store, records, orphans }: Saved, mut settings: Settings, now: Now) -> Self {
+    pub fn open(Saved { store, records, orphans, devices }: Saved, mut settings: Settings, now: Now) -> Self {
         let mut controller = Controller::new(settings.controller.clone());
         if let Some(saved) = settings.addresses.take() {
             controller.services = controller::Services::new(&settings.controller.owner_id, saved);
         }
         let (workers, problems, runtime_state, effects) = Default::default();
-        let mut core = Self { store, controller, workers, problems, runtime_state, settings, effects, clock_offset: 0 };
+        let devices = Devices::open(devices);
+        controller.set_extended_resources(devices.supplies());
+        let mut core =
+            Self { store, controller, workers, devices, problems, runtime_state, settings, effects, clock_offset: 0 };
         orphans.into_iter().for_each(|orphan| core.controller.add_orphan(orphan));
         for (name, record, is_latest) in records {
             let (origin, logs) = (record.origin.clone(), record.log_dir.clone());
             let machine = record.into_machine(core.pod_settings(&origin), &core.settings.boot_id, now);
             let machine = if is_latest { machine } else { machine.salvaging() };
+            core.devices.pod_found(machine.uid(), origin.kubelet_uid(machine.uid()), machine.pod());
             core.add_worker(name, machine, origin, Some(logs), RecordOnDisk::Record, now);
         }
         core
@@ -145,13 +152,31 @@ impl Core {
     /// What is to be done about the inputs so far.
     pub fn take_effects(&mut self, now: Now) -> impl Iterator<Item = Effect> + use<> {
         self.report_pods(now);
+        self.follow_devices(now);
         let of_pods = self.workers.take_effects().into_iter().map(|(worker, effect)| Effect::Pod(worker, effect));
         of_pods.chain(std::mem::take(&mut self.effects))
+    }
+
+    fn follow_devices(&mut self, now: Now) {
+        for effect in self.devices.take_effects() {
+            match effect {
+                devices::Effect::Work(work) => self.effects.push(Effect::Devices(work)),
+                devices::Effect::SuppliesChanged => self.controller.set_extended_resources(self.devices.supplies()),
+                devices::Effect::Allocated(uid) => {
+                    let pod = self.workers.all().find(|worker| worker.borrow().machine().uid() == uid).cloned();
+                    pod.inspect(|pod| self.workers.send(pod, worker::Input::Pod(pod::Input::Retry), now));
+                    self.effects.push(Effect::Changed);
+                }
+            }
+        }
     }
 
     fn report_pods(&mut self, now: Now) {
         for key in self.workers.take_changed() {
             let info = self.workers.get(&key).map(|worker| info_of(&worker.borrow()));
+            if let Some(worker) = self.workers.get(&key).map(|it| it.borrow()).filter(|it| !it.is_refused) {
+                self.devices.pod_changed(worker.machine().uid(), life_of(worker.machine()));
+            }
             self.controller.pod_changed(&key, info, now);
         }
     }
@@ -196,6 +221,13 @@ impl Core {
             if differs {
                 self.workers.send(&worker, worker::Input::Pod(pod::Input::ListingDiffers), now);
             }
+        }
+        if let Some(inventory) = inventory.as_ref().filter(|_| self.devices.has_holders()) {
+            let has_worker =
+                |uid: &str| self.workers.all().any(|it| it.borrow().machine().uid() == uid && !it.borrow().is_refused);
+            let is_kubelets =
+                |uid: &str| self.controller.may_inherit(uid) || self.controller.kubelet_pod(uid).is_some();
+            self.devices.sweep(|uid| inventory.contains_key(uid) || is_kubelets(uid) || has_worker(uid), is_kubelets);
         }
         self.controller.listed(inventory);
         self.effects.push(Effect::Changed);
@@ -268,11 +300,18 @@ impl Core {
             let key = PodKey { namespace: name.namespace.clone(), name: copy.name.clone() };
             self.settings.logs_dir.join(key.folder_name(&copy.uid))
         });
+        if let Entry::Inherited(_) = entry {
+            // What podward gave it before the kubelet had it is void.
+            self.devices.forget(machine.uid());
+        }
+        if let Entry::Inherited(_) | Entry::Salvaged = entry {
+            self.devices.pod_found(machine.uid(), origin.kubelet_uid(machine.uid()), machine.pod());
+        }
         let (machine, on_disk) = match entry {
             Entry::Admitted => (machine, RecordOnDisk::Nothing),
             Entry::Salvaged => (machine.salvaging(), RecordOnDisk::Nothing),
             Entry::Inherited(_) => (machine.inheriting(), RecordOnDisk::Nothing),
-            Entry::Refused(refusal) => (machine.refused(refusal.reason, refusal.message), RecordOnDisk::Never),
+            Entry::Refused(refusal) => (machine.refused(&refusal.reason, refusal.message), RecordOnDisk::Never),
         };
         self.add_worker(name, machine, origin, kubelets_logs, on_disk, now);
     }
@@ -305,6 +344,15 @@ impl Core {
         self.is_settled()
             && self.store.has_read_folder()
             && (self.runtime_state.down_since().is_some() || (self.runtime_state.was_listed() && are_current()))
+    }
+}
+
+fn life_of(machine: &Machine) -> Life {
+    match machine.live_instances().next() {
+        _ if machine.stage() >= Stage::Released => Life::Released,
+        _ if !machine.is_current() => Life::Unlisted,
+        Some(_) => Life::HasContainers,
+        None => Life::HasNone,
     }
 }
 

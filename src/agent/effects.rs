@@ -29,6 +29,7 @@ impl Agent {
                 let answer = agent.performer.fetch(agent.host.clone(), &fetch).await;
                 agent.update(|core, now| core.controller.fetched(&fetch, answer, now));
             })),
+            Effect::Devices(work) => drop(spawn_local(agent.do_device_work(work))),
             Effect::Routes => self.performer.network.wake.notify_one(),
             Effect::List => drop(spawn_local(agent.list_runtime())),
             Effect::Store(job) => drop(spawn_local(async move {
@@ -63,7 +64,10 @@ impl Agent {
             worker::Effect::Call(id, call) => {
                 let (agent, caller) = (self.clone(), pod.clone());
                 pod.begin_call(id, async move {
-                    let reply = agent.performer.perform(&caller, call).await;
+                    let reply = match agent.provide_devices(&caller, &call).await {
+                        Ok(()) => agent.performer.perform(&caller, call).await,
+                        Err(failure) => Err(failure),
+                    };
                     caller.end_call(id);
                     agent.send(&caller, pod::Input::Reply(id, reply));
                 });

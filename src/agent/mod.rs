@@ -3,6 +3,7 @@
 
 mod bad_disk;
 mod core;
+mod devices;
 mod disk_pressure;
 mod edit;
 mod effects;
@@ -77,6 +78,7 @@ pub struct Agent {
     /// One `apply` or `delete` at a time.
     editing: Mutex<()>,
     network: network::Network,
+    devices: devices::DevicePlugins,
     hung_writes: Cell<usize>,
     unrecorded_choice: Arc<UnrecordedChoice>,
 }
@@ -91,10 +93,12 @@ impl Agent {
         let (layout, host) = (host.layout.clone(), Arc::new(host));
         let (choice, do_writes_hang) = (connection.choice.clone(), bad_disk::do_writes_hang(&layout).await);
         let own = host.clone();
-        let (owner_id, saved, addresses, recalled, secrets, (cores, zone), choice) = blocking(move || {
+        let (owner_id, (saved, devices), addresses, recalled, secrets, (cores, zone), choice) = blocking(move || {
             let disk: &dyn Disk = if do_writes_hang { &ReadOnly(DISK) } else { DISK };
-            let saved =
+            let mut saved =
                 recovery::Saved::load(disk, layout.home(), &layout.pods(), &layout.damaged(), clock::now().wall);
+            let devices;
+            (devices, saved.devices) = devices::DevicePlugins::load(&own, disk);
             let recalled =
                 saved.records.iter().filter(|(_, record, _)| record.origin.is_bound()).filter_map(|(_, record, _)| {
                     let key = PodKey::of(&record.pod);
@@ -110,7 +114,7 @@ impl Agent {
             let addresses = network::saved_addresses(&own, disk);
             (
                 layout.owner_id(disk),
-                saved,
+                (saved, devices),
                 addresses,
                 recalled,
                 secrets,
@@ -120,6 +124,7 @@ impl Agent {
         })
         .await;
         let mut core = Core::open(saved, settings(&host, &owner_id, zone, addresses, purpose), clock::now());
+        core.controller.set_huge_pages(host.huge_pages.clone());
         if host.succeeds_kubelet() {
             core.controller.expect_kubelet_pods(&host.name);
         }
@@ -137,6 +142,7 @@ impl Agent {
             wake: Notify::new(),
             editing: Mutex::new(()),
             network: Default::default(),
+            devices,
             hung_writes: Cell::new(0),
             unrecorded_choice: Arc::new(choice),
         });
@@ -288,7 +294,10 @@ impl Agent {
     /// Waits until a restart of the agent would lose nothing. On a failing disk that is never.
     pub async fn until_written(self: &Rc<Self>) {
         const POLL_INTERVAL: Duration = Duration::from_millis(5);
-        while !(self.core().store.is_written() && self.core().workers.all().all(|it| it.borrow().is_recorded())) {
+        while !(self.core().store.is_written()
+            && self.core().devices.is_written()
+            && self.core().workers.all().all(|it| it.borrow().is_recorded()))
+        {
             // At the exit, nothing else does this any more.
             self.update(Core::start_writes);
             tokio::time::sleep(POLL_INTERVAL).await;

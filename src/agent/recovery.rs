@@ -17,6 +17,8 @@ pub struct Saved {
     pub records: Vec<(PodKey, Record, bool)>,
     /// The pods whose record cannot be used.
     pub orphans: Vec<Orphan>,
+    /// They lie outside the folder, so the caller reads them.
+    pub devices: crate::devices::Saved,
 }
 
 impl Saved {
@@ -70,6 +72,7 @@ impl Saved {
             store: Store::load(disk, home),
             records: records.into_iter().map(|(name, (record, is_latest))| (name, record, is_latest)).collect(),
             orphans,
+            devices: Default::default(),
         }
     }
 }

@@ -197,6 +197,7 @@ async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     agent.start_evicting();
     spawn_local(agent.clone().follow_shutdowns());
     agent.follow_folder();
+    agent.serve_devices();
     spawn_local(agent.clone().remove_detached_claims());
     tokio::select! {
         never = agent.run() => never,

@@ -151,6 +151,7 @@ fn describe_container(page: &mut Page, report: &PodReport, index: usize, history
     };
     page.field("  State:", &state);
     page.field("  Restarts:", &status.restart_count.to_string());
+    details.devices.iter().for_each(|line| page.field("  Devices:", line));
     if !details.older_values.is_empty() {
         let sources = details.older_values.join(" and ");
         page.field("  Config:", &format!("it has older values of {sources}, until it is restarted"));

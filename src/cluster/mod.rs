@@ -12,6 +12,7 @@ mod events;
 mod identity;
 mod lease;
 mod mirror;
+mod named_resources;
 mod node_status;
 mod object_cache;
 mod objects;

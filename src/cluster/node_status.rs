@@ -1,13 +1,14 @@
 //! What the Node says of itself.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::time::Duration;
 
-use super::addresses;
 use super::objects::{
     self, Addresses, Condition, ConditionType, ContainerImage, DaemonEndpoint, DaemonEndpoints, HandlerFeatures,
     NodeFeatures, NodeResources, NodeStatusPatch, NodeSystemInfo, Replace, RuntimeHandler,
 };
+use super::{addresses, named_resources};
 use crate::agent::Agent;
 use crate::blocking::blocking;
 use crate::clock;
@@ -15,7 +16,7 @@ use crate::controller::eviction::Pressure;
 use crate::host::{Host, architecture};
 use crate::pod::SILENCE_TIMEOUT;
 use crate::runtime::Handler;
-use crate::spec::Resource;
+use crate::spec::{Resource, is_extended_resource};
 
 /// The kubelet that podward stands in for. Tools compare this with the control plane's version.
 const KUBELET_VERSION: &str = crate::config::KUBELET_VERSION;
@@ -28,6 +29,8 @@ const MAX_NAMES_OF_AN_IMAGE: usize = 5;
 pub struct NodeStatus {
     pub not_ready: Option<String>,
     pub pressures: Vec<Pressure>,
+    /// The capacity and the allocatable amount of each device plugin's resource.
+    devices: BTreeMap<String, (u64, u64)>,
     runtime: String,
     handlers: Vec<Handler>,
     tells_features: bool,
@@ -37,8 +40,8 @@ pub struct NodeStatus {
 impl Default for NodeStatus {
     fn default() -> Self {
         let not_ready = Some("containerd has not answered yet".to_owned());
-        let (pressures, runtime, handlers, tells_features, images) = Default::default();
-        Self { not_ready, pressures, runtime, handlers, tells_features, images }
+        let (pressures, devices, runtime, handlers, tells_features, images) = Default::default();
+        Self { not_ready, pressures, devices, runtime, handlers, tells_features, images }
     }
 }
 
@@ -50,6 +53,7 @@ impl NodeStatus {
     /// What containerd said last stands through a short outage, so that its restart moves no pod.
     pub async fn update(&mut self, agent: &Agent) {
         self.pressures = agent.core().controller.pressures();
+        self.devices = agent.core().devices.capacities(clock::now().boot);
         if agent.is_shutting_down() {
             self.not_ready = Some("the node is shutting down".into());
         } else if agent.is_runtime_up() {
@@ -92,7 +96,9 @@ impl NodeStatus {
     /// Of the parts that others write too.
     pub fn agrees_with(&self, host: &Host, theirs: &objects::NodeStatus) -> bool {
         let is_there = |ours: Condition| theirs.conditions.get(&ours.r#type).is_some_and(|it| it.status == ours.status);
-        self.conditions().all(is_there) && addresses::correction(host, &theirs.addresses).is_none()
+        self.conditions().all(is_there)
+            && named_resources::agree(&self.devices, theirs)
+            && addresses::correction(host, &theirs.addresses).is_none()
     }
 
     /// `theirs` is the API server's copy, which knows since when each condition has stood. A new Node has none.
@@ -119,7 +125,7 @@ impl NodeStatus {
             features: HandlerFeatures { user_namespaces: *has_user_namespaces, recursive_read_only_mounts: false },
         });
         let port = host.config.cluster.server.as_ref().map_or(0, |server| server.address.port());
-        NodeStatusPatch {
+        let mut patch = NodeStatusPatch {
             capacity: resources([host.millicores, host.memory, host.disk]),
             allocatable: resources(
                 [Resource::Cpu, Resource::Memory, Resource::EphemeralStorage].map(|it| host.allocatable(it)),
@@ -134,7 +140,9 @@ impl NodeStatus {
             images: self.images.as_deref(),
             runtime_handlers: handlers.collect(),
             features: self.tells_features.then(NodeFeatures::default),
-        }
+        };
+        named_resources::add_to(&mut patch, host, &self.devices, theirs);
+        patch
     }
 
     async fn system_info<'a>(&'a self, host: &'a Host) -> NodeSystemInfo<'a> {
@@ -157,10 +165,11 @@ impl NodeStatus {
     }
 }
 
-/// What an earlier agent offered beyond podward's resources, such as devices, would draw pods that cannot run.
+/// What an earlier agent offered beyond podward's resources would draw pods that cannot run. Extended ones
+/// may be anyone's.
 pub fn withdraw_other_resources(patch: &mut NodeStatusPatch, theirs: &objects::NodeStatus) {
     for (ours, theirs) in [(&mut patch.capacity, &theirs.capacity), (&mut patch.allocatable, &theirs.allocatable)] {
-        for name in theirs.keys() {
+        for name in theirs.keys().filter(|name| !is_extended_resource(name)) {
             ours.entry(name.clone()).or_insert_with(|| "0".into());
         }
     }

@@ -70,6 +70,7 @@ impl Cluster {
         if self.agent.host.config.cluster.has_cloud_provider {
             self.agent.host.set_provided_ips(addresses::host_ips(&node.status.addresses));
         }
+        self.agent.update(|core, _| core.devices.node_seen(super::named_resources::extended_in(&node.status.capacity)));
         self.node.send_replace(node);
     }
 
@@ -109,7 +110,8 @@ impl Cluster {
         let (mut pod_network, mut host_ips) = (String::new(), host.ips());
         loop {
             let pressures = || self.agent.core().controller.pressures();
-            let readiness = || (self.agent.is_runtime_up(), self.agent.is_shutting_down(), pressures());
+            let devices = || self.agent.core().devices.capacities(clock::now().boot);
+            let readiness = || (self.agent.is_runtime_up(), self.agent.is_shutting_down(), pressures(), devices());
             let before = readiness();
             let watched = seen.borrow_and_update().clone();
             let answered = sent

@@ -1,10 +1,12 @@
 //! Whether the node has room for one more pod, and if not, what was asked and what is free.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::PodInfo;
+use super::named_resources::{Amounts, Offers};
 use super::queue::{Owner, Rank};
 use crate::pod::Stage;
 use crate::spec::{Pod, PodKey, Protocol, Resource};
@@ -38,7 +40,7 @@ pub struct Capacity {
 
 #[derive(Debug)]
 pub struct Refusal {
-    pub reason: &'static str,
+    pub reason: Cow<'static, str>,
     pub message: String,
 }
 
@@ -53,6 +55,7 @@ pub enum Verdict {
 
 pub struct Admission {
     capacity: Capacity,
+    pub(super) offers: Offers,
     /// All that holds room, and the part of it that is not on its way out.
     present: Usage,
     staying: Usage,
@@ -68,6 +71,7 @@ struct Requests {
     millicores: u64,
     memory: u64,
     storage: u64,
+    named: Amounts,
     ports: Vec<HostPort>,
 }
 
@@ -86,19 +90,21 @@ struct Usage {
     millicores: u128,
     memory: u128,
     storage: u128,
+    named: Amounts,
     ports: BTreeMap<u16, Vec<(HostPort, PodKey)>>,
 }
 
 enum Shortage<'a> {
     Pods,
     Amount { resource: Resource, asked: u64, free: u64, all: u64 },
+    Named(Refusal),
     Port(&'a (HostPort, PodKey)),
 }
 
 impl Admission {
     pub fn new(capacity: Capacity) -> Self {
-        let (present, staying, waiting) = Default::default();
-        Self { capacity, present, staying, others: None, waiting, candidates: Some(Vec::new()) }
+        let (offers, present, staying, waiting) = Default::default();
+        Self { capacity, offers, present, staying, others: None, waiting, candidates: Some(Vec::new()) }
     }
 
     pub fn judge(&self, pod: &Pod) -> Verdict {
@@ -110,12 +116,14 @@ impl Admission {
         if let Some(sysctl) = pod.spec.security_context.sysctls.iter().find(|sysctl| !is_allowed(&sysctl.name)) {
             let message =
                 format!("sysctl {} can affect other pods; list it in allowedUnsafeSysctls to allow it", sysctl.name);
-            return Verdict::Refuse(Refusal { reason: "SysctlForbidden", message });
+            return Verdict::Refuse(Refusal { reason: "SysctlForbidden".into(), message });
         }
         let of_others = || self.others.as_ref()?.taken_port(&requests);
-        match self.staying.shortage(&requests, &self.capacity).or_else(of_others) {
+        match self.staying.shortage(&requests, &self.capacity, &self.offers).or_else(of_others) {
             Some(shortage) => Verdict::Refuse(shortage.explain(&self.capacity)),
-            None if self.present.shortage(&requests, &self.capacity).is_some() => Verdict::AwaitLeavingPods,
+            None if self.present.shortage(&requests, &self.capacity, &self.offers).is_some() => {
+                Verdict::AwaitLeavingPods
+            }
             None if self.others.is_none() && !requests.ports.is_empty() => Verdict::AskOtherOwners,
             None => Verdict::Admit,
         }
@@ -136,7 +144,7 @@ impl Admission {
         // No pod has this name, so no port's holder is taken for it.
         let nobody = PodKey { namespace: String::new(), name: String::new() };
         promised.clone().for_each(|other| self.staying.add(&nobody, other));
-        let fits = self.staying.shortage(&Requests::of(pod), &self.capacity).is_none();
+        let fits = self.staying.shortage(&Requests::of(pod), &self.capacity, &self.offers).is_none();
         promised.for_each(|other| self.staying.remove(&nobody, other));
         fits
     }
@@ -186,7 +194,8 @@ impl Admission {
 
     /// The oldest waiting owner whose pods may fit now.
     pub fn next_with_room(&mut self) -> Option<Owner> {
-        let fits = |(_, requests): &(Rank, Requests)| self.present.shortage(requests, &self.capacity).is_none();
+        let fits =
+            |(_, requests): &(Rank, Requests)| self.present.shortage(requests, &self.capacity, &self.offers).is_none();
         let candidates = self.candidates.get_or_insert_with(|| {
             let mut fitting: Vec<_> = self.waiting.iter().filter(|(_, waiting)| fits(waiting)).collect();
             fitting.sort_by_key(|(_, (rank, _))| std::cmp::Reverse(*rank));
@@ -215,6 +224,7 @@ impl Requests {
             millicores: spec.request(Resource::Cpu),
             memory: spec.request(Resource::Memory),
             storage: spec.request(Resource::EphemeralStorage),
+            named: Amounts::of(spec),
             ports: ports.collect(),
         }
     }
@@ -222,8 +232,9 @@ impl Requests {
 
 impl Usage {
     fn add(&mut self, key: &PodKey, pod: &Pod) {
-        let Requests { millicores, memory, storage, ports } = Requests::of(pod);
+        let Requests { millicores, memory, storage, named, ports } = Requests::of(pod);
         self.pods += 1;
+        self.named.add(&named);
         self.storage += u128::from(storage);
         self.millicores += u128::from(millicores);
         self.memory += u128::from(memory);
@@ -231,8 +242,9 @@ impl Usage {
     }
 
     fn remove(&mut self, key: &PodKey, pod: &Pod) {
-        let Requests { millicores, memory, storage, ports } = Requests::of(pod);
+        let Requests { millicores, memory, storage, named, ports } = Requests::of(pod);
         self.pods -= 1;
+        self.named.remove(&named);
         self.storage -= u128::from(storage);
         self.millicores -= u128::from(millicores);
         self.memory -= u128::from(memory);
@@ -243,7 +255,7 @@ impl Usage {
         }
     }
 
-    fn shortage(&self, requests: &Requests, capacity: &Capacity) -> Option<Shortage<'_>> {
+    fn shortage(&self, requests: &Requests, capacity: &Capacity, offers: &Offers) -> Option<Shortage<'_>> {
         let amount = |resource, asked: u64, used: u128, all: u64| {
             let free = all.saturating_sub(used.try_into().unwrap_or(u64::MAX));
             (asked > free).then_some(Shortage::Amount { resource, asked, free, all })
@@ -252,6 +264,7 @@ impl Usage {
             .or_else(|| amount(Resource::Cpu, requests.millicores, self.millicores, capacity.millicores))
             .or_else(|| amount(Resource::Memory, requests.memory, self.memory, capacity.memory))
             .or_else(|| amount(Resource::EphemeralStorage, requests.storage, self.storage, capacity.storage))
+            .or_else(|| offers.refusal(&requests.named, &self.named).map(Shortage::Named))
             .or_else(|| self.taken_port(requests))
     }
 
@@ -267,6 +280,7 @@ impl Usage {
 impl Shortage<'_> {
     fn explain(self, capacity: &Capacity) -> Refusal {
         let (reason, message) = match self {
+            Self::Named(refusal) => return refusal,
             Self::Pods => {
                 let all = capacity.pods;
                 (
@@ -296,6 +310,6 @@ impl Shortage<'_> {
                 )
             }
         };
-        Refusal { reason, message }
+        Refusal { reason: reason.into(), message }
     }
 }

@@ -83,7 +83,7 @@ impl Controller {
                 }
                 (Entry::Refused(refusal), None) if refused >= MAX_REFUSED => {
                     let message = format!("further pods of {key} are not listed, and start when there is room");
-                    problems.push(Problem::new("pod_refused", message, refusal.reason));
+                    problems.push(Problem::new("pod_refused", message, &refusal.reason));
                     break;
                 }
                 (Entry::Refused(_), None) => refused += 1,
@@ -161,12 +161,13 @@ impl Controller {
             // It has its room already.
             Claimed::Same { uid, is_up: true } => (Some(uid), Verdict::Admit),
             Claimed::Same { uid, .. } => (Some(uid), self.admission.judge(pod)),
-            Claimed::Nothing if self.is_shutting_down => {
-                (None, Verdict::Refuse(Refusal { reason: "NodeShutdown", message: "the node is shutting down".into() }))
-            }
+            Claimed::Nothing if self.is_shutting_down => (
+                None,
+                Verdict::Refuse(Refusal { reason: "NodeShutdown".into(), message: "the node is shutting down".into() }),
+            ),
             Claimed::Nothing => match store.binding(name).map(|bound| &bound.placement) {
                 Some(Placement::Refused { reason, message }) if matches!(owner, Owner::Bound(_)) => {
-                    (None, Verdict::Refuse(Refusal { reason, message: message.clone() }))
+                    (None, Verdict::Refuse(Refusal { reason: (*reason).into(), message: message.clone() }))
                 }
                 _ => (None, self.judge_new(store, owner, pod, now)),
             },

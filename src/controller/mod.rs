@@ -16,6 +16,7 @@ mod job;
 mod kubelet;
 mod local;
 mod members;
+mod named_resources;
 mod names;
 mod orphans;
 mod plan;

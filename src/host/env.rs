@@ -209,7 +209,14 @@ impl PodHost {
         let Resources { requests, .. } = &container.resources;
         let limit =
             |resource| pod.spec.container_limit(container, resource).unwrap_or_else(|| self.host.allocatable(resource));
+        let pages = |wanted| requests.huge_pages().find(|(size, _)| *size == wanted).map_or(0, |(_, bytes)| bytes);
         let (amount, unit) = match field.resource {
+            ResourceField::HugePages2MiLimit | ResourceField::HugePages2MiRequest => {
+                (pages(2 << 20), field.divisor.value())
+            }
+            ResourceField::HugePages1GiLimit | ResourceField::HugePages1GiRequest => {
+                (pages(1 << 30), field.divisor.value())
+            }
             ResourceField::CpuLimit => (limit(Resource::Cpu), field.divisor.milli()),
             ResourceField::CpuRequest => (requests.amount(Resource::Cpu).unwrap_or(0), field.divisor.milli()),
             ResourceField::MemoryLimit => (limit(Resource::Memory), field.divisor.value()),

@@ -11,6 +11,7 @@ mod files;
 #[cfg(test)]
 mod fuzz;
 mod gauges;
+mod huge_pages;
 mod kernel_log;
 mod kubelet;
 mod layout;

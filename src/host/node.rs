@@ -23,6 +23,8 @@ pub struct Host {
     pub boot_id: String,
     pub memory: u64,
     pub millicores: u64,
+    /// Bytes by the size of a page, as of the start.
+    pub huge_pages: std::collections::BTreeMap<u64, u64>,
     /// Of the file system that holds the root dir.
     pub disk: u64,
     pub names: super::names::LocalNames,
@@ -64,6 +66,7 @@ impl Host {
             boot_id: boot_id.trim().to_owned(),
             memory: nix::sys::sysinfo::sysinfo()?.ram_total(),
             disk: layout.root().ancestors().find_map(Space::of_disk).unwrap_or_default().all,
+            huge_pages: super::huge_pages::of_machine(),
             millicores: cores.unsigned_abs() as u64 * 1000,
             ip: Mutex::new(config.node_ips.given().first().map_or_else(find, |ip| Address::Certain(*ip))),
             provided_ips: Mutex::default(),
@@ -83,7 +86,10 @@ impl Host {
             Resource::EphemeralStorage => (self.disk, Some(Signal::NodeDisk)),
         };
         let kept_back = self.config.eviction_policy().zip(signal).map(|(it, signal)| it.kept_back(signal, capacity));
-        capacity.saturating_sub(self.config.reserved(resource)).saturating_sub(kept_back.unwrap_or(0))
+        let in_huge_pages = if resource == Resource::Memory { self.huge_pages.values().sum() } else { 0 };
+        [self.config.reserved(resource), kept_back.unwrap_or(0), in_huge_pages]
+            .into_iter()
+            .fold(capacity, u64::saturating_sub)
     }
 
     /// The memory of `kubepods`, where that is less than the machine's. Eviction begins a threshold below it.

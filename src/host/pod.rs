@@ -1,5 +1,6 @@
 //! One pod's share of the machine, from preparation to purge.
 
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::net::IpAddr;
 use std::os::unix::fs::PermissionsExt;
@@ -18,6 +19,7 @@ use super::node::locked;
 use super::resolved::Delivery;
 use super::{CgroupLimits, DataSource, Host, Mount, SecretHistory, remove_tree};
 use crate::config::CgroupDriver;
+use crate::devices::{Grant, HostMount};
 use crate::spec::{Pod, PodKey, QosClass, Resource};
 
 /// What a pod's containers can write to their files in [`Place::Memory`], in all.
@@ -38,6 +40,10 @@ pub struct ContainerInputs {
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
     pub mounts: Vec<Mount>,
+    /// Its variables and mounts are among those above.
+    pub grant: Grant,
+    /// Bytes by the kernel's name for a size.
+    pub huge_pages: Vec<(String, u64)>,
     pub turn: Turn,
 }
 
@@ -49,6 +55,8 @@ pub struct PodHost {
     pub dir: PathBuf,
     pub log_dir: PathBuf,
     pod: Mutex<Arc<Pod>>,
+    /// By the index of their container.
+    grants: Mutex<BTreeMap<usize, Grant>>,
     pub(super) secret_history: Mutex<SecretHistory>,
     pub(super) memory_files: MemoryFiles,
     pub data_source: DataSource,
@@ -67,8 +75,20 @@ impl PodHost {
         let (dir, log_dir) =
             (host.layout.pods().join(&folder), log_dir.unwrap_or_else(|| host.config.logs.dir.join(folder)));
         let (pod, resolved) = (Mutex::new(pod), Mutex::new(data_source.at_first()));
-        let (secret_history, memory_files) = Default::default();
-        Self { host, uid, kubelet_uid: None, dir, log_dir, pod, secret_history, memory_files, data_source, resolved }
+        let (grants, secret_history, memory_files) = Default::default();
+        Self {
+            host,
+            uid,
+            kubelet_uid: None,
+            dir,
+            log_dir,
+            pod,
+            grants,
+            secret_history,
+            memory_files,
+            data_source,
+            resolved,
+        }
     }
 
     pub fn pod(&self) -> Arc<Pod> {
@@ -77,6 +97,10 @@ impl PodHost {
 
     pub fn edit(&self, pod: Arc<Pod>) {
         *locked(&self.pod) = pod;
+    }
+
+    pub fn set_grant(&self, container: usize, grant: Grant) {
+        locked(&self.grants).insert(container, grant);
     }
 
     pub fn cgroup(&self, driver: CgroupDriver) -> PodCgroup {
@@ -128,6 +152,7 @@ impl PodHost {
             return self.grow_cgroup(driver, &pod.spec);
         }
         cgroup.create(CgroupLimits::of_pod(&pod.spec))?;
+        cgroup.limit_huge_pages(&self.host.huge_page_limits(&pod.spec, &pod.spec.huge_pages()))?;
         cgroup.balance(&self.host, Some(pod.spec.request(Resource::Cpu)));
         Ok(())
     }
@@ -167,6 +192,13 @@ impl PodHost {
             (env.expand_all("command", &container.command)?, env.expand_all("args", &container.args)?);
         let mut mounts = self.volume_mounts(&folder, container, &env)?;
         let is_free = |mounts: &[Mount], path: &str| mounts.iter().all(|mount| mount.inside != path);
+        let grant = locked(&self.grants).get(&index).cloned().unwrap_or_default();
+        for HostMount { host_path, container_path, read_only } in &grant.mounts {
+            if is_free(&mounts, container_path) {
+                let mount = Mount::of_ours(host_path.into(), container_path);
+                mounts.push(Mount { read_only: *read_only, is_ours: false, ..mount });
+            }
+        }
         if is_free(&mounts, "/etc/hosts") {
             mounts.push(Mount::of_ours(self.write_hosts_file(&folder, ips)?, "/etc/hosts"));
         }
@@ -185,7 +217,12 @@ impl PodHost {
             if_there(fs::remove_file(folder.join(message_name(&container.name, stale))))?;
         }
         let (env, turn) = env.into_pairs();
-        Ok(ContainerInputs { command, args, env, mounts, turn })
+        // As under the kubelet, the container's own win, and cannot refer to a plugin's.
+        let granted = grant.env.iter().filter(|(name, _)| env.iter().all(|(own, _)| own != *name));
+        let granted: Vec<_> = granted.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let env = granted.into_iter().chain(env).collect();
+        let huge_pages = self.host.huge_page_limits(&pod.spec, &container.resources.requests.huge_pages().collect());
+        Ok(ContainerInputs { command, args, env, mounts, grant, huge_pages, turn })
     }
 
     /// Both places can have one, and the container has written to the one that it was given.

@@ -63,7 +63,13 @@ impl PodHost {
             VolumeSource::HostPath(host_path) => check_host_path(host_path),
             VolumeSource::EmptyDir(empty) => {
                 let limit = empty.size_limit.as_ref().map(Quantity::value).filter(|&limit| limit > 0);
-                open_to_all(&path, empty.medium.map(|Medium::Memory| limit.unwrap_or(u64::MAX).min(memory)))?;
+                match empty.medium {
+                    None => open_to_all(&path, None)?,
+                    Some(Medium::Memory) => open_to_all(&path, Some(limit.unwrap_or(u64::MAX).min(memory)))?,
+                    Some(Medium::HugePages) => super::huge_pages::mount_volume(&path, None, &pod.spec)?,
+                    Some(Medium::HugePages2Mi) => super::huge_pages::mount_volume(&path, Some(2 << 20), &pod.spec)?,
+                    Some(Medium::HugePages1Gi) => super::huge_pages::mount_volume(&path, Some(1 << 30), &pod.spec)?,
+                }
                 security
                     .fs_group
                     .map_or(Ok(()), |group| give_to_group(&path, group, FsGroupChangePolicy::OnRootMismatch))

@@ -164,6 +164,10 @@ pub fn parse_json_value(file_name: &str, bytes: &[u8]) -> Result<serde_json::Val
     }
 }
 
+pub fn is_qualified_name(name: &str) -> bool {
+    (names::QUALIFIED_NAME.allows)(name)
+}
+
 pub fn is_object_name(name: &str) -> bool {
     (names::DNS_SUBDOMAIN.allows)(name)
 }

@@ -50,6 +50,8 @@ pub struct Facts {
     /// Only containerd 2 tells.
     pub handlers: Vec<Handler>,
     pub tells_features: bool,
+    /// Whether it gives a container the CDI devices that are named for it.
+    pub has_cdi: bool,
 }
 
 /// What a RuntimeClass can ask for. The default's name is empty.
@@ -149,6 +151,7 @@ impl Runtime {
             network_trouble: network_trouble(&status),
             pause_image: config["sandboxImage"].as_str().map(str::to_owned),
             handlers: status.runtime_handlers.into_iter().map(handler).collect(),
+            has_cdi: config["enableCDI"].as_bool().unwrap_or(status.features.is_some()),
             tells_features: status.features.is_some(),
         })
     }

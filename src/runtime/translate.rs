@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::cri;
+use crate::devices::DeviceNode;
 use crate::host::{CgroupLimits, ContainerInputs, Dns, IdRange, log_file_name};
 use crate::pod::{Failure, Id, Image, Sandbox};
 use crate::spec::{Container, Pod, Propagation, Protocol, QosClass, Resource, Role};
@@ -116,7 +117,13 @@ impl PodPlan {
         let spec = self.pod.spec.container(plan.index);
         let security_context = Some(self.container_security(spec, &plan)?);
         let annotations = self.annotations(spec, &plan);
-        let ContainerInputs { command, args, env, mounts, .. } = plan.inputs;
+        let ContainerInputs { command, args, env, mounts, grant, huge_pages, .. } = plan.inputs;
+        let mut resources = self.resources(plan.index);
+        resources.hugepage_limits =
+            huge_pages.into_iter().map(|(page_size, limit)| cri::HugepageLimit { page_size, limit }).collect();
+        let devices = grant.nodes.into_iter().map(|DeviceNode { host_path, container_path, permissions }| {
+            cri::Device { host_path, container_path, permissions }
+        });
         let mounts = mounts.into_iter().map(|mount| cri::Mount {
             container_path: mount.inside,
             host_path: mount.source.display().to_string(),
@@ -139,12 +146,14 @@ impl PodPlan {
             envs: env.into_iter().map(|(key, value)| cri::KeyValue { key, value }).collect(),
             mounts: mounts.collect(),
             labels: self.labels().chain([("io.kubernetes.container.name".to_owned(), spec.name.clone())]).collect(),
-            annotations,
+            annotations: grant.annotations.into_iter().chain(annotations).collect(),
+            devices: devices.collect(),
+            cdi_devices: grant.cdi_devices.into_iter().map(|name| cri::CdiDevice { name }).collect(),
             log_path: log_file_name(&spec.name, plan.attempt),
             stdin: spec.stdin,
             stdin_once: spec.stdin_once,
             tty: spec.tty,
-            linux: Some(cri::LinuxContainerConfig { resources: Some(self.resources(plan.index)), security_context }),
+            linux: Some(cri::LinuxContainerConfig { resources: Some(resources), security_context }),
         })
     }
 
@@ -232,7 +241,15 @@ mod tests {
             sandbox: Sandbox { id: "s".into(), attempt: 0, ips: vec![] },
             image: Image { id: String::new(), reference: String::new(), stop_signal: None, user: ImageUser::Uid(0) },
             target: None,
-            inputs: ContainerInputs { command: vec![], args: vec![], env: vec![], mounts: vec![], turn: None },
+            inputs: ContainerInputs {
+                command: vec![],
+                args: vec![],
+                env: vec![],
+                mounts: vec![],
+                grant: Default::default(),
+                huge_pages: vec![],
+                turn: None,
+            },
         };
         plan.container_config(container).unwrap()
     }

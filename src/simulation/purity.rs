@@ -24,20 +24,21 @@ const BANNED: [&str; 17] = [
 ];
 
 /// Each file or folder, with the modules that it may use. Those that may use `tracing` write to the log themselves.
-const PURE: [(&str, &[&str]); 8] = [
+const PURE: [(&str, &[&str]); 9] = [
     ("spec", &["spec"]),
     ("pod", &["spec", "pod"]),
     ("store", &["spec", "pod", "disk", "manifest", "problem", "text", "tracing"]),
-    ("controller", &["spec", "pod", "disk", "problem", "store", "text"]),
+    ("devices", &["spec", "pod", "disk", "text", "tracing"]),
+    ("controller", &["spec", "pod", "devices", "disk", "problem", "store", "text"]),
     ("worker", &["spec", "pod", "disk", "store", "tracing"]),
-    ("agent/core.rs", &["spec", "pod", "problem", "store", "controller", "worker", "tracing"]),
+    ("agent/core.rs", &["spec", "pod", "devices", "problem", "store", "controller", "worker", "tracing"]),
     ("agent/runtime_state.rs", &["pod"]),
-    ("agent/recovery.rs", &["spec", "pod", "disk", "store", "controller", "worker", "tracing"]),
+    ("agent/recovery.rs", &["spec", "pod", "devices", "disk", "store", "controller", "worker", "tracing"]),
 ];
 
 fn files_under(path: &Path) -> Vec<PathBuf> {
     match std::fs::read_dir(path) {
-        _ if ["tests", "tests.rs", "worker/io"].iter().any(|name| path.ends_with(name)) => Vec::new(),
+        _ if ["tests", "tests.rs", "worker/io", "devices/io"].iter().any(|name| path.ends_with(name)) => Vec::new(),
         Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
         Err(_) => vec![path.to_owned()],
     }

@@ -294,6 +294,15 @@ pub enum ResourceField {
     MemoryRequest,
     #[serde(rename = "requests.ephemeral-storage")]
     StorageRequest,
+    /// Of huge pages, a request is always the limit.
+    #[serde(rename = "limits.hugepages-2Mi")]
+    HugePages2MiLimit,
+    #[serde(rename = "requests.hugepages-2Mi")]
+    HugePages2MiRequest,
+    #[serde(rename = "limits.hugepages-1Gi")]
+    HugePages1GiLimit,
+    #[serde(rename = "requests.hugepages-1Gi")]
+    HugePages1GiRequest,
 }
 
 /// A limit without a request has already been copied to `requests`.
@@ -316,4 +325,7 @@ pub struct ResourceList {
     /// Not enforced; the downward API reads it.
     #[serde(rename = "ephemeral-storage", default, skip_serializing_if = "is_default")]
     pub ephemeral_storage: Option<Quantity>,
+    /// Extended resources and huge pages.
+    #[serde(flatten)]
+    pub named: std::collections::BTreeMap<String, Quantity>,
 }

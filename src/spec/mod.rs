@@ -5,6 +5,7 @@
 
 mod container;
 mod expand;
+mod extended;
 mod handler;
 mod image;
 mod job;
@@ -27,6 +28,7 @@ mod workload;
 
 pub use container::*;
 pub use expand::expand;
+pub use extended::*;
 pub use handler::*;
 pub use image::ImageRef;
 pub use job::*;

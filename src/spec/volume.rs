@@ -45,6 +45,12 @@ pub struct EmptyDir {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Medium {
     Memory,
+    /// Of the one size that the pod asks for.
+    HugePages,
+    #[serde(rename = "HugePages-2Mi")]
+    HugePages2Mi,
+    #[serde(rename = "HugePages-1Gi")]
+    HugePages1Gi,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -211,6 +211,6 @@ impl Controller {
         let admitted = if pressures == [Pressure::Memory] { "pods with requests" } else { "critical pods" };
         let message =
             format!("The node had condition: [{}]. Until that has passed, only {admitted} start.", names.join(" "));
-        Some(Refusal { reason: EVICTED, message })
+        Some(Refusal { reason: EVICTED.into(), message })
     }
 }

@@ -1,6 +1,7 @@
 //! The pod's cgroup, on cgroup v1 and v2 under either driver. The runtime makes the containers' inside it.
 
 mod alarm;
+mod huge_pages;
 mod parents;
 mod resize;
 mod usage;

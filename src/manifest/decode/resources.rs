@@ -3,7 +3,7 @@
 use crate::manifest::diagnostic::nearest;
 use crate::manifest::field::Field;
 use crate::manifest::names;
-use crate::spec::{ResourceList, Resources};
+use crate::spec::{ResourceList, Resources, huge_page_size, is_extended_resource};
 
 pub const DISK_USE_IS_FREE: &str = "disk use counts only where the agent's config sets evictionHard";
 pub const CLAIMED_DEVICES: &str = "claimed devices";
@@ -30,6 +30,12 @@ pub fn resources(field: &Field) -> Option<Resources> {
             field.child("requests").child(name).error(cause, "lower the request or raise the limit");
         }
     }
+    // Kubernetes refuses these. Earlier releases of podward took them, so they must still decode.
+    for (name, request) in requests.named.iter().filter(|(name, request)| limits.named.get(*name) != Some(request)) {
+        let cause = format!("Kubernetes wants a limit that equals the request of {request}");
+        field.child("requests").child(name).warn(cause, "write only the limit");
+    }
+    requests.named.extend(limits.named.clone());
     Some(Resources { requests, limits })
 }
 
@@ -55,9 +61,19 @@ pub fn resource_list(field: &Field) -> ResourceList {
                 amount.skip(DISK_USE_IS_FREE);
                 list.ephemeral_storage = quantity;
             }
+            _ if is_extended_resource(name) || huge_page_size(name).is_some() => {
+                let (unit, whole) = huge_page_size(name).map_or((1, "number"), |size| (size, "number of pages"));
+                if quantity
+                    .as_ref()
+                    .is_some_and(|it| it.milli() % 1000 > 0 && it.milli() < u64::MAX || it.value() % unit > 0)
+                {
+                    amount.warn(format!("this is no whole {whole}, which Kubernetes refuses"), "round it up");
+                }
+                list.named.extend(quantity.filter(|_| is_asked_for).map(|quantity| (name.to_owned(), quantity)));
+            }
             _ if name.contains('/') || name.starts_with("hugepages-") => {
                 if is_asked_for {
-                    amount.lack("huge pages or the resources of device plugins", MOUNT_THE_DEVICE);
+                    amount.lack("such a resource", "use a name like example.com/gpu or hugepages-2Mi");
                 }
             }
             _ => match nearest(name, ["cpu", "memory", "ephemeral-storage"]) {

@@ -121,6 +121,9 @@ fn empty_dir(field: &Field) -> Option<EmptyDir> {
     if size_limit.is_some() && medium.is_none() {
         field.child("sizeLimit").skip(DISK_USE_IS_FREE);
     }
+    if size_limit.is_some() && medium.is_some_and(|medium| medium != crate::spec::Medium::Memory) {
+        field.child("sizeLimit").skip("only the pod's limit on huge pages bounds such a volume");
+    }
     Some(EmptyDir { medium, size_limit })
 }
 

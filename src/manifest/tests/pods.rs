@@ -143,7 +143,10 @@ fn faults_of_a_container() {
         resources: {limits: {memory: 1GB}} => "1GB" is not a quantity
         resources: {limits: {memroy: 1Gi}} => did you mean "memory"?
         resources: {limits: {memory: 512m}} => warning: spec.containers[0].resources.limits.memory: the suffix m
-        resources: {limits: {nvidia.com/gpu: 1}} => warning: spec.containers[0].resources.limits["nvidia.com/gpu"]
+        resources: {requests: {nvidia.com/gpu: 1}} => write only the limit
+        resources: {limits: {nvidia.com/gpu: 500m}} => no whole number,
+        resources: {limits: {hugepages-2Mi: 3Mi}} => no whole number of pages
+        resources: {limits: {kubernetes.io/gpu: 1}} => warning: spec.containers[0].resources.limits["kubernetes.io/gpu"]
         resources: {requests: {ephemeral-storage: 1Gi}, limits: {ephemeral-storage: 1Gi}} => evictionHard
         restartPolicyRules: [{action: Restart, exitCodes: {operator: In, values: [1]}}] => set restartPolicy
         restartPolicy: Never, restartPolicyRules: [{action: Restart}] => exitCodes: a required field
@@ -186,7 +189,7 @@ fn faults_of_volumes_and_mounts() {
     let volumes = r#"
         }, {name: data => "data" is used twice
         emptyDir: {}, hostPath: {path: /a} => cannot be combined with emptyDir
-        emptyDir: {medium: HugePages} => use Memory
+        emptyDir: {medium: Tape} => use Memory
         emptyDir: {sizeLimit: 1Gi} => notice: spec.volumes[0].emptyDir.sizeLimit
         hostPath: {path: /a/../b} => not a valid host path
         persistentVolumeClaim: {claimName: ../a} => not a valid name

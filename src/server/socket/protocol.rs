@@ -196,6 +196,9 @@ pub struct ContainerReport {
     pub last_exit: Option<(u32, String)>,
     /// The ConfigMaps and Secrets that have changed since it started.
     pub older_values: Vec<String>,
+    /// A line for each resource.
+    #[serde(default)]
+    pub devices: Vec<String>,
     pub probes: Vec<(ProbeKind, Option<ProbeReport>)>,
 }
 

@@ -104,6 +104,7 @@ fn report(agent: &Agent, pod: &PodHandle, view: PodView) -> PodReport {
         let kinds = ProbeKind::ALL.into_iter().filter(|&kind| container.probe(kind).is_some());
         ContainerReport {
             last_exit: machine.last_ending(index),
+            devices: agent.describe_devices(pod, &container.name),
             older_values: machine.older_values(index),
             probes: kinds.map(|kind| (kind, machine.probe_report(index, kind).cloned())).collect(),
         }

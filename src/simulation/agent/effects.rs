@@ -34,7 +34,7 @@ impl World {
     pub(super) fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Pod(worker, effect) => self.carry_out_for(worker, effect),
-            Effect::Changed => {}
+            Effect::Changed | Effect::Devices(_) => {}
             Effect::Event(_, event) => self.trace(format_args!("    {} {:?}", event.message, event.cause)),
             Effect::Request(Request::Fetch(fetch)) => {
                 let Place { app, template, .. } = Place::of(&fetch.pod);
