@@ -2,6 +2,9 @@
 
 mod devices;
 
+mod resizing;
+mod user_namespaces;
+
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -12,7 +15,12 @@ fn is_kubelet() -> bool {
     std::env::var("PODWARD_TEST_AGENT").is_ok_and(|agent| agent == "kubelet")
 }
 
-fn join(plane: &ControlPlane, address: &str, flags: &[&str]) {
+struct Joined {
+    /// Kills the agent, and starts it again.
+    restart: Box<dyn FnMut()>,
+}
+
+fn join(plane: &ControlPlane, address: &str, flags: &[&str]) -> Joined {
     let (kube, kubeconfig) = (&plane.kube, plane.kubeconfig_of_node(NODE_NAME));
     kube.grant("system:kubelet-api-admin", "--user=kube-apiserver-kubelet-client");
     kube.apply(&[object("ServiceAccount", "default", json!({"automountServiceAccountToken": false}))]);
@@ -21,12 +29,15 @@ fn join(plane: &ControlPlane, address: &str, flags: &[&str]) {
         "tlsCertFile": serving.certificate, "tlsPrivateKeyFile": serving.key, "evictionHard": {"memory.available": "1Mi"},
     });
     let flags = [&["--kubeconfig", &kubeconfig], flags].concat();
-    if is_kubelet() {
-        spawn_kubelet(plane.node_settings(NODE_NAME, address, settings), &flags);
+    let restart: Box<dyn FnMut()> = if is_kubelet() {
+        let mut kubelet = spawn_kubelet(plane.node_settings(NODE_NAME, address, settings), &flags);
+        Box::new(move || kubelet.respawn())
     } else {
-        plane.spawn_node(settings, &flags);
-    }
+        let mut agent = plane.spawn_node(settings, &flags);
+        Box::new(move || agent.restart())
+    };
     wait_until("a Ready Node", || Status(kube.get("node node")).condition("Ready").starts_with("True"));
+    Joined { restart }
 }
 
 fn bound(name: &str, fields: Value) -> Manifest {

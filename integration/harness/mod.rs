@@ -34,8 +34,10 @@ mod registry;
 mod report;
 mod residue;
 mod secrecy;
+mod sizes;
 mod status;
 mod strace;
+mod user_namespaces;
 mod vm;
 mod wait;
 
@@ -69,8 +71,10 @@ pub use prometheus::Prometheus;
 pub use registry::{HangingRegistry, Registry};
 pub use residue::{kill_starters, live_workloads, network_helpers, pod_files, processes, starters};
 pub use secrecy::assert_nowhere;
+pub use sizes::{limits_script, size};
 pub use status::{ContainerStatus, Status};
 pub use strace::Trace;
+pub use user_namespaces::{install_user_namespace_runtime, user_namespace_programs};
 pub use vm::Vm;
 pub use wait::{holds_for, let_pass, wait_for, wait_until};
 

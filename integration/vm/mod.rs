@@ -1,6 +1,7 @@
 //! The package on a real systemd with cgroup v2. `scripts/vm-test` runs these.
 
 mod kubeadm;
+mod resources;
 
 use std::path::PathBuf;
 
@@ -25,7 +26,10 @@ runtime_type = "io.containerd.runc.v2"
 options = { SystemdCgroup = true }"#;
 
 fn installed(driver: Driver) -> Vm {
-    let vm = Vm::boot(&[]);
+    installed_on(Vm::boot(&[]), driver)
+}
+
+fn installed_on(vm: Vm, driver: Driver) -> Vm {
     if driver == Driver::Systemd {
         let ipam = json!({"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]});
         let network = json!({"cniVersion": "0.4.0", "name": "test", "plugins": [{"type": "bridge", "isGateway": true, "ipam": ipam}]});
