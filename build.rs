@@ -17,8 +17,20 @@ fn main() -> Result<(), Box<dyn Error>> {
             &["proto/cri.proto", "proto/shim.proto", "proto/device_plugin.proto", "proto/pod_resources.proto"],
             &["proto"],
         )?;
+    build_csi()?;
     pack_relocations()?;
     build_pause()
+}
+
+/// The servers are for the tests' driver.
+fn build_csi() -> Result<(), Box<dyn Error>> {
+    let protos = ["proto/csi.proto", "proto/plugin_registration.proto"];
+    let with_secrets = ["Stage", "Publish", "Expand"].map(|verb| format!(".csi.v1.Node{verb}VolumeRequest"));
+    let clients = tonic_prost_build::configure().build_server(false).build_transport(false);
+    clients.skip_debug(with_secrets).compile_protos(&protos, &["proto"])?;
+    let servers = PathBuf::from(env::var("OUT_DIR")?).join("csi-servers");
+    fs::create_dir_all(&servers)?;
+    Ok(tonic_prost_build::configure().build_client(false).out_dir(servers).compile_protos(&protos, &["proto"])?)
 }
 
 /// Unpacked, they are half a MiB of the agent's resident memory. The loader understands it from glibc 2.36 on.

@@ -45,7 +45,7 @@ target_dir() {
 build_workloads() {
   local name target
   target=$(target_dir)
-  for name in workload gateway device-plugin; do
+  for name in workload gateway csi-driver device-plugin; do
     cargo rustc --locked --example "$name" -- -C target-feature=+crt-static -C strip=symbols
     install -CD "$target/debug/examples/$name" "$target/workloads/$name"
   done

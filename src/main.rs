@@ -7,6 +7,7 @@ mod clock;
 mod cluster;
 mod config;
 mod controller;
+mod csi;
 mod devices;
 mod disk;
 #[cfg(test)]

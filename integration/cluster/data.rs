@@ -105,7 +105,7 @@ fn a_pull_secret_and_a_runtime_class_come_from_the_cluster() {
 }
 
 #[test]
-fn host_path_and_local_volumes_are_mounted_and_a_csi_volume_says_why_not() {
+fn host_path_and_local_volumes_are_mounted_and_an_nfs_volume_says_why_not() {
     on_cluster(|_, plane, _| {
         let kube = &plane.kube;
         let folder = |name| format!("{}/{name}", paths::SCRATCH);
@@ -121,8 +121,8 @@ fn host_path_and_local_volumes_are_mounted_and_a_csi_volume_says_why_not() {
         };
         provide("host", json!({"hostPath": {"path": folder("host"), "type": "DirectoryOrCreate"}}));
         provide("local", local_to(NODE_NAME));
-        provide("csi", json!({"csi": {"driver": "disk.example.com", "volumeHandle": "1"}}));
-        kube.apply(&["host", "local", "elsewhere", "csi"].map(|name| {
+        provide("nfs", json!({"nfs": {"server": "files.example.com", "path": "/"}}));
+        kube.apply(&["host", "local", "elsewhere", "nfs"].map(|name| {
             let mut claim = claim_spec();
             claim["volumeName"] = json!(name);
             object("PersistentVolumeClaim", name, json!({"spec": claim}))
@@ -148,9 +148,11 @@ fn host_path_and_local_volumes_are_mounted_and_a_csi_volume_says_why_not() {
         kube.wait_for_items("events --field-selector involvedObject.name=stray,reason=FailedMount", |events| {
             events.into_iter().find(|event| event["message"].to_string().contains("belongs to another node"))
         });
-        let pod = kube.add(claiming("attached", &["csi"]));
-        pod.wait_until("the cause", |status| status.container("app").waiting_message().contains("disk.example.com"));
-        assert_contains(kube.wait_for_event("attached", "FailedMount", 1), &["CSI driver", "only hostPath and local"]);
+        let pod = kube.add(claiming("attached", &["nfs"]));
+        pod.wait_until("the cause", |status| {
+            status.container("app").waiting_message().contains("PersistentVolume nfs")
+        });
+        assert_contains(kube.wait_for_event("attached", "FailedMount", 1), &["only csi, local and hostPath"]);
         kube.ask("delete pod attached --timeout=60s");
     });
 }

@@ -2,6 +2,7 @@
 
 mod back_off;
 mod certificates;
+mod csi;
 mod data;
 mod like_a_kubelet;
 mod monitoring;

@@ -112,11 +112,11 @@ fn a_pod_that_does_not_fit_fails_and_one_that_needs_what_we_lack_says_so() {
         let kube = &plane.kube;
         let bound = |name, app: Container| manifest(name).with(json!({"nodeName": NODE_NAME})).app(app);
         let asking = |limits| workload("app").with(json!({"resources": {"limits": limits}}));
-        let inline =
-            bound("inline", workload("app").mounting(&["data"])).volume("data", json!({"csi": {"driver": "x"}}));
+        let inline = bound("inline", workload("app").mounting(&["data"]))
+            .volume("data", json!({"nfs": {"server": "x", "path": "/"}}));
         let strict = json!({"supplementalGroupsPolicy": "Strict"});
         let unsupported = [
-            (inline, "csi volumes"),
+            (inline, "nfs volumes"),
             (bound("traced", workload("app")).with(json!({"securityContext": strict})), "the image's own groups"),
         ];
         for (manifest, cause) in unsupported {

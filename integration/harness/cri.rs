@@ -49,6 +49,12 @@ impl Containerd {
         call("RunPodSandbox", RunSandbox { config: Some(SandboxConfig { metadata, labels: labels.into() }) }).id
     }
 
+    pub fn remove_pod(&self, name: &str) {
+        for id in self.sandboxes(name) {
+            call("RemovePodSandbox", Id { id });
+        }
+    }
+
     pub fn prune_container(&self, id: &str) {
         call("RemoveContainer", Id { id: id.into() });
     }

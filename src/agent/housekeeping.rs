@@ -178,7 +178,9 @@ impl Agent {
         self.set_record_aside(orphan).await?;
         let pod = Pod { metadata: Meta { name, namespace, ..Meta::default() }, spec: Default::default() };
         let host = PodHost::new(self.host.clone(), pod.into(), orphan.uid.clone(), None, DataSource::Store);
-        let driver = self.performer.cgroup_driver.get();
+        let (driver, host) = (self.performer.cgroup_driver.get(), Arc::new(host));
+        let own = host.clone();
+        self.performer.unpublish_volumes(&orphan.uid, blocking(move || own.release_files())).await?;
         blocking(move || {
             remove_notes(&host.uid);
             host.release_unknown(driver).and_then(|()| host.purge_logs()).and_then(|()| Record::remove(DISK, &host.dir))

@@ -3,6 +3,7 @@
 
 mod bad_disk;
 mod core;
+mod csi;
 mod devices;
 mod disk_pressure;
 mod edit;

@@ -196,6 +196,7 @@ async fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     };
     agent.start_evicting();
     spawn_local(agent.clone().follow_shutdowns());
+    agent.start_csi();
     agent.follow_folder();
     agent.serve_devices();
     spawn_local(agent.clone().remove_detached_claims());

@@ -8,6 +8,7 @@ mod api;
 mod auth;
 mod bindings;
 mod credentials;
+mod csi;
 mod events;
 mod identity;
 mod lease;
@@ -67,6 +68,7 @@ struct Cluster {
     objects: ObjectCache,
     services: Services,
     events: Events,
+    attachments: csi::Attachments,
 }
 
 impl Membership {
@@ -99,6 +101,7 @@ impl Membership {
             objects: ObjectCache::default(),
             services: Services::default(),
             events,
+            attachments: csi::Attachments::default(),
         });
         if agent.host.config.cluster.server.as_ref().is_some_and(|server| server.bootstraps_tls) {
             spawn_local(cluster.clone().keep_serving_certificate(self.cert_dir));
@@ -110,6 +113,7 @@ impl Membership {
         spawn_local(cluster.clone().follow_pods());
         spawn_local(cluster.clone().follow_services());
         spawn_local(cluster.clone().keep_mirrors());
+        cluster.serve_csi();
         agent
             .host
             .config

@@ -8,6 +8,7 @@ use tokio::time::sleep;
 use super::Cluster;
 use super::addresses::{self, PROVIDED_IP_ANNOTATION, UNINITIALIZED_TAINT};
 use super::api::{Change, Error, Outcome, Watched};
+use super::csi::ATTACH_ANNOTATION;
 use super::node_status::{NodeStatus, withdraw_other_resources};
 use super::objects::{
     Document, EventType, Metadata, NewNode, NewNodeSpec, Node, NodeMetadataPatch, NodePatch, StatusPatch,
@@ -85,13 +86,14 @@ impl Cluster {
         let uninitialized = UNINITIALIZED_TAINT.parse().ok();
         taints.extend(uninitialized.filter(|taint| config.has_cloud_provider && !config.taints.contains(taint)));
         let provided_ip = addresses::provided_ip(&self.agent.host);
-        let annotations = provided_ip.iter().map(|ip| (PROVIDED_IP_ANNOTATION.to_owned(), ip.clone())).collect();
+        let own = [(PROVIDED_IP_ANNOTATION, provided_ip), (ATTACH_ANNOTATION, Some("true".to_owned()))];
+        let annotations = own.iter().filter_map(|(key, value)| Some(((*key).to_owned(), value.clone()?))).collect();
         let node = NewNode {
             metadata: Metadata { labels: labels.clone(), annotations, ..Metadata::named(self.name()) },
             spec: NewNodeSpec { taints: &taints, provider_id: config.provider_id.as_deref() },
             status: status.to_patch(&self.agent.host, None).await,
         };
-        let annotations = [(PROVIDED_IP_ANNOTATION, provided_ip)].into();
+        let annotations = own.into();
         let relabel = NodePatch { metadata: NodeMetadataPatch { labels: &labels, annotations } };
         match self.api.create("/api/v1/nodes", &node).await.unless(409)? {
             Some(node) => Ok(node),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::select_all;
 use tokio::sync::watch;
 
@@ -13,11 +13,12 @@ use super::bindings::Binding;
 use super::object_cache::Lookup;
 use super::objects::{NewTokenRequest, ObjectReference, RuntimeClass, TokenRequest, TokenRequestSpec};
 use super::retry::{Retry, sleep_for};
+use super::volumes::{Backing, inline_volume};
 use super::{Cluster, services};
 use crate::clock;
 use crate::host::{Resolved, Token};
 use crate::pod::{Stage, Wall};
-use crate::spec::{Blob, Kind, ObjectKey, Pod, TokenKind};
+use crate::spec::{Blob, Kind, ObjectKey, Pod, TokenKind, Volume, VolumeSource};
 use crate::worker::io::PodHandle;
 
 const MAX_TOKEN_USE: Duration = Duration::from_secs(24 * 3600);
@@ -39,7 +40,8 @@ impl Cluster {
         let resolve = async {
             let pod = self.agent.until(|| self.local_pod(&binding)).await;
             let partial = (*pod.host.resolved().unwrap_or_default()).clone();
-            Resolver { cluster: self.clone(), pod, followed: BTreeMap::new(), partial }.run().await;
+            let resolver = Resolver { cluster: self.clone(), pod: pod.clone(), followed: BTreeMap::new(), partial };
+            tokio::join!(resolver.run(), self.keep_csi_volumes(&pod));
         };
         tokio::select! { () = unbound => {}, () = resolve => {} }
         self.agent.set_problem(&format!("references of {}", binding.uid), None);
@@ -95,14 +97,9 @@ impl Resolver {
                 self.partial.tokens.push(token);
             }
         }
-        for claim in pod.spec.claim_names() {
-            if !self.partial.volumes.contains_key(claim) {
-                let volume = self
-                    .cluster
-                    .volume_of(&pod.metadata.namespace, claim)
-                    .await
-                    .with_context(|| format!("claim {claim}"))?;
-                self.partial.volumes.insert(claim.to_owned(), volume);
+        for volume in pod.spec.mounted_volumes() {
+            if self.lacks(pod, volume) {
+                self.fetch_volume(pod, volume).await?;
             }
         }
         if let (Some(name), None) = (&pod.spec.runtime_class_name, &self.partial.runtime_handler) {
@@ -114,11 +111,45 @@ impl Resolver {
         Ok(())
     }
 
+    fn lacks(&self, pod: &Pod, volume: &Volume) -> bool {
+        !self.partial.csi.contains_key(&volume.name)
+            && match pod.claim_of(volume) {
+                Some(claim) => !self.partial.volumes.contains_key(&claim.claim_name),
+                None => matches!(volume.source, VolumeSource::Csi(_)),
+            }
+    }
+
+    async fn fetch_volume(&mut self, pod: &Pod, volume: &Volume) -> Result<()> {
+        let uid = &self.pod.host.uid;
+        let csi = match (&volume.source, pod.claim_of(volume)) {
+            (VolumeSource::Csi(source), _) => inline_volume(pod, uid, &volume.name, source),
+            (_, Some(claim)) => {
+                let backing = self.cluster.volume_of(pod, uid, volume, &claim).await;
+                match backing.with_context(|| format!("claim {}", claim.claim_name))? {
+                    Backing::Csi(csi) => *csi,
+                    Backing::Path(bound) => {
+                        self.partial.volumes.insert(claim.claim_name, bound);
+                        return Ok(());
+                    }
+                }
+            }
+            (_, None) => return Ok(()),
+        };
+        // The name is that of its folder.
+        let (name, others) = (&csi.identity.name, self.partial.csi.values());
+        ensure!(
+            others.map(|other| &other.identity).all(|other| other.name != *name || *other == csi.identity),
+            "the inline volume {name} has the name of a PersistentVolume of the pod; rename it"
+        );
+        self.partial.csi.insert(volume.name.clone(), csi);
+        Ok(())
+    }
+
     fn assemble(&mut self, pod: &Pod, fetched: &Result<(), String>) -> Result<Resolved, String> {
         let lookups: Vec<Lookup> = self.followed.values_mut().map(|it| it.borrow_and_update().clone()).collect();
-        let Resolved { tokens, volumes, runtime_handler, .. } = self.partial.clone();
+        let Resolved { tokens, volumes, csi, runtime_handler, .. } = self.partial.clone();
         let has_all = pod.spec.tokens().all(|kind| tokens.iter().any(|token| token.kind == *kind))
-            && pod.spec.claim_names().all(|claim| volumes.contains_key(claim))
+            && !pod.spec.mounted_volumes().any(|volume| self.lacks(pod, volume))
             && pod.spec.runtime_class_name.is_some() == runtime_handler.is_some();
         if !has_all {
             fetched.clone()?;
@@ -126,7 +157,7 @@ impl Resolver {
         let objects = lookups.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
         let service_variables = services::variables(&self.cluster.services.0.borrow(), pod)
             .ok_or("the cluster's Services have not been listed yet")?;
-        Ok(Resolved { objects, tokens, volumes, runtime_handler, service_variables })
+        Ok(Resolved { objects, tokens, volumes, csi, runtime_handler, service_variables })
     }
 
     async fn token(&self, Pod { metadata, spec }: &Pod, kind: &TokenKind) -> Result<Token> {

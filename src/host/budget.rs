@@ -86,7 +86,11 @@ impl PodHost {
                     }
                 }
             }
-            VolumeSource::EmptyDir(_) | VolumeSource::HostPath(_) | VolumeSource::PersistentVolumeClaim(_) => {}
+            VolumeSource::EmptyDir(_)
+            | VolumeSource::HostPath(_)
+            | VolumeSource::PersistentVolumeClaim(_)
+            | VolumeSource::Csi(_)
+            | VolumeSource::Ephemeral {} => {}
         }
         for (kind, name, items) in keys {
             let data = data_of(self, &objects, &ObjectKey::new(kind, &pod.metadata.namespace, name), true)?;

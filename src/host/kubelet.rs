@@ -55,6 +55,7 @@ impl PodHost {
             VolumeSource::DownwardApi(_) => "downward-api",
             VolumeSource::Projected(_) => "projected",
             VolumeSource::HostPath(_) | VolumeSource::PersistentVolumeClaim(_) => return None,
+            VolumeSource::Csi(_) | VolumeSource::Ephemeral {} => return None,
         };
         let path = self.kubelet_folder()?.join(format!("volumes/kubernetes.io~{plugin}")).join(&volume.name);
         path.is_dir().then_some(path)
@@ -69,7 +70,7 @@ impl PodHost {
 
     pub(super) fn release_kubelets(&self, driver: CgroupDriver, is_inherited: bool) -> Result<()> {
         if let Some(folder) = self.kubelet_folder() {
-            // Only its driver can take down such a volume as CSI's, and a later kubelet needs the folder to ask it.
+            // Only its driver can take down such a volume as CSI's, and whichever agent asks it needs the folder.
             let volumes = folder.join("volumes");
             let is_plain =
                 |name: &str| name.strip_prefix("kubernetes.io~").is_some_and(|it| PLAIN_PLUGINS.contains(&it));

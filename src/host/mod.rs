@@ -5,6 +5,8 @@ mod budget;
 mod cgroup;
 mod claims;
 mod copy;
+mod csi_records;
+mod csi_volumes;
 mod disk_use;
 mod env;
 mod files;
@@ -39,6 +41,7 @@ mod volumes;
 
 pub use cgroup::{Alarm, CgroupLimits, CgroupReader, CgroupUse, PodCgroup};
 pub use copy::{ContainerFiles, Remark, Transfer, User};
+pub use csi_records::{CsiPlace, attachment_name, remove_kubelets_subpaths};
 pub use disk_use::{DiskUse, Size};
 pub use files::{DISK, make_private_dir, nameless_file, replace_durably};
 pub use gauges::{Devices, Filesystem, OwnUse, Space, cpu_nanoseconds};

@@ -192,7 +192,7 @@ impl PodHost {
             (env.expand_all("command", &container.command)?, env.expand_all("args", &container.args)?);
         let mut mounts = self.volume_mounts(&folder, container, &env)?;
         let is_free = |mounts: &[Mount], path: &str| mounts.iter().all(|mount| mount.inside != path);
-        let grant = locked(&self.grants).get(&index).cloned().unwrap_or_default();
+        let mut grant = locked(&self.grants).get(&index).cloned().unwrap_or_default();
         for HostMount { host_path, container_path, read_only } in &grant.mounts {
             if is_free(&mounts, container_path) {
                 let mount = Mount::of_ours(host_path.into(), container_path);
@@ -216,6 +216,7 @@ impl PodHost {
         if let Some(stale) = attempt.checked_sub(2) {
             if_there(fs::remove_file(folder.join(message_name(&container.name, stale))))?;
         }
+        grant.nodes.extend(self.block_devices(container)?);
         let (env, turn) = env.into_pairs();
         // As under the kubelet, the container's own win, and cannot refer to a plugin's.
         let granted = grant.env.iter().filter(|(name, _)| env.iter().all(|(own, _)| own != *name));
@@ -239,6 +240,12 @@ impl PodHost {
     fn remove_files(&self) -> Result<()> {
         remove_tree(&self.in_memory())?;
         remove_tree(&self.scratch("")).map(|()| self.memory_files.release())
+    }
+
+    /// Among them are the bindings of subpaths, which would keep a CSI driver from taking its volume down.
+    pub fn release_files(&self) -> Result<()> {
+        self.remove_files()?;
+        super::remove_kubelets_subpaths(&self.host.layout.pods().join(&self.uid))
     }
 
     /// Removes the volumes and the cgroup. A claim's data stays.

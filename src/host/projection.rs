@@ -103,7 +103,11 @@ impl PodHost {
                     }
                 }
             }
-            VolumeSource::EmptyDir(_) | VolumeSource::HostPath(_) | VolumeSource::PersistentVolumeClaim(_) => {}
+            VolumeSource::EmptyDir(_)
+            | VolumeSource::HostPath(_)
+            | VolumeSource::PersistentVolumeClaim(_)
+            | VolumeSource::Csi(_)
+            | VolumeSource::Ephemeral {} => {}
         }
         Ok(files)
     }

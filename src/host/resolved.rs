@@ -16,7 +16,7 @@ use super::files::{DISK, make_private_dir};
 use super::mounts::mount_tmpfs;
 use super::node::locked;
 use crate::pod::Wall;
-use crate::spec::{Blob, HostPath, Object, ObjectKey, TokenKind};
+use crate::spec::{Blob, CsiVolume, HostPath, Object, ObjectKey, TokenKind};
 
 /// Only what is written takes memory.
 const MAX_BYTES: u64 = 256 << 20;
@@ -29,6 +29,9 @@ pub struct Resolved {
     pub tokens: Vec<Token>,
     /// By the name of the claim.
     pub volumes: BTreeMap<String, BoundVolume>,
+    /// By the name of the pod's volume.
+    #[serde(default)]
+    pub csi: BTreeMap<String, CsiVolume>,
     pub runtime_handler: Option<String>,
     pub service_variables: Vec<(String, String)>,
 }

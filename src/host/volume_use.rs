@@ -29,7 +29,7 @@ impl PodHost {
     /// As with the kubelet, a `local` volume is taken to have its file system to itself, and a hostPath has no figures.
     pub fn claim_use(&self) -> Vec<VolumeUse> {
         let of_claim = |volume: &Volume| {
-            let VolumeSource::PersistentVolumeClaim(claim) = &volume.source else { return None };
+            let claim = self.pod().claim_of(volume)?;
             let resolved = self.resolved().ok().filter(|_| self.data_source == DataSource::Cluster)?;
             let bound = resolved.volumes.get(&claim.claim_name).filter(|bound| bound.is_local)?;
             let (space, claim) = (Filesystem::at(bound.source.path.as_ref())?, Some(claim.claim_name.clone()));
@@ -58,6 +58,7 @@ impl PodHost {
         for volume in pod.spec.mounted_volumes() {
             let is_ephemeral = match volume.source {
                 VolumeSource::HostPath(_) | VolumeSource::PersistentVolumeClaim(_) => continue,
+                VolumeSource::Csi(_) | VolumeSource::Ephemeral {} => continue,
                 VolumeSource::EmptyDir(EmptyDir { medium: None, .. }) | VolumeSource::ConfigMap(_) => true,
                 _ => false,
             };

@@ -34,7 +34,7 @@ impl Mount {
 impl PodHost {
     /// The PersistentVolume behind a claim.
     fn bound_volume(&self, volume: &Volume) -> Option<BoundVolume> {
-        let VolumeSource::PersistentVolumeClaim(claim) = &volume.source else { return None };
+        let claim = self.pod().claim_of(volume)?;
         match self.data_source {
             DataSource::Cluster => self.resolved().ok()?.volumes.get(&claim.claim_name).cloned(),
             DataSource::Store => self.local_binding(&claim.claim_name),
@@ -43,6 +43,7 @@ impl PodHost {
 
     pub(super) fn volume_path(&self, volume: &Volume) -> PathBuf {
         match &volume.source {
+            _ if let Some(csi) = self.csi_volume(volume) => self.csi_path(&csi.identity),
             _ if let Some(bound) = self.bound_volume(volume) => bound.source.path.into(),
             VolumeSource::HostPath(host_path) => host_path.path.clone().into(),
             VolumeSource::PersistentVolumeClaim(claim) => {
@@ -50,6 +51,13 @@ impl PodHost {
             }
             _ => self.kubelet_volume(volume).unwrap_or_else(|| self.scratch("volumes").join(&volume.name)),
         }
+    }
+
+    /// Whatever a container's mount says.
+    pub(super) fn is_read_only(&self, volume: &Volume) -> bool {
+        volume.source.is_projection()
+            || self.pod().claim_of(volume).is_some_and(|claim| claim.read_only)
+            || self.csi_volume(volume).is_some_and(|csi| csi.read_only)
     }
 
     pub(super) fn prepare_volume(&self, volume: &Volume, is_running: bool) -> Result<()> {
@@ -60,6 +68,8 @@ impl PodHost {
         let security = &pod.spec.security_context;
         let memory = pod.spec.limit(Resource::Memory).unwrap_or(u64::MAX).min(self.host.allocatable(Resource::Memory));
         match &volume.source {
+            _ if self.csi_volume(volume).is_some() => Ok(()),
+            VolumeSource::Csi(_) => bail!("it is not known yet"),
             VolumeSource::HostPath(host_path) => check_host_path(host_path),
             VolumeSource::EmptyDir(empty) => {
                 let limit = empty.size_limit.as_ref().map(Quantity::value).filter(|&limit| limit > 0);
@@ -74,7 +84,7 @@ impl PodHost {
                     .fs_group
                     .map_or(Ok(()), |group| give_to_group(&path, group, FsGroupChangePolicy::OnRootMismatch))
             }
-            VolumeSource::PersistentVolumeClaim(claim) => {
+            _ if let Some(claim) = pod.claim_of(volume) => {
                 let (key, bound) = (
                     ObjectKey::new(Kind::PersistentVolumeClaim, &pod.metadata.namespace, &claim.claim_name),
                     self.bound_volume(volume),
@@ -120,10 +130,10 @@ impl PodHost {
     /// Touches every path of the host that the container mounts.
     pub(super) fn check_host_paths(&self, container: &Container) -> Result<()> {
         let pod = self.pod();
-        let is_mounted = |volume: &&Volume| container.volume_mounts.iter().any(|mount| mount.name == volume.name);
-        pod.spec.volumes.iter().filter(is_mounted).try_for_each(|volume| {
+        pod.spec.volumes.iter().filter(|volume| container.uses_volume(&volume.name)).try_for_each(|volume| {
             // containerd would make a folder in place of whatever has gone missing.
             let checked = match &volume.source {
+                _ if let Some(csi) = self.csi_volume(volume) => self.check_csi_volume(&csi.identity),
                 VolumeSource::HostPath(host_path) => check_host_path(host_path),
                 _ => self.bound_volume(volume).map_or(Ok(()), |bound| check_host_path(&bound.source)),
             };
@@ -149,11 +159,8 @@ impl PodHost {
         let mount = |(position, wanted): (usize, &VolumeMount)| {
             let volume =
                 pod.spec.volumes.iter().find(|volume| volume.name == wanted.name).context("there is no such volume")?;
-            let (read_only, is_ours) = match &volume.source {
-                VolumeSource::HostPath(_) => (false, false),
-                VolumeSource::PersistentVolumeClaim(claim) => (claim.read_only, false),
-                source => (source.is_projection(), true),
-            };
+            let is_ours = volume.source.is_projection() || matches!(volume.source, VolumeSource::EmptyDir(_));
+            let read_only = self.is_read_only(volume);
             let inner = match &wanted.sub_path {
                 None => String::new(),
                 Some(SubPath::Literal(path)) => path.clone(),
@@ -162,6 +169,7 @@ impl PodHost {
             let mut source = self.volume_path(volume);
             // How the root dir is mounted is not a pod's business. The runtime lifts this from a read-only mount itself.
             let is_noexec = matches!(volume.source, VolumeSource::EmptyDir(_) | VolumeSource::PersistentVolumeClaim(_))
+                && self.csi_volume(volume).is_none()
                 && source.starts_with(self.host.layout.root())
                 && subpath::is_noexec(&source);
             if !inner.is_empty() && volume.source.is_projection() {

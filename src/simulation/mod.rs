@@ -2,6 +2,8 @@
 
 #[cfg(test)]
 pub mod agent;
+#[cfg(test)]
+mod csi;
 pub mod pod;
 #[cfg(test)]
 mod purity;

@@ -24,13 +24,14 @@ const BANNED: [&str; 17] = [
 ];
 
 /// Each file or folder, with the modules that it may use. Those that may use `tracing` write to the log themselves.
-const PURE: [(&str, &[&str]); 9] = [
+const PURE: [(&str, &[&str]); 10] = [
     ("spec", &["spec"]),
     ("pod", &["spec", "pod"]),
     ("store", &["spec", "pod", "disk", "manifest", "problem", "text", "tracing"]),
     ("devices", &["spec", "pod", "disk", "text", "tracing"]),
     ("controller", &["spec", "pod", "devices", "disk", "problem", "store", "text"]),
     ("worker", &["spec", "pod", "disk", "store", "tracing"]),
+    ("csi/ledger.rs", &["spec", "pod"]),
     ("agent/core.rs", &["spec", "pod", "devices", "problem", "store", "controller", "worker", "tracing"]),
     ("agent/runtime_state.rs", &["pod"]),
     ("agent/recovery.rs", &["spec", "pod", "devices", "disk", "store", "controller", "worker", "tracing"]),

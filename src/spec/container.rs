@@ -34,6 +34,8 @@ pub struct Container {
     #[serde(default, skip_serializing_if = "is_default")]
     pub volume_mounts: Vec<VolumeMount>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub volume_devices: Vec<super::VolumeDevice>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub restart_policy: Option<RestartPolicy>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub restart_policy_rules: Vec<RestartRule>,
@@ -61,6 +63,10 @@ pub struct Container {
 }
 
 impl Container {
+    pub fn uses_volume(&self, name: &str) -> bool {
+        self.volume_mounts.iter().any(|it| it.name == name) || self.volume_devices.iter().any(|it| it.name == name)
+    }
+
     pub fn probe(&self, kind: ProbeKind) -> Option<&Probe> {
         match kind {
             ProbeKind::Startup => self.startup_probe.as_deref(),

@@ -4,6 +4,7 @@
 //! encoding serves `-o json`, `/pods` and the record on disk. A field added later needs `#[serde(default)]`.
 
 mod container;
+mod csi;
 mod expand;
 mod extended;
 mod handler;
@@ -27,6 +28,7 @@ mod volume;
 mod workload;
 
 pub use container::*;
+pub use csi::*;
 pub use expand::expand;
 pub use extended::*;
 pub use handler::*;

@@ -170,8 +170,7 @@ impl PodSpec {
 
     /// A volume that no container mounts is not set up, and so cannot hold the pod back.
     pub fn mounted_volumes(&self) -> impl Iterator<Item = &Volume> {
-        let mounts = self.all_containers().flat_map(|container| &container.volume_mounts);
-        self.volumes.iter().filter(move |volume| mounts.clone().any(|mount| mount.name == volume.name))
+        self.volumes.iter().filter(|volume| self.all_containers().any(|container| container.uses_volume(&volume.name)))
     }
 
     pub fn container_names(&self) -> String {

@@ -62,6 +62,19 @@ impl VolumeSource {
     }
 }
 
+impl Pod {
+    /// A generic ephemeral volume has one too, which is named after the pod.
+    pub fn claim_of(&self, volume: &Volume) -> Option<ClaimRef> {
+        match &volume.source {
+            VolumeSource::PersistentVolumeClaim(claim) => Some(claim.clone()),
+            VolumeSource::Ephemeral {} => {
+                Some(ClaimRef { claim_name: format!("{}-{}", self.metadata.name, volume.name), read_only: false })
+            }
+            _ => None,
+        }
+    }
+}
+
 impl PodSpec {
     pub fn data_uses<'a>(&'a self, container: &'a Container) -> BTreeSet<DataUse<'a>> {
         let variables = |kind, name, required: Vec<&'a str>, is_optional| {

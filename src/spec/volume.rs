@@ -1,5 +1,7 @@
 //! Volumes and their mounts. Every `path` and `subPath` inside a volume is relative and has no `..`.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{FieldRef, Quantity, ResourceFieldRef, is_default};
@@ -23,6 +25,10 @@ pub enum VolumeSource {
     DownwardApi(DownwardVolume),
     Projected(ProjectedVolume),
     PersistentVolumeClaim(ClaimRef),
+    /// In a cluster, like the next.
+    Csi(InlineCsi),
+    /// The control plane makes a claim from its template, which the node does not need.
+    Ephemeral {},
 }
 
 impl VolumeSource {
@@ -177,6 +183,32 @@ pub struct ClaimRef {
     pub claim_name: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub read_only: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InlineCsi {
+    pub driver: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub read_only: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub fs_type: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub volume_attributes: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_publish_secret_ref: Option<SecretName>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SecretName {
+    pub name: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeDevice {
+    pub name: String,
+    pub device_path: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@
 
 mod auth;
 mod condition;
+mod csi;
 mod document;
 mod event;
 mod meta;
@@ -18,6 +19,7 @@ mod tests;
 
 pub use auth::*;
 pub use condition::*;
+pub use csi::*;
 pub use document::*;
 pub use event::*;
 pub use meta::*;

@@ -50,12 +50,14 @@ pub enum TaintEffect {
 
 #[derive(Clone, Default, Deserialize)]
 #[cfg_attr(test, derive(Serialize))]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct NodeStatus {
     pub conditions: Conditions,
     pub addresses: Vec<NodeAddress>,
     pub capacity: NodeResources,
     pub allocatable: NodeResources,
+    pub volumes_in_use: Vec<String>,
+    pub volumes_attached: Vec<super::AttachedVolume>,
 }
 
 /// `None` removes an annotation.

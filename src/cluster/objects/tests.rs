@@ -1,6 +1,6 @@
 //! Holds our types against k8s-openapi's, which drop any field that Kubernetes does not have.
 
-use k8s_openapi::api::{authentication, authorization, certificates, coordination, core::v1 as core, node};
+use k8s_openapi::api::{authentication, authorization, certificates, coordination, core::v1 as core, node, storage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -164,6 +164,7 @@ fn nodes_and_leases_have_kubernetes_names() {
         "spec": {"podCIDRs": ["x"], "taints": [{"key": "x", "value": "x", "effect": "NoExecute"}]},
         "status": {
             "conditions": [condition()], "addresses": addresses, "capacity": resources(), "allocatable": resources(),
+            "volumesInUse": ["x"], "volumesAttached": [{"name": "x"}],
         },
     }));
     let images = [ContainerImage { names: vec![x()], size_bytes: 1 }];
@@ -218,15 +219,41 @@ fn events_have_kubernetes_names() {
 fn services_and_volumes_have_kubernetes_names() {
     let ports = json!([{"name": "x", "port": 1, "protocol": "x"}]);
     assert_reads::<core::Service, Service>(json!({"spec": {"clusterIP": "x", "ports": ports}}));
-    assert_reads::<core::PersistentVolumeClaim, PersistentVolumeClaim>(
-        json!({"metadata": {"uid": "x"}, "spec": {"volumeName": "x"}, "status": {"phase": "Bound"}}),
-    );
+    let (size, secret) = (json!({"storage": "1Gi"}), json!({"namespace": "x", "name": "x"}));
+    assert_reads::<core::PersistentVolumeClaim, PersistentVolumeClaim>(json!({
+        "metadata": {"uid": "x", "resourceVersion": "x", "ownerReferences": [{"uid": "x", "controller": true}]},
+        "spec": {"volumeName": "x"},
+        "status": {
+            "phase": "Bound", "capacity": size, "allocatedResources": size, "conditions": [{"type": "x"}],
+            "allocatedResourceStatuses": {"storage": "NodeResizePending"},
+        },
+    }));
     let requirements = json!([{"key": "x", "operator": "In", "values": ["x"]}]);
     let term = json!({"matchExpressions": requirements, "matchFields": requirements});
     assert_reads::<core::PersistentVolume, PersistentVolume>(json!({"spec": {
         "claimRef": {"uid": "x"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}, "volumeMode": "Block",
-        "local": {"path": "x"}, "hostPath": {"path": "x", "type": "x"}, "csi": {"driver": "x"},
+        "local": {"path": "x"}, "hostPath": {"path": "x", "type": "x"}, "capacity": size,
+        "accessModes": ["ReadWriteOnce"], "mountOptions": ["x"],
+        "csi": {
+            "driver": "x", "volumeHandle": "x", "readOnly": true, "fsType": "x", "volumeAttributes": {"x": "x"},
+            "nodeStageSecretRef": secret, "nodePublishSecretRef": secret, "nodeExpandSecretRef": secret,
+        },
     }}));
+}
+
+#[test]
+fn csis_objects_have_kubernetes_names() {
+    assert_reads::<storage::v1::CSIDriver, CsiDriver>(json!({"spec": {
+        "attachRequired": true, "podInfoOnMount": true, "requiresRepublish": true, "fsGroupPolicy": "File",
+        "volumeLifecycleModes": ["Ephemeral"], "tokenRequests": [{"audience": "x", "expirationSeconds": 1}],
+    }}));
+    assert_reads::<storage::v1::VolumeAttachment, VolumeAttachment>(json!({
+        "metadata": {"name": "x"},
+        "status": {"attached": true, "attachmentMetadata": {"x": "x"}, "attachError": {"message": "x"}},
+    }));
+    let driver = json!({"name": "x", "nodeID": "x", "topologyKeys": ["x"], "allocatable": {"count": 1}});
+    assert_reads::<storage::v1::CSINode, CsiNode>(json!({"metadata": {"name": "x"}, "spec": {"drivers": [driver]}}));
+    assert_writes::<core::NodeStatus>(VolumesInUsePatch { volumes_in_use: vec!["x"] });
 }
 
 #[test]

@@ -92,7 +92,7 @@ fn container(
     let termination_message_policy = fields.read("terminationMessagePolicy", Field::choice).unwrap_or_default();
     let (stdin, stdin_once, tty) = (fields.flag("stdin"), fields.flag("stdinOnce"), fields.flag("tty"));
     let resize_policy = size::resize_policy(&fields);
-    fields.refuse("volumeDevices", "podward has no block volumes", "mount the device with a hostPath volume");
+    let volume_devices = mount::devices(&fields, &scope.volumes);
 
     let image = image?;
     let container = Container {
@@ -108,6 +108,7 @@ fn container(
         resources,
         resize_policy,
         volume_mounts,
+        volume_devices,
         restart_policy,
         restart_policy_rules,
         startup_probe,

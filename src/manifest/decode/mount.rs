@@ -1,4 +1,4 @@
-//! A container's `volumeMounts`.
+//! A container's `volumeMounts` and `volumeDevices`.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use crate::manifest::diagnostic::{nearest, quote};
 use crate::manifest::field::Field;
 use crate::manifest::fields::Fields;
 use crate::manifest::names;
-use crate::spec::{Propagation, SubPath, VolumeMount};
+use crate::spec::{Propagation, SubPath, VolumeDevice, VolumeMount};
 
 pub fn mounts(container: &Fields, volumes: &Volumes, privileged: bool) -> Vec<VolumeMount> {
     let mut paths = HashSet::new();
@@ -18,6 +18,19 @@ pub fn mounts(container: &Fields, volumes: &Volumes, privileged: bool) -> Vec<Vo
             return field.child("mountPath").fail(cause, "give each mount its own path");
         }
         (!volumes.dropped.contains(&mount.name)).then_some(mount)
+    })
+}
+
+pub fn devices(container: &Fields, volumes: &Volumes) -> Vec<VolumeDevice> {
+    if !container.is_from_api_server() {
+        let cause = "podward has no block volumes outside a cluster";
+        container.refuse("volumeDevices", cause, "mount the device with a hostPath volume");
+        return Vec::new();
+    }
+    container.list("volumeDevices", |field| {
+        let fields = field.fields()?;
+        let name = fields.require("name", |name| volume_name(name, volumes));
+        Some(VolumeDevice { device_path: fields.require("devicePath", path_in_container)?, name: name? })
     })
 }
 

@@ -11,8 +11,9 @@ use crate::manifest::field::Field;
 use crate::manifest::fields::Fields;
 use crate::manifest::names;
 use crate::spec::{
-    Claim, ClaimRef, ConfigMapVolume, DownwardItem, DownwardSource, DownwardVolume, EmptyDir, HostPath, KeyProjection,
-    KeyToPath, Kind, ProjectedVolume, Projection, SecretVolume, TokenKind, Volume, VolumeSource,
+    Claim, ClaimRef, ConfigMapVolume, DownwardItem, DownwardSource, DownwardVolume, EmptyDir, HostPath, InlineCsi,
+    KeyProjection, KeyToPath, Kind, ProjectedVolume, Projection, SecretName, SecretVolume, TokenKind, Volume,
+    VolumeSource, is_driver_name,
 };
 
 const DEFAULT_MODE: u32 = 0o644;
@@ -26,14 +27,15 @@ const SOURCES: [&str; 30] = [
     "downwardAPI",
     "projected",
     "persistentVolumeClaim",
+    // These two need a cluster.
+    "csi",
+    "ephemeral",
     // The rest are refused.
     "awsElasticBlockStore",
     "azureDisk",
     "azureFile",
     "cephfs",
     "cinder",
-    "csi",
-    "ephemeral",
     "fc",
     "flexVolume",
     "flocker",
@@ -107,11 +109,34 @@ fn source(kind: &str, field: &Field, containers: &HashSet<&str>) -> Option<Volum
         "downwardAPI" => return downward(field, containers).map(VolumeSource::DownwardApi),
         "projected" => return projected(field, containers).map(VolumeSource::Projected),
         "persistentVolumeClaim" => return claim_ref(field).map(VolumeSource::PersistentVolumeClaim),
+        "csi" if field.report.is_from_api_server => return inline_csi(field).map(VolumeSource::Csi),
+        "ephemeral" if field.report.is_from_api_server => return Some(VolumeSource::Ephemeral {}),
         "ephemeral" => "use an emptyDir",
         "gitRepo" | "image" => "fill an emptyDir from an init container",
         _ => "mount the storage on the host and use a hostPath, or use a persistentVolumeClaim",
     };
-    field.fail(format!("podward does not support {kind} volumes"), fix)
+    let scope = if matches!(kind, "csi" | "ephemeral") { " outside a cluster" } else { "" };
+    field.fail(format!("podward does not support {kind} volumes{scope}"), fix)
+}
+
+fn inline_csi(field: &Field) -> Option<InlineCsi> {
+    const DRIVER: names::Rule =
+        names::Rule { what: "driver name", fix: "use at most 63 letters, digits, '-' and '.'", allows: is_driver_name };
+    const ANY: names::Rule = names::Rule { what: "key", fix: "", allows: |_| true };
+    let (fields, mut volume) = (field.fields()?, InlineCsi::default());
+    if let Some(attributes) = fields.given("volumeAttributes") {
+        attributes.for_each_entry(&ANY, |key, value| {
+            volume.volume_attributes.insert(key.to_owned(), value.as_text().unwrap_or_default().to_owned());
+        });
+    }
+    let secret = fields.read("nodePublishSecretRef", |it| it.fields()?.read("name", Field::string));
+    Some(InlineCsi {
+        read_only: fields.flag("readOnly"),
+        fs_type: fields.read("fsType", Field::string).unwrap_or_default(),
+        node_publish_secret_ref: secret.map(|name| SecretName { name }),
+        driver: fields.require("driver", |driver| driver.name(&DRIVER))?,
+        ..volume
+    })
 }
 
 fn empty_dir(field: &Field) -> Option<EmptyDir> {

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use axum::response::Response;
 use bytes::Bytes;
+use futures_util::future::join_all;
 
 use super::{Look, Monitor, TEXT};
 use crate::blocking::blocking;
@@ -13,7 +14,6 @@ use crate::host::{Filesystem, Folders, OwnUse};
 use crate::metrics::{self, Kind, Page, labels};
 use crate::server::clients::Place;
 use crate::server::response::with_type;
-use crate::spec::VolumeSource;
 
 type Figure = fn(&Filesystem) -> u64;
 
@@ -63,18 +63,20 @@ impl Monitor {
 
     async fn write_volumes(&self, page: &mut Page) {
         let (mut namespaces, mut looks) = (Vec::new(), Vec::new());
-        for pod in self.agent.pods().iter().filter(|pod| pod.machine().has_sandbox()) {
+        let mut pods = self.agent.pods();
+        let has_claim = |pod: &crate::spec::Pod| pod.spec.volumes.iter().any(|volume| pod.claim_of(volume).is_some());
+        pods.retain(|pod| pod.machine().has_sandbox() && has_claim(&pod.host.pod()));
+        let of_drivers = join_all(pods.iter().map(|pod| self.agent.csi_use(&pod.host))).await;
+        for pod in &pods {
             let host = pod.host.clone();
-            if host.pod().spec.volumes.iter().any(|it| matches!(it.source, VolumeSource::PersistentVolumeClaim(_))) {
-                let look: Look = Box::new(move || Folders { volumes: host.claim_use(), logs: Vec::new() });
-                looks.push((pod.host.uid.clone(), look));
-                namespaces.push(pod.key.namespace.clone());
-            }
+            let look: Look = Box::new(move || Folders { volumes: host.claim_use(), logs: Vec::new() });
+            looks.push((pod.host.uid.clone(), look));
+            namespaces.push(pod.key.namespace.clone());
         }
         let mut claims: Vec<(String, Filesystem)> = Vec::new();
-        for (namespace, found) in namespaces.iter().zip(self.claims.take(looks).await) {
-            for volume in found.iter().flat_map(|found| &found.volumes) {
-                let claim = volume.claim.as_deref().unwrap_or_default();
+        for ((namespace, found), of_drivers) in namespaces.iter().zip(self.claims.take(looks).await).zip(&of_drivers) {
+            for volume in found.iter().flat_map(|found| &found.volumes).chain(of_drivers) {
+                let Some(claim) = &volume.claim else { continue };
                 let own = labels(&[("namespace", namespace), ("persistentvolumeclaim", claim)]);
                 // Pods can share a claim.
                 if claims.iter().all(|(other, _)| *other != own) {

@@ -13,6 +13,7 @@ use super::handle::DISK_TIMEOUT;
 use super::{PodHandle, redact};
 use crate::blocking::{blocking, in_turn};
 use crate::config::CgroupDriver;
+use crate::csi::Csi;
 use crate::handler::Target;
 use crate::host::{DISK, Place, PodHost, has_oom_kill_in};
 use crate::network;
@@ -58,6 +59,8 @@ pub struct Performer {
     pub image_pulled: Notify,
     pub network: network::Requests,
     pub step_listener: OnceCell<StepListener>,
+    /// Only where a cluster's pods may run.
+    pub csi: OnceCell<Rc<Csi>>,
     /// A kubelet is to follow, and reads exits and restart counts from the stopped sandboxes and their logs.
     pub is_handing_over: bool,
     /// Places for sandboxes that are being made.
@@ -91,6 +94,7 @@ impl Performer {
             image_pulled: Notify::new(),
             network: Default::default(),
             step_listener: OnceCell::new(),
+            csi: OnceCell::new(),
             is_handing_over: false,
             sandbox_places,
         }
@@ -145,13 +149,16 @@ impl Performer {
             Call::Prepare { is_running } => {
                 let resolved = pod.until(|| pod.host.resolved().is_ok() || pod.is_deleted());
                 let _ = tokio::time::timeout(RESOLVE_TIMEOUT, resolved).await;
+                self.publish_volumes(pod, is_running).await?;
                 let prepare = move |host: &PodHost| host.prepare(driver, is_running);
                 let prepared = match is_running {
                     // An earlier agent has prepared all that it needs to go on.
                     true => pod.change_files_or(prepare, |host| host.resolved().map(drop)).await,
                     false => pod.change_files(prepare).await,
                 };
-                prepared.map(done).map_err(of_host)
+                prepared.map_err(of_host)?;
+                // Another volume may have been resolved meanwhile.
+                self.publish_volumes(pod, is_running).await.map(done)
             }
             Call::RunSandbox { attempt } => {
                 // A kubelet that has joined us would remove each new sandbox too.
@@ -224,6 +231,9 @@ impl Performer {
             Call::Resize { pod: to, step } => self.resize(pod, to, step).await.map(done),
             Call::RemoveContainer(id) => runtime.remove(&id).await.map(done),
             Call::Release => {
+                self.unpublish_volumes(&pod.host.uid, pod.change_files(PodHost::release_files))
+                    .await
+                    .map_err(of_host)?;
                 let is_inherited = pod.origin().inherited.is_some();
                 pod.change_files(move |host| host.release(driver, is_inherited)).await.map_err(of_host)?;
                 let uid = pod.host.uid.clone();
@@ -243,6 +253,29 @@ impl Performer {
             }
             Call::Probe { .. } => unreachable!("probes take the short way"),
             Call::Record(_) => unreachable!("the worker keeps the record"),
+        }
+    }
+
+    async fn publish_volumes(&self, pod: &PodHandle, is_running: bool) -> Result<(), Failure> {
+        let has_any = !pod.host.resolved().map_err(of_host)?.csi.is_empty();
+        let Some(csi) = self.csi.get().filter(|_| has_any) else { return Ok(()) };
+        tokio::select! {
+            biased;
+            () = pod.until(|| !is_running && pod.is_deleted()) => {
+                Err(Failure::new(FailureKind::Interrupted, "the pod was deleted while it waited"))
+            }
+            published = csi.publish(&pod.host, is_running) => published.map_err(of_host),
+        }
+    }
+
+    /// Takes down the pod's CSI volumes, if it has any, after `first`.
+    pub async fn unpublish_volumes(&self, uid: &str, first: impl Future<Output = Result<()>>) -> Result<()> {
+        match self.csi.get() {
+            Some(csi) if csi.has_pod(uid).await => {
+                first.await?;
+                csi.release(uid).await
+            }
+            _ => Ok(()),
         }
     }
 

@@ -1,5 +1,7 @@
 //! The figures of a summary that containerd does not have: file systems, volumes and traffic.
 
+use futures_util::future::join_all;
+
 use super::{Sample, Sampler};
 use crate::blocking::blocking;
 use crate::host::{CgroupReader, Filesystem, Folders, Space, Traffic, disks_beneath};
@@ -26,11 +28,12 @@ impl Sampler {
             let look: Look = Box::new(move || Folders { volumes: disks_beneath(folder.as_slice()), logs: Vec::new() });
             looks.push((key.to_owned(), look));
         }
-        for host in sample.pods.iter().map(|pod| pod.host.clone()) {
+        let of_drivers = join_all(sample.pods.iter().map(|pod| self.agent.csi_use(&pod.host))).await;
+        for (host, of_drivers) in sample.pods.iter().map(|pod| pod.host.clone()).zip(of_drivers) {
             let key = host.uid.clone();
             let look: Look = Box::new(move || {
                 let mut found = host.folder_use();
-                found.volumes.extend(host.claim_use());
+                found.volumes.extend(host.claim_use().into_iter().chain(of_drivers));
                 found
             });
             looks.push((key, look));
