@@ -149,6 +149,22 @@ provide_kubeadm() {
   unpack_from_debian "$cache/etcd" etcd-server trixie "$mirror"
 }
 
+# The tests of user namespaces need both, whichever containerd the others run on. Debian's newer runc needs a newer C library.
+provide_user_namespace_runtime() {
+  local folder=$cache/containerd-2/usr/bin program
+  provide_containerd 2 || return
+  if [[ ! -e $folder ]]; then
+    for program in containerd containerd-shim-runc-v2 ctr; do install -D "$(command -v "$program")" "$folder/$program"; done
+  fi
+  [[ ! -x $cache/runc/bin/runc ]] || return 0
+  if ! has micromamba; then
+    echo "runc 1.4 comes from conda-forge, and micromamba is not installed. Install it, or put runc in $cache/runc/bin." >&2
+    return 1
+  fi
+  say "Fetching runc into $cache/runc"
+  micromamba create --quiet --yes --prefix "$cache/runc" --channel conda-forge runc=1.4 >&2
+}
+
 provide_helm() {
   ! has helm || return 0
   if ! has micromamba; then

@@ -16,7 +16,7 @@ use crate::text::fingerprint;
 
 pub const ROOT_DIR: &str = "/var/lib/podward";
 pub const KUBELET_ROOT_DIR: &str = "/var/lib/kubelet";
-const RUN_DIRS: &str = "/run/podward";
+pub const RUN_DIRS: &str = "/run/podward";
 
 /// The root dir, as one owner of pods sees it: the agent, or one `run`.
 #[derive(Debug, Clone)]
@@ -178,6 +178,15 @@ impl Layout {
 
     pub fn claim(&self, namespace: &str, name: &str) -> PathBuf {
         self.root.join("claims").join(namespace).join(name)
+    }
+
+    /// The private containerd's. It is beside the [run dir](Self::run_dir), which is closed to all but root. One that
+    /// an earlier podward has made in there may hold mounts, and is used until the next boot.
+    pub fn containerd_run_dir(&self) -> PathBuf {
+        let run_dir = self.run_dir();
+        Some(run_dir.join("containerd"))
+            .filter(|it| it.exists())
+            .unwrap_or_else(|| run_dir.with_extension("containerd"))
     }
 
     pub fn exec_pipes(&self, process: u32) -> PathBuf {

@@ -46,7 +46,7 @@ pub use disk_use::{DiskUse, Size};
 pub use files::{DISK, make_private_dir, nameless_file, replace_durably};
 pub use gauges::{Devices, Filesystem, OwnUse, Space, cpu_nanoseconds};
 pub use kernel_log::has_oom_kill_in;
-pub use layout::{KUBELET_ROOT_DIR, Layout, ROOT_DIR};
+pub use layout::{KUBELET_ROOT_DIR, Layout, ROOT_DIR, RUN_DIRS};
 #[cfg(test)]
 pub use links::Link;
 pub use links::{Links, Route};

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{bound, join};
+use super::{bound, is_kubelet, join};
 use crate::harness::*;
 
 const PENDING: &str = "PodResizePending";
@@ -99,7 +99,11 @@ fn waits_for_room(web: &Resized, restart_agent: &mut dyn FnMut()) {
     let hog = web.kube.start(bound("hog", json!({})).app(workload("app").with(most)));
     web.ask(&[("app", "600m 48Mi", "700m 96Mi")]);
     assert_eq!(web.wait_for_condition(PENDING, "True Deferred"), unchanged);
-    // A container that restarts meanwhile has the size that was admitted, also under the next agent.
+    // A container that restarts meanwhile has the size that was admitted, also if podward has to learn that anew.
+    if !is_kubelet() {
+        let folder = web.pod.folder().unwrap();
+        ["record.json", "record.flushed.json"].iter().for_each(|name| std::fs::remove_file(folder.join(name)).unwrap());
+    }
     restart_agent();
     web.pod.exit("app", 1);
     web.pod.wait_for_restart("app", 1);

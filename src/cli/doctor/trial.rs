@@ -25,7 +25,7 @@ pub async fn on_private(config: &Config, layout: &Layout, signals: &mut StopSign
         let findings =
             async { Ok(on(&connection.runtime, &connection.require().await?, network, signals).await) }.await;
         connection.close().await;
-        let _ = remove_tree(&twin.run_dir());
+        let _ = [twin.containerd_run_dir(), twin.run_dir()].map(|folder| remove_tree(&folder));
         findings
     };
     tried.await.unwrap_or_else(|error: anyhow::Error| vec![("sandbox", Fault(format!("{error:#}")))])

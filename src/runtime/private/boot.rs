@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::net::IpAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
 use super::{bolt, place, salvage};
-use crate::host::{DISK, make_private_dir, remove_tree};
+use crate::host::{DISK, RUN_DIRS, make_private_dir, remove_tree};
 use crate::runtime::client::NAMESPACE;
 use crate::runtime::shim;
 
@@ -57,6 +58,11 @@ pub fn prepare(dir: &Path, memory: &Path) -> Result<PathBuf> {
         .iter()
         .try_for_each(|network| free_addresses(&dir.join("addresses").join(network)))?;
     make_private_dir(memory)?;
+    // The root of a pod with a user namespace passes through to its own files, as under /run/containerd.
+    for folder in [Path::new(RUN_DIRS), memory] {
+        fs::set_permissions(folder, PermissionsExt::from_mode(0o711))
+            .with_context(|| format!("cannot set the mode of {}", folder.display()))?;
+    }
     if fs::read_link(&link).ok() != Some(memory.join("state")) {
         remove_tree(&dir.join("runc"))?;
         remove_tree(&link)?;

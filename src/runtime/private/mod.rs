@@ -65,7 +65,7 @@ impl Private {
     async fn at(layout: &Layout, config: &Config) -> Result<Self> {
         let driver = config.cgroup_driver.unwrap_or(CgroupDriver::Cgroupfs);
         let (dir, layout) = (layout.private_containerd(), layout.clone());
-        let memory = blocking(move || layout.run_dir().join("containerd")).await;
+        let memory = blocking(move || layout.containerd_run_dir()).await;
         let daemon = Arc::new(Daemon { dir: dir.clone(), memory, driver });
         let membership = Arc::new(open_folder(dir).await?);
         let (revival_failed, network_turn, noted_at) = Default::default();
