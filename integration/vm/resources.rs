@@ -5,6 +5,13 @@ use serde_json::json;
 use super::{Driver, installed, installed_on};
 use crate::harness::*;
 
+/// A step can take longer here than a wait on the status allows.
+fn wait_for_event(vm: &Vm, event: &str, count: usize) {
+    let seen = format!("journalctl -u podward -o cat | grep -c {event}");
+    vm.sh(&format!("timeout 280 sh -c 'until [ $({seen}) -ge {count} ]; do sleep 5; done'"));
+}
+
+/// A CPU limit below one core would slow the emulated runc further.
 fn web(app: &str, jvm: &str) -> Manifest {
     let sized = |name, limits| workload(name).option("--quiet", true).sized("50m 16Mi", limits);
     manifest("web")
@@ -21,37 +28,41 @@ fn limits(vm: &Vm, pod: &str) -> String {
 
 fn resizing(driver: Driver) {
     let vm = installed(driver);
-    let pod = vm.add(&web("300m 96Mi", "200m 64Mi"));
-    vm.wait_until_started(&web("300m 96Mi", "200m 64Mi"));
+    let pod = vm.add(&web("1100m 96Mi", "1200m 64Mi"));
+    vm.wait_until_started(&web("1100m 96Mi", "1200m 64Mi"));
     let wait_for = |app: &str, condition: &str| {
         pod.wait_until(app, |status| {
             let shown = status.container("app").0["resources"] == size("50m 16Mi", app);
             shown && status.is_ready() && status.condition("PodResizeInProgress") == condition
         })
     };
-    vm.add(&web("1500m 128Mi", "250m 48Mi"));
-    wait_for("1500m 128Mi", "");
-    assert_eq!(limits(&vm, "web"), "1500m 128Mi\n1750m 176Mi\n");
-    assert_eq!(vm.sh(&format!("podward exec web -c jvm -- sh -c '{}'", limits_script(""))), "250m 48Mi\n");
+    vm.add(&web("2500m 128Mi", "1250m 48Mi"));
+    wait_for_event(&vm, "resize_completed", 1);
+    wait_for_event(&vm, "pod_ready", 2);
+    wait_for("2500m 128Mi", "");
+    assert_eq!(limits(&vm, "web"), "2500m 128Mi\n3750m 176Mi\n");
+    assert_eq!(vm.sh(&format!("podward exec web -c jvm -- sh -c '{}'", limits_script(""))), "1250m 48Mi\n");
 
     // Here the kernel would take the lower limit, and kill the app.
     vm.sh("podward exec web -c app -- sh -c 'head -c 50000000 /dev/zero > /dev/shm/ballast'");
-    vm.add(&web("400m 32Mi", "250m 48Mi"));
-    wait_for("1500m 128Mi", "True Error");
+    vm.add(&web("1400m 32Mi", "1250m 48Mi"));
+    wait_for_event(&vm, "resize_failed", 1);
+    wait_for("2500m 128Mi", "True Error");
     vm.sh("systemctl kill --kill-whom=main --signal=KILL podward; systemctl restart podward");
-    assert_eq!(limits(&vm, "web"), "1500m 128Mi\n1750m 176Mi\n");
+    assert_eq!(limits(&vm, "web"), "2500m 128Mi\n3750m 176Mi\n");
     vm.sh("podward exec web -c app -- rm /dev/shm/ballast");
-    wait_for("400m 32Mi", "");
+    wait_for_event(&vm, "resize_completed", 2);
+    wait_for("1400m 32Mi", "");
     // systemd would put back whatever was written behind its back.
     vm.sh("systemctl daemon-reload");
-    assert_eq!(limits(&vm, "web"), "400m 32Mi\n650m 80Mi\n");
+    assert_eq!(limits(&vm, "web"), "1400m 32Mi\n2650m 80Mi\n");
     assert_eq!(["app", "jvm"].map(|name| pod.container(name).restarts()), [0, 1]);
 
-    let pool = manifest("pool").with(json!({"resources": size("100m 32Mi", "700m 80Mi")}));
+    let pool = manifest("pool").with(json!({"resources": size("100m 32Mi", "1700m 80Mi")}));
     let pool = pool.app(workload("app").option("--quiet", true));
     vm.add(&pool);
     vm.wait_until_started(&pool);
-    assert_eq!(limits(&vm, "pool"), "700m 80Mi\n700m 80Mi\n");
+    assert_eq!(limits(&vm, "pool"), "1700m 80Mi\n1700m 80Mi\n");
 }
 
 #[test]
@@ -80,7 +91,7 @@ fn user_namespaces(driver: Driver) {
     let apart = |name| {
         let pod = manifest(name).with(json!({"hostUsers": false}));
         let pod = pod.volume("data", json!({"persistentVolumeClaim": {"claimName": "data"}}));
-        pod.app(workload("app").option("--quiet", true).mounting(&["data"]).sized("50m 16Mi", "500m 64Mi"))
+        pod.app(workload("app").option("--quiet", true).mounting(&["data"]).sized("50m 16Mi", "1500m 64Mi"))
     };
     let names = ["one", "two"];
     names.iter().for_each(|name| _ = vm.add(&apart(name)));
@@ -93,7 +104,7 @@ fn user_namespaces(driver: Driver) {
         assert!(one[1].abs_diff(two[1]) >= 65536 && one[1].min(two[1]) > 0 && one[2] == 65536, "{one:?} {two:?}");
     };
     assert_apart(&vm);
-    assert_eq!(limits(&vm, "one"), "500m 64Mi\n500m 64Mi\n");
+    assert_eq!(limits(&vm, "one"), "1500m 64Mi\n1500m 64Mi\n");
     vm.sh("podward exec one -- sh -c 'umask 77; echo kept > /data/file; sync'");
     assert_eq!(vm.sh("stat -c %u /var/lib/podward/claims/default/data/file"), "0\n");
 
@@ -101,6 +112,7 @@ fn user_namespaces(driver: Driver) {
     let in_memory = manifest("memory").with(json!({"hostUsers": false})).restart("Never");
     let in_memory = in_memory.volume("fast", json!({"emptyDir": {"medium": "Memory"}}));
     let pod = vm.add(&in_memory.app(workload("app").mounting(&["fast"])));
+    wait_for_event(&vm, "container_exited", 1);
     assert_contains(&pod.wait_for_phase("Failed").container("app").0["state"], &["StartError", "idmap"]);
     pod.assert_never("app start");
 
