@@ -29,6 +29,7 @@ pub enum Figure {
     NodeReady,
     NodeCpu,
     NodeMemory,
+    Eviction,
     ScrapedCpu,
     ScrapedMemory,
     TrafficMoved(Side),

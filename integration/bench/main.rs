@@ -8,6 +8,7 @@ mod cluster;
 pub mod cri;
 mod crowd;
 mod edits;
+mod eviction;
 mod figures;
 mod floor;
 mod interference;
@@ -62,6 +63,7 @@ const SCENARIOS: &[(&[Group], &[Contender], Scenario)] = &[
     (&[Group::Rollout], &[Kubelet], rollout::in_a_cluster),
     (&[Group::Node], &[Podward, Kubelet], cluster::node),
     (&[Group::Scraped], &[Podward, Kubelet], scraped::node),
+    (&[Group::Eviction], &[Podward, Kubelet], eviction::node),
     (&[Group::Services], &[Kubelet], services::in_a_cluster),
 ];
 

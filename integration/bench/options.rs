@@ -105,6 +105,8 @@ pub enum Group {
     Node,
     /// Memory and CPU of a Node with a crowd, while Prometheus scrapes it every 15 s
     Scraped,
+    /// From crossing the memory threshold to the signal, on a Node
+    Eviction,
     /// Forwarding and names, beside kube-proxy and CoreDNS
     Services,
 }

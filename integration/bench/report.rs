@@ -56,7 +56,7 @@ pub fn tables(results: &Results, options: &Options) -> String {
         growth(results, options),
         bounds(results, options),
         as_node(results, pods),
-        scraped(results, pods),
+        node_at_work(results, pods),
         services(results, options.services.get()),
     ]
     .concat()
@@ -169,10 +169,11 @@ fn as_node(results: &Results, pods: usize) -> String {
     table(&["as a Node", "kubelet", "podward", "ratio"], lines)
 }
 
-fn scraped(results: &Results, pods: usize) -> String {
+fn node_at_work(results: &Results, pods: usize) -> String {
     let rows = [
-        (Figure::ScrapedCpu, format!("agent's CPU, {pods} pods"), CPU, 0.15),
-        (Figure::ScrapedMemory, format!("agent's resident memory, {pods} pods"), MIB, 0.2),
+        (Figure::ScrapedCpu, format!("agent's CPU, {pods} pods, scraped every 15 s"), CPU, 0.15),
+        (Figure::ScrapedMemory, format!("agent's resident memory, {pods} pods, scraped every 15 s"), MIB, 0.2),
+        (Figure::Eviction, "memory threshold crossed to the pod's signal".into(), MS, 0.1),
     ];
     let lines = rows.map(|(figure, title, unit, target)| {
         let [kubelet, podward] = [Kubelet, Podward].map(|contender| results.summary(figure, contender));
@@ -180,7 +181,7 @@ fn scraped(results: &Results, pods: usize) -> String {
         let (ratio, holds) = ratio.map(|ratio| (rounded(ratio), verdict(ratio <= target))).unwrap_or_default();
         line(&title, &[cell(kubelet, unit), cell(podward, unit)], &format!(" {ratio} | at most {target} | {holds} |"))
     });
-    table(&["scraped every 15 s", "kubelet", "podward", "ratio", "target", "holds"], lines)
+    table(&["a Node at work", "kubelet", "podward", "ratio", "target", "holds"], lines)
 }
 
 fn services(results: &Results, many: usize) -> String {

@@ -1,7 +1,7 @@
 //! What is expected here is what the kubelet does. With `PODWARD_TEST_AGENT=kubelet` the real one takes these tests.
 
 mod devices;
-
+mod eviction;
 mod resizing;
 mod user_namespaces;
 
@@ -21,13 +21,18 @@ struct Joined {
 }
 
 fn join(plane: &ControlPlane, address: &str, flags: &[&str]) -> Joined {
+    join_with(plane, address, json!({}), flags)
+}
+
+fn join_with(plane: &ControlPlane, address: &str, more: Value, flags: &[&str]) -> Joined {
     let (kube, kubeconfig) = (&plane.kube, plane.kubeconfig_of_node(NODE_NAME));
     kube.grant("system:kubelet-api-admin", "--user=kube-apiserver-kubelet-client");
     kube.apply(&[object("ServiceAccount", "default", json!({"automountServiceAccountToken": false}))]);
     let serving = plane.authority.issue("serving", "test", &[address]);
-    let settings = json!({
+    let mut settings = json!({
         "tlsCertFile": serving.certificate, "tlsPrivateKeyFile": serving.key, "evictionHard": {"memory.available": "1Mi"},
     });
+    merge(&mut settings, more);
     let flags = [&["--kubeconfig", &kubeconfig], flags].concat();
     let restart: Box<dyn FnMut()> = if is_kubelet() {
         let mut kubelet = spawn_kubelet(plane.node_settings(NODE_NAME, address, settings), &flags);

@@ -66,6 +66,7 @@ impl Venue {
         let mut settings = json!({
             "resolvConf": paths::write("resolv.conf", resolver),
             "allowedUnsafeSysctls": ["net.core.somaxconn"], "systemReserved": {"memory": "256Mi"},
+            "evictionHard": {"memory.available": "100Mi", "nodefs.available": "1Mi"},
         });
         let venue =
             Self { has_api_server: matches!(contender, Contender::Kubelet | Contender::Node), board: Board::default() };
@@ -126,8 +127,6 @@ fn start_cluster(contender: Contender, settings: Value) {
         let mut settings = plane.node_settings(NODE_NAME, NODE_ADDRESS, settings);
         // On a busy machine its cache of Secrets can be late, and a container then shows an error for a while.
         merge(&mut settings, json!({"featureGates": {GATE: true}, "configMapAndSecretChangeDetectionStrategy": "Get"}));
-        // podward evicts nothing, and so keeps no room for that out of what is allocatable.
-        settings["evictionHard"] = json!({"memory.available": "0%"});
         spawn_kubelet(settings, &["--kubeconfig", &kubeconfig, "--housekeeping-interval=1h"]);
     } else {
         plane.spawn_node(settings, &["--kubeconfig", &kubeconfig]);

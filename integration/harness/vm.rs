@@ -25,6 +25,15 @@ pub struct Vm {
     folder: TempDir,
     qemu: Child,
     console: Console,
+    clock: VmClock,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum VmClock {
+    Real,
+    /// While the guest works, a nanosecond passes for each instruction. So however slow the emulation is, its own timeouts
+    /// hold as they would on a modest machine.
+    Instructions,
 }
 
 /// A root shell on the VM's second serial line.
@@ -65,11 +74,14 @@ impl Console {
     }
 }
 
-fn start_qemu(folder: &Path, console: &Console) -> Child {
+fn start_qemu(folder: &Path, console: &Console, clock: VmClock) -> Child {
     let (own, base) = (folder.display(), paths::cache() + "/vm");
     let mut qemu = command("setpriv", &["--pdeathsig", "KILL", "qemu-system-x86_64"]);
     // With a thread for each processor, the guest can lock up on a busy machine.
     qemu.args("-accel tcg,thread=single -smp 2 -m 2048 -nic none -display none -monitor none -no-reboot".split(' '));
+    if clock == VmClock::Instructions {
+        qemu.args(["-icount", "shift=0"]);
+    }
     qemu.args(["-kernel", &format!("{base}/kernel"), "-initrd", &format!("{base}/initrd")]);
     qemu.args(["-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off"]);
     for drive in ["disk", "files.tar"] {
@@ -91,6 +103,10 @@ fn start_qemu(folder: &Path, console: &Console) -> Child {
 impl Vm {
     /// Boots a fresh disk, with `/podward.deb`, `/image.tar`, and the given files at the paths that they have here.
     pub fn boot(files: &[PathBuf]) -> Self {
+        Self::boot_with(VmClock::Real, files)
+    }
+
+    pub fn boot_with(clock: VmClock, files: &[PathBuf]) -> Self {
         let package = std::env::var("PODWARD_TEST_PACKAGE").expect("scripts/vm-test runs these tests");
         let folder = tempfile::tempdir().expect("there is a folder for temporary files");
         let disk = folder.path().join("disk").display().to_string();
@@ -108,7 +124,7 @@ impl Vm {
         archive.finish().expect("the folder is writable");
 
         let console = Console::default();
-        let vm = Self { qemu: start_qemu(folder.path(), &console), folder, console };
+        let vm = Self { qemu: start_qemu(folder.path(), &console, clock), folder, console, clock };
         vm.sh("tar -C / -xmf /dev/vdb");
         vm
     }
@@ -153,13 +169,13 @@ impl Vm {
         // The answer may or may not get out.
         let _ = self.attempt("systemctl poweroff; sleep 1000");
         assert!(wait_for("the end of QEMU", || self.qemu.try_wait().ok()?).success());
-        self.qemu = start_qemu(self.folder.path(), &self.console);
+        self.qemu = start_qemu(self.folder.path(), &self.console, self.clock);
     }
 
     /// What the guest has not flushed is lost.
     pub fn cut_power_and_boot(&mut self) {
         self.qemu.kill().and_then(|()| self.qemu.wait()).expect("QEMU is our child");
-        self.qemu = start_qemu(self.folder.path(), &self.console);
+        self.qemu = start_qemu(self.folder.path(), &self.console, self.clock);
     }
 }
 

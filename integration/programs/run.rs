@@ -12,7 +12,7 @@
 //! | `--sink PORT` | reads all that TCP clients send |
 //! | `--mirror ADDRESS:PORT` | answers a TCP client that has sent all with its pod's name and what it sent |
 //! | `--chatter LINES` | prints that many numbered lines every 10 ms |
-//! | `--allocate MIB` | holds that much memory |
+//! | `--allocate MIB` | takes that much memory, and then writes `allocated`; the switch `allocate` takes more |
 //! | `--burn SECONDS` | works until it has used that much processor time, and then writes `burnt` |
 //! | `--quiet true` | uses no processor while idle: reads no switch, and passes HTTP requests without a record |
 //! | `--note TEXT` | nothing, but it is among the arguments that the switch `observe` reports |
@@ -73,7 +73,7 @@ pub fn run(args: &[&str]) -> ! {
     if !is_quiet {
         thread::spawn(obey_switches);
     }
-    let _held = std::hint::black_box(vec![1_u8; options.get("--allocate").unwrap_or(0_usize) << 20]);
+    options.get("--allocate").into_iter().for_each(allocate);
     if options.get::<f64>("--burn").is_some() {
         burn(options.duration("--burn"));
     }
@@ -84,6 +84,11 @@ pub fn run(args: &[&str]) -> ! {
         server.take().into_iter().for_each(graceful::Server::finish);
         exit_after(options.duration("--linger"), options.get("--signal-code").unwrap_or(0));
     }
+}
+
+fn allocate(mib: usize) {
+    std::hint::black_box(vec![1_u8; mib << 20].leak());
+    journal::record("allocated");
 }
 
 fn burn(time: Duration) {
@@ -120,6 +125,11 @@ fn exit(code: i32) -> ! {
 fn obey_switches() {
     loop {
         observe::obey_switch();
+        if let Some(mib) = journal::read_switch("allocate") {
+            std::fs::remove_file(journal::switch_path("allocate")).expect("the switch can be removed");
+            journal::record("allocating");
+            allocate(mib.parse().expect("a number of MiB"));
+        }
         if let Some(code) = journal::read_switch("exit") {
             // The order is for this run only.
             std::fs::remove_file(journal::switch_path("exit")).expect("the switch can be removed");

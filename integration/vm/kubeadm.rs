@@ -9,12 +9,15 @@ use crate::harness::*;
 use crate::kubeadm::machine::{Shell, pod_network};
 use crate::kubeadm::{ASK_WEB, add_web, config, images};
 
+/// kubeadm's preflight wants two. But they take turns on one thread, where each spins while it waits for the other.
+const ONE_PROCESSOR: &str = "echo 0 > /sys/devices/system/cpu/cpu1/online";
+
 impl Shell for Vm {
     /// An empty line now and then keeps the console from being given up.
     fn attempt(&self, script: &str) -> Result<String, String> {
         let script = format!(
             "export KUBECONFIG=/etc/kubernetes/admin.conf HOME=/root
-             (while sleep 120; do echo; done) & trap \"kill $!\" EXIT\n{script}"
+             (while sleep 5; do echo; done) & trap \"kill $!\" EXIT\n{script}"
         );
         Vm::attempt(self, &script)
     }
@@ -38,7 +41,7 @@ fn init_passes_and_the_cluster_is_back_after_a_reboot() {
     let containerd = ["containerd", "containerd-shim-runc-v2", "ctr"].map(|it| format!("containerd-2/usr/bin/{it}"));
     let programs = containerd.into_iter().chain(["kubeadm", "kubectl"].map(|it| format!("kubernetes/bin/{it}")));
     let files = programs.map(|it| format!("{cache}/{it}").into()).chain([package.clone(), archive.clone()]);
-    let mut vm = Vm::boot(&files.collect::<Vec<_>>());
+    let mut vm = Vm::boot_with(VmClock::Instructions, &files.collect::<Vec<_>>());
     let began = now();
     let tell = |step| println!("{:4.0} s  {step}", now() - began);
     let sh = |vm: &Vm, script: &str| Shell::sh(vm, script);
@@ -49,7 +52,8 @@ fn init_passes_and_the_cluster_is_back_after_a_reboot() {
     let link = format!(
         "modprobe br_netfilter; echo 1 > /proc/sys/net/ipv4/ip_forward; ip link add eth0 type veth peer name uplink
          ip address add {NODE_ADDRESS}/24 dev eth0; ip link set eth0 up; ip link set uplink up
-         ip route add default via {NEIGHBOUR_ADDRESS}; hostname node"
+         ip route add default via {NEIGHBOUR_ADDRESS}; hostname node
+         test ! -d /etc/kubernetes/pki || {ONE_PROCESSOR}"
     );
     vm.write("/usr/local/bin/link-up", &link);
     let unit = "[Unit]\nBefore=containerd.service\n[Service]\nType=oneshot\nRemainAfterExit=yes\n\
@@ -71,9 +75,10 @@ fn init_passes_and_the_cluster_is_back_after_a_reboot() {
         "controlPlaneComponentHealthCheck": "30m", "kubeletHealthCheck": "10m", "kubernetesAPICall": "15m",
     });
     let alone = json!({"extraArgs": [{"name": "leader-elect", "value": "false"}]});
-    let cluster = json!({"kubernetesVersion": images::VERSION, "controllerManager": alone, "scheduler": alone});
+    let cluster = json!({"kubernetesVersion": images::VERSION, "encryptionAlgorithm": "ECDSA-P256", "controllerManager": alone, "scheduler": alone});
     vm.write("/kubeadm.yaml", &config(json!({"timeouts": timeouts}), cluster));
-    sh(&vm, "kubeadm init --config /kubeadm.yaml");
+    let after_preflight = format!("(until test -d /etc/kubernetes/pki; do sleep 1; done; {ONE_PROCESSOR}) &");
+    sh(&vm, &format!("{after_preflight} kubeadm init --config /kubeadm.yaml"));
     tell("init");
     eventually(&vm, "kubectl get sa/default cm/kube-root-ca.crt");
     add_web(&vm);

@@ -3,6 +3,7 @@
 mod admission;
 mod claims;
 mod cron_jobs;
+mod eviction;
 mod idle_edits;
 mod jobs;
 mod kinds;

@@ -328,7 +328,6 @@ pub struct ResourceList {
     pub cpu: Option<Quantity>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub memory: Option<Quantity>,
-    /// Not enforced; the downward API reads it.
     #[serde(rename = "ephemeral-storage", default, skip_serializing_if = "is_default")]
     pub ephemeral_storage: Option<Quantity>,
     /// Extended resources and huge pages.

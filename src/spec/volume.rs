@@ -43,7 +43,7 @@ impl VolumeSource {
 pub struct EmptyDir {
     #[serde(default, skip_serializing_if = "is_default")]
     pub medium: Option<Medium>,
-    /// Enforced for `Memory` only.
+    /// On disk, it takes eviction to enforce this.
     #[serde(default, skip_serializing_if = "is_default")]
     pub size_limit: Option<Quantity>,
 }

@@ -130,7 +130,8 @@ impl Controller {
             return pace(pressure);
         }
         let ends = gauge.condition.map(|(_, last)| (last + it.policy.transition_period).since(now.boot));
-        ends.map_or(LOOK_INTERVAL, |ends| ends.min(LOOK_INTERVAL))
+        let in_time = gauge.time_left.map(|left| (left / 2).max(pace(pressure)));
+        ends.into_iter().chain(in_time).fold(LOOK_INTERVAL, Duration::min)
     }
 
     /// Whether it is never evicted, and is admitted under any pressure. On a Node the local pods are static ones.

@@ -1,7 +1,7 @@
 //! A critical pod that does not fit takes the room of others: as few as it can, and of the lowest class of service.
 
-use crate::controller::admission::Verdict;
-use crate::controller::{Controller, PodInfo};
+use super::super::admission::Verdict;
+use super::super::{Controller, PodInfo};
 use crate::pod::{Eviction, EvictionKind, Now};
 use crate::spec::{Pod, PodKey, QosClass, Resource};
 
@@ -9,7 +9,7 @@ type Holder = (PodKey, PodInfo);
 
 impl Controller {
     /// Returns whether pods are now leaving for it. None does unless that makes room.
-    pub(in crate::controller) fn preempt_for(&mut self, pod: &Pod, shortage: &str, now: Now) -> bool {
+    pub(in super::super) fn preempt_for(&mut self, pod: &Pod, shortage: &str, now: Now) -> bool {
         if self.evictions.is_none() || !self.is_critical(pod) {
             return false;
         }

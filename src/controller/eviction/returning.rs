@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
+use super::super::Controller;
+use super::super::plan::{Member, Plan};
+use super::super::queue::{Owner, Wait};
 use super::policy::Pressure;
-use crate::controller::Controller;
-use crate::controller::plan::{Member, Plan};
-use crate::controller::queue::{Owner, Wait};
 use crate::pod::{EvictionKind, Now};
 use crate::spec::{Kind, ObjectKey, RestartPolicy};
 
@@ -15,13 +15,7 @@ const MIN_DELAY: Duration = Duration::from_secs(10);
 
 impl Controller {
     /// A Job counts an eviction as it does any failure, and a pod that is never to restart stays as it is.
-    pub(in crate::controller) fn replace_evicted(
-        &mut self,
-        owner: &ObjectKey,
-        pods: &[Member],
-        plan: &mut Plan,
-        now: Now,
-    ) {
+    pub(in super::super) fn replace_evicted(&mut self, owner: &ObjectKey, pods: &[Member], plan: &mut Plan, now: Now) {
         for member in pods.iter().filter(|member| !member.is_deleted && owner.kind != Kind::Job) {
             let Some((end, kind)) = member.end.as_ref().and_then(|end| Some((end, end.eviction?))) else { continue };
             let Some(pod) = self.pods.get(&member.name).map(|known| &known.info.pod) else { continue };

@@ -1,6 +1,7 @@
 //! From readings to crossed thresholds, and to the node's conditions.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::policy::{Policy, Pressure, Signal, Threshold};
 use crate::pod::{Moment, human};
@@ -51,6 +52,9 @@ pub struct Gauge {
     crossed: BTreeMap<usize, Shortage>,
     /// While the condition holds: what began it, and when a threshold was last crossed.
     pub condition: Option<(Shortage, Moment)>,
+    last: (Vec<Reading>, Moment),
+    /// Until a threshold is crossed, if use goes on growing as it has since the look before.
+    pub time_left: Option<Duration>,
 }
 
 impl Gauge {
@@ -65,6 +69,14 @@ impl Gauge {
         };
         self.crossed = policy.of(pressure).enumerate().filter_map(crossed).collect();
         self.is_measured = true;
+        let (earlier, then) = std::mem::replace(&mut self.last, (readings.to_vec(), now));
+        let time_left = |reading: &Reading| {
+            let taken = earlier.iter().find(|it| it.signal == reading.signal)?.free.checked_sub(reading.free)?;
+            let millis =
+                (u128::from(headroom(policy, *reading)?) * now.since(then).as_millis()).checked_div(taken.into())?;
+            Some(Duration::from_millis(millis.try_into().ok()?))
+        };
+        self.time_left = readings.iter().filter_map(time_left).min();
         self.condition = match (self.crossed.values().next(), self.condition) {
             (Some(&shortage), earlier) => Some((earlier.map_or(shortage, |(first, _)| first), now)),
             (None, earlier) => earlier.filter(|&(_, last)| now < last + policy.transition_period),

@@ -1,6 +1,7 @@
 //! The controller and the store, step by step, against pods that do as the test says.
 
 mod cron_jobs;
+mod eviction;
 mod identity;
 mod jobs;
 mod kubelet;
@@ -12,7 +13,7 @@ mod services;
 
 use super::*;
 use crate::manifest::{self, Document};
-use crate::pod::{End, Progress, Stage, Wall};
+use crate::pod::{End, EventKind, Eviction, Progress, Stage, Wall, human};
 use crate::simulation::agent::disk::ModelDisk;
 
 const MAX_FINISHED: usize = 5;
@@ -32,7 +33,7 @@ struct World {
     problems: BTreeMap<String, Vec<Problem>>,
     data: BTreeMap<String, Vec<Arc<Object>>>,
     /// What the controller has done since the last step: `-name` is a delete, `-name:image` that of a predecessor, `+name:image` a new pod, `!name` one
-    /// that is refused, `=name` one that is given its data, `name:Reason` a pending resize, and `~name` an orphan that is removed.
+    /// that is refused, `^name:grace` one that is evicted, `=name` one that is given its data, `name:Reason` a pending resize, and `~name` an orphan that is removed.
     done: Vec<String>,
     events: Vec<Event>,
     missing_image: &'static str,
@@ -193,6 +194,23 @@ impl World {
                     self.done
                         .push(format!("{name}:{}", pending.map_or("None".into(), |it| format!("{:?}", it.reason))));
                 }
+                return Some(name);
+            }
+            Action::Send(PodKey { name, .. }, Input::Evict(Eviction { kind, message, max_grace })) => {
+                self.done.push(format!("^{name}{}", max_grace.map(|it| format!(":{}", human(it))).unwrap_or_default()));
+                self.events.push(Event::new(self.now.wall, EventKind::PodEvicted, message));
+                let (at, finished, eviction) = (self.now.boot, self.now.wall, Some(kind));
+                let end = End {
+                    succeeded: false,
+                    reason: Some("Evicted".into()),
+                    eviction,
+                    at,
+                    finished,
+                    failed: Vec::new(),
+                };
+                let pod = self.pods.get_mut(&name)?;
+                pod.progress.end.get_or_insert(end);
+                (pod.stage, pod.progress.ready_since) = (Stage::Terminating, None);
                 return Some(name);
             }
             Action::Rename { from, to } => {

@@ -4,6 +4,7 @@ mod calls;
 mod cluster;
 mod consistency;
 mod disk;
+mod eviction;
 mod faults;
 mod generate;
 mod judge;
