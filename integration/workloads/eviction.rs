@@ -144,7 +144,9 @@ fn short_of_process_ids_past_a_soft_threshold_pods_go_in_turn_with_their_grace()
         let many = agent.start(pod("many", "for i in $(seq 20); do sleep 999 & done;"));
         let critical =
             agent.start(plain_manifest("critical").with(json!({"priorityClassName": "system-node-critical"})));
-        [&few, &many].map(|pod| pod.wait_for("app start"));
+        for pod in [&few, &many] {
+            pod.wait_for("app start");
+        }
         agent.kill();
         let began = now();
         // No machine has that many free.

@@ -122,7 +122,7 @@ impl Agent {
 
     /// A dead container is removed as soon as it has ended, so its log is all that is left of it.
     async fn remove_logs_of_ended_pods(&self, on_disk_of: &Path) {
-        for pod in self.pods().into_iter().filter(|pod| pod.machine().stage() == Stage::Released) {
+        for pod in self.pods().into_iter().filter(|pod| pod.machine().stage() >= Stage::Stopped) {
             let (host, folder) = (pod.host.clone(), on_disk_of.to_owned());
             if blocking(move || are_on_one_disk(&host.log_dir, &folder) && host.purge_logs().is_ok()).await {
                 let (namespace, uid, cause) = (&pod.key.namespace, &pod.host.uid, "the node is under DiskPressure");

@@ -57,7 +57,9 @@ fn for_memory_the_pod_furthest_over_its_request_goes_and_a_critical_pod_takes_an
         let important = holding("important", json!({"priorityClassName": "high"}), json!({}), 40);
         let small = holding("small", json!({}), json!({}), 20);
         let greedy = holding("greedy", json!({}), json!({"memory": "10Mi"}), 60);
-        [&local, &within, &important, &small, &greedy].map(|pod| pod.wait_for("app allocated"));
+        for pod in [&local, &within, &important, &small, &greedy] {
+            pod.wait_for("app allocated");
+        }
         assert_eq!(limit_of_all_pods(), 520 << 20);
 
         important.set("app", "allocate", "90");
@@ -72,7 +74,9 @@ fn for_memory_the_pod_furthest_over_its_request_goes_and_a_critical_pod_takes_an
             json!({"key": "node.kubernetes.io/memory-pressure", "operator": "Exists", "effect": "NoSchedule"});
         let tolerant = add(kube, "tolerant", json!({"tolerations": [toleration]}), workload("app"));
         let asking = add(kube, "asking", json!({}), requesting(json!({"memory": "20Mi"})));
-        [&tolerant, &asking].map(Pod::wait_until_ready);
+        for pod in [&tolerant, &asking] {
+            pod.wait_until_ready();
+        }
         within.assert_never("app signal");
 
         let class = json!({"priorityClassName": "system-node-critical"});
@@ -98,7 +102,9 @@ fn for_disk_the_pod_furthest_over_its_request_goes_and_so_does_one_over_its_own_
         let layer = add(kube, "layer", json!({}), workload("app").with(limits));
         let volumes = json!({"volumes": [{"name": "capped", "emptyDir": {"sizeLimit": "2Mi"}}]});
         let capped = add(kube, "capped", volumes, workload("app").mounting(&["capped"]));
-        [&within, &important, &small, &greedy, &layer, &capped].map(Pod::wait_until_ready);
+        for pod in [&within, &important, &small, &greedy, &layer, &capped] {
+            pod.wait_until_ready();
+        }
         let too_large = add(kube, "too-large", json!({}), storage("60Mi"));
         assert_ended(&too_large, "OutOfephemeral-storage", false);
 
@@ -109,7 +115,9 @@ fn for_disk_the_pod_furthest_over_its_request_goes_and_so_does_one_over_its_own_
         for (pod, mib) in [("within", 50), ("important", 10), ("small", 5), ("greedy", 40)] {
             write(pod, "/data/first", mib);
         }
-        [&layer, &capped].map(|pod| assert_ended(pod, "Evicted", false));
+        for pod in [&layer, &capped] {
+            assert_ended(pod, "Evicted", false);
+        }
         greedy.assert_never("app signal");
 
         let free = nix::sys::statvfs::statvfs(paths::ROOT_DIR).map(|it| it.blocks_available() * it.fragment_size());

@@ -140,8 +140,9 @@ impl Controller {
             || (self.settings.node_name.is_some() && spec.node_name.is_none())
     }
 
+    /// One that is leaving anyway still counts. If it ranks first, no other has to go.
     fn is_evictable(&self, info: &PodInfo) -> bool {
-        matches!(info.stage, Stage::Active | Stage::Terminating) && !self.is_critical(&info.pod)
+        info.stage < Stage::Released && info.stage != Stage::Suspended && !self.is_critical(&info.pod)
     }
 
     /// The UIDs of the pods whose use [`Self::evict`] wants to know.
