@@ -78,10 +78,12 @@ fn start_qemu(folder: &Path, console: &Console, clock: VmClock) -> Child {
     let (own, base) = (folder.display(), paths::cache() + "/vm");
     let mut qemu = command("setpriv", &["--pdeathsig", "KILL", "qemu-system-x86_64"]);
     // With a thread for each processor, the guest can lock up on a busy machine.
-    qemu.args("-accel tcg,thread=single -smp 2 -m 2048 -nic none -display none -monitor none -no-reboot".split(' '));
-    if clock == VmClock::Instructions {
-        qemu.args(["-icount", "shift=0"]);
-    }
+    qemu.args("-accel tcg,thread=single -m 2048 -nic none -display none -monitor none -no-reboot".split(' '));
+    match clock {
+        VmClock::Real => qemu.args(["-smp", "2"]),
+        // With two processors QEMU 7.2 does not get through the boot.
+        VmClock::Instructions => qemu.args(["-smp", "1", "-icount", "shift=0"]),
+    };
     qemu.args(["-kernel", &format!("{base}/kernel"), "-initrd", &format!("{base}/initrd")]);
     qemu.args(["-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off"]);
     for drive in ["disk", "files.tar"] {

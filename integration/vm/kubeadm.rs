@@ -9,9 +9,6 @@ use crate::harness::*;
 use crate::kubeadm::machine::{Shell, pod_network};
 use crate::kubeadm::{ASK_WEB, add_web, config, images};
 
-/// kubeadm's preflight wants two. But they take turns on one thread, where each spins while it waits for the other.
-const ONE_PROCESSOR: &str = "echo 0 > /sys/devices/system/cpu/cpu1/online";
-
 impl Shell for Vm {
     /// An empty line now and then keeps the console from being given up.
     fn attempt(&self, script: &str) -> Result<String, String> {
@@ -52,8 +49,7 @@ fn init_passes_and_the_cluster_is_back_after_a_reboot() {
     let link = format!(
         "modprobe br_netfilter; echo 1 > /proc/sys/net/ipv4/ip_forward; ip link add eth0 type veth peer name uplink
          ip address add {NODE_ADDRESS}/24 dev eth0; ip link set eth0 up; ip link set uplink up
-         ip route add default via {NEIGHBOUR_ADDRESS}; hostname node
-         test ! -d /etc/kubernetes/pki || {ONE_PROCESSOR}"
+         ip route add default via {NEIGHBOUR_ADDRESS}; hostname node"
     );
     vm.write("/usr/local/bin/link-up", &link);
     let unit = "[Unit]\nBefore=containerd.service\n[Service]\nType=oneshot\nRemainAfterExit=yes\n\
@@ -77,8 +73,7 @@ fn init_passes_and_the_cluster_is_back_after_a_reboot() {
     let alone = json!({"extraArgs": [{"name": "leader-elect", "value": "false"}]});
     let cluster = json!({"kubernetesVersion": images::VERSION, "encryptionAlgorithm": "ECDSA-P256", "controllerManager": alone, "scheduler": alone});
     vm.write("/kubeadm.yaml", &config(json!({"timeouts": timeouts}), cluster));
-    let after_preflight = format!("(until test -d /etc/kubernetes/pki; do sleep 1; done; {ONE_PROCESSOR}) &");
-    sh(&vm, &format!("{after_preflight} kubeadm init --config /kubeadm.yaml"));
+    sh(&vm, "kubeadm init --config /kubeadm.yaml --ignore-preflight-errors NumCPU");
     tell("init");
     eventually(&vm, "kubectl get sa/default cm/kube-root-ca.crt");
     add_web(&vm);
