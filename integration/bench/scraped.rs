@@ -13,11 +13,11 @@ pub fn node(contender: Contender, options: &Options, results: &mut Results) {
         let (mut turn, size) = (join(plane, contender), options.pods.get());
         start_crowd(&plane.kube, size);
         let prometheus = Prometheus::start(plane, INTERVAL);
-        let counted = |series| prometheus.value(&format!(r#"count({series}{{pod=~"crowd-.*"}}) or vector(0)"#));
+        let pods_with = |series| prometheus.value(&format!(r#"count(count by (pod) ({series}pod=~"crowd-.*"}}))"#));
         let has_all = || {
-            let series = ["container_cpu_usage_seconds_total", "container_network_receive_bytes_total"];
-            // A pod, its sandbox and its container each have a cgroup.
-            prometheus.has_scraped_every_page() && series.map(counted) == [3 * size, size].map(|it| Some(it as f64))
+            let series =
+                [r#"container_cpu_usage_seconds_total{container="app","#, "container_network_receive_bytes_total{"];
+            prometheus.has_scraped_every_page() && series.map(pods_with) == [Some(size as f64); 2]
         };
         wait_until("every pod's series", || has_all() || (let_pass(1.0), false).1);
 

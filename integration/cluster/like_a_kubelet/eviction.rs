@@ -5,13 +5,14 @@ use serde_json::{Value, json};
 use super::{bound, is_kubelet, join_with};
 use crate::harness::*;
 
-/// The kubelet looks every 10 s, and would keep a volume's size for a minute.
+/// The kubelet looks every 10 s, and would keep its figures of pods for up to a minute.
 fn start_node(mut settings: Value) -> ControlPlane {
     let plane = ControlPlane::start_api_server("");
+    let flags: &[&str] = if is_kubelet() { &["--housekeeping-interval=1s"] } else { &[] };
     if is_kubelet() {
         settings["volumeStatsAggPeriod"] = json!("1s");
     }
-    join_with(&plane, NODE_ADDRESS, settings, &[]);
+    join_with(&plane, NODE_ADDRESS, settings, flags);
     let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 1000});
     plane.kube.feed("create -f -", &class.to_string()).unwrap();
     plane
@@ -60,6 +61,14 @@ fn for_memory_the_pod_furthest_over_its_request_goes_and_a_critical_pod_takes_an
         for pod in [&local, &within, &important, &small, &greedy] {
             pod.wait_for("app allocated");
         }
+        // The kubelet would begin with a pod that it has no figures of yet.
+        wait_until("figures of every pod", || {
+            let summary = kube.ask("get --raw /api/v1/nodes/node/proxy/stats/summary");
+            let pods = serde_json::from_str::<Value>(&summary).unwrap()["pods"].take();
+            let used =
+                pods.as_array().into_iter().flatten().filter_map(|pod| pod["memory"]["workingSetBytes"].as_u64());
+            used.sum::<u64>() >= 290 << 20
+        });
         assert_eq!(limit_of_all_pods(), 520 << 20);
 
         important.set("app", "allocate", "90");
