@@ -10,7 +10,7 @@ use crate::harness::*;
 const DEVICES: usize = 4;
 /// More than can run, so that a device is wanted the moment that it is free.
 const OPEN_PODS: usize = 5;
-const MAX_KILLS_WITHOUT_PROGRESS: usize = 60;
+const MAX_KILLS_WITHOUT_PROGRESS: usize = 30;
 
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |value| value.parse().expect("it is a number"))
@@ -56,7 +56,8 @@ fn no_device_is_doubled_or_lost() {
                     open.push(agent.add(holder(&format!("pod-{added}"), &mut random)));
                     added += 1;
                 }
-                let_pass(random.f64() * 0.25);
+                // On a slow machine the agent must live longer to get anything done.
+                let_pass(random.f64() * 0.25 * (1 + since_progress / 3) as f64);
             }
             let hits = [[true, false], [false, true], [true, true]][random.usize(..3)];
             let mut victims: Vec<_> =

@@ -198,10 +198,7 @@ impl Devices {
                 Step::Waiting(cause)
             }
             (None, Some(need)) => self.ask_for(&mut request, need, preferred),
-            (None, None) if request.assignments.is_empty() => {
-                self.held.insert(uid.to_owned(), Vec::new());
-                return self.effects.push(Effect::Allocated(uid.to_owned()));
-            }
+            // That a pod has none is saved too: a plugin may yet come for its resource.
             (None, None) => {
                 self.held.insert(uid.to_owned(), std::mem::take(&mut request.assignments));
                 Step::Saving(self.files.note_change(File::Allocations))

@@ -135,9 +135,7 @@ impl Write {
 impl Devices {
     pub(super) fn start_writes(&mut self) {
         if self.files.start(File::Allocations) {
-            let held = self.held.iter().filter(|(_, assignments)| !assignments.is_empty());
-            let held = held.map(|(uid, assignments)| (uid.clone(), assignments.clone()));
-            self.effects.push(Effect::Work(Work::Write(Write::Allocations(held.collect()))));
+            self.effects.push(Effect::Work(Work::Write(Write::Allocations(self.held.clone()))));
         }
         if self.files.start(File::Resources) {
             self.files.names = self.plugins.keys().cloned().collect();

@@ -29,12 +29,14 @@ impl Devices {
 
     /// For a pod that may have containers from before this agent.
     pub fn pod_found(&mut self, uid: &str, kubelet_uid: Option<&str>, pod: &Arc<Pod>) {
-        if !self.held.contains_key(uid) && pod.spec.extended_resources().next().is_some() {
+        // Of a kubelet's pod that is only to be stopped, the spec is a mere outline.
+        let is_kubelets = kubelet_uid.is_some_and(|theirs| self.kubelets.contains_key(theirs));
+        if self.held.contains_key(uid) {
+            kubelet_uid.map(|theirs| self.kubelets.remove(theirs));
+        } else if is_kubelets || pod.spec.extended_resources().next().is_some() {
             let kubelet_uid = kubelet_uid.map(str::to_owned);
             self.unaccounted
                 .insert(uid.to_owned(), Unaccounted { pod: pod.clone(), kubelet_uid, life: Life::Unlisted });
-        } else if let Some(theirs) = kubelet_uid {
-            self.kubelets.remove(theirs);
         }
     }
 
@@ -62,7 +64,7 @@ impl Devices {
 
     /// Drops what is on record for a pod that has had none of it since. Returns whether there was anything.
     pub fn forget(&mut self, uid: &str) -> bool {
-        let had_some = self.held.remove(uid).is_some_and(|assignments| !assignments.is_empty());
+        let had_some = self.held.remove(uid).is_some();
         if had_some {
             self.files.note_change(File::Allocations);
         }

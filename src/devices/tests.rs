@@ -199,7 +199,14 @@ fn allocations_outlive_the_agent_but_not_the_boot_or_their_pod() {
     rig.devices.request("new", &one, true);
     assert!(rig.of("new").contains("has not registered since the agent started"));
     rig.devices.request("plain", &pod("a.io/nic: 1, a.io/licence: 1"), true);
+    rig.work();
     assert_eq!(rig.devices.standing("plain"), Standing::Allocated);
+
+    // It is known to have none, should a plugin come after all.
+    rig.restart("2");
+    rig.devices.pod_found("plain", None, &pod("a.io/nic: 1"));
+    rig.plugin(NIC, "n");
+    assert_eq!(rig.request("later", &pod("a.io/nic: 1")), "n");
 }
 
 #[test]
@@ -227,7 +234,7 @@ fn a_kubelets_allocation_counts_only_while_its_pod_runs() {
     let (mut rig, one) =
         (Rig { devices: Devices::open(Saved { kubelets, ..Saved::default() }), ..Rig::default() }, pod("a.io/gpu: 1"));
     rig.plugin(GPU, "abc");
-    rig.devices.pod_found("1", Some("runs"), &one);
+    rig.devices.pod_found("1", Some("runs"), &pod(""));
     rig.devices.pod_found("2", Some("ended"), &one);
     rig.devices.sweep(|_| true, |uid| uid == "left");
     rig.change("1", Life::HasContainers);

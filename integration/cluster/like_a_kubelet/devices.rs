@@ -129,7 +129,7 @@ fn a_pod_that_is_taken_over_from_the_kubelet_keeps_its_devices() {
         let plugin = DevicePlugin::start("gpu", 3, "");
         wait_for_amounts(kube, "gpu", ["3", "3"]);
         let old = kube.start(user("old", 1));
-        let from_file = manifest("file").grace(1).app(with_gpus("file", "app", 1));
+        let from_file = manifest("file").restart("OnFailure").grace(1).app(with_gpus("file", "app", 1));
         paths::write(Pod::named("file").manifest_path(), from_file.to_string());
         assert_eq!([devices_seen("old", "app", 1), devices_seen("file", "app", 1)], ["gpu2 plugin", "gpu1 plugin"]);
         kubelet.signal(Signal::SIGTERM);

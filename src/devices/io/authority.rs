@@ -135,9 +135,8 @@ mod tests {
     async fn paths_taken(sent: &[u8]) -> Vec<String> {
         let (mut client, server) = tokio::io::duplex(1 << 16);
         client.write_all(sent).await.unwrap();
-        client.shutdown().await.unwrap();
         let (mut connection, mut paths) = (h2::server::handshake(server).await.unwrap(), Vec::new());
-        while let Some(Ok((request, _))) = connection.accept().await {
+        while let Some(Some(Ok((request, _)))) = connection.accept().now_or_never() {
             paths.push(format!("{} {:?}", request.uri().path(), request.headers()["x"]));
         }
         paths

@@ -58,7 +58,7 @@ pub fn bind_pod_resources(host: &Host) -> Result<UnixListener> {
 fn allocations_of_another(Paths { allocations: own, boot_id, .. }: &Paths) -> Option<PathBuf> {
     let (name, run_dirs) = (own.file_name()?, own.parent()?.parent()?);
     let mut files = DISK.list(run_dirs).into_iter().map(|run_dir| run_dirs.join(run_dir).join(name));
-    files.find(|file| file != own && !Saved::held_in(DISK, file, boot_id).is_empty())
+    files.find(|file| file != own && Saved::held_in(DISK, file, boot_id).values().any(|it| !it.is_empty()))
 }
 
 fn bind_in(folder: &Path) -> Result<UnixListener> {

@@ -34,7 +34,8 @@ impl World {
     pub(super) fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Pod(worker, effect) => self.carry_out_for(worker, effect),
-            Effect::Changed | Effect::Devices(_) => {}
+            Effect::Changed => {}
+            Effect::Devices(work) => self.do_device_work(work),
             Effect::Event(_, event) => self.trace(format_args!("    {} {:?}", event.message, event.cause)),
             Effect::Request(Request::Fetch(fetch)) => {
                 let Place { app, template, .. } = Place::of(&fetch.pod);
@@ -71,7 +72,7 @@ impl World {
     fn carry_out_for(&mut self, worker: SharedWorker, effect: worker::Effect) {
         let folder = || folder_of(&PodKey::of(worker.borrow().machine().pod()), worker.borrow().machine().uid());
         match effect {
-            worker::Effect::Call(id, call) => self.call(worker, id, call),
+            worker::Effect::Call(id, call) => self.call_with_devices(worker, id, call),
             worker::Effect::Save(record) => {
                 let folder = folder();
                 self.write(worker, worker::Input::Saved, move |disk| record.save(disk, &folder));
@@ -106,7 +107,7 @@ impl World {
         });
     }
 
-    fn call(&mut self, worker: SharedWorker, id: CallId, call: Call) {
+    pub(super) fn call(&mut self, worker: SharedWorker, id: CallId, call: Call) {
         let labels = labels_of(&worker);
         let reply = move |core: &mut Core, now, result| {
             core.workers.send(&worker, worker::Input::Pod(Input::Reply(id, result)), now)

@@ -9,7 +9,7 @@ use super::disk::Health;
 use super::effects::{DAMAGED, HOME, PODS, folder_of};
 use super::objects::App;
 use super::ticks::CLOCK_STEPS;
-use super::{Kind, World};
+use super::{Kind, World, devices};
 use crate::agent::{Core, Saved, Settings};
 use crate::controller::{self, Capacity, SavedAddresses};
 use crate::disk::Disk;
@@ -23,6 +23,7 @@ enum Fault {
     PowerCut,
     RuntimeOutage,
     Disk(Health),
+    Plugin(devices::Health),
     ContainerCrash,
     ClockStep,
     LostRecord,
@@ -59,9 +60,10 @@ pub struct Rates {
 }
 
 impl Rates {
-    pub fn draw(random: &mut Rng) -> Self {
+    pub fn draw(random: &mut Rng, has_devices: bool) -> Self {
         use Fault::*;
         let disk = [Health::Full, Health::ReadOnly, Health::Hanging].map(Disk);
+        let plugin = [devices::Health::Dead, devices::Health::Hanging, devices::Health::Failing].map(Plugin);
         let all = [
             Crash,
             Crash,
@@ -74,8 +76,12 @@ impl Rates {
             LostRecord,
             FolderUnreadable,
         ];
-        let faults =
-            all.into_iter().chain(disk).flat_map(|fault| vec![fault; [0, 0, 1, 3][random.usize(..4)]]).collect();
+        let faults = all
+            .into_iter()
+            .chain(disk)
+            .chain(plugin.into_iter().filter(|_| has_devices))
+            .flat_map(|fault| vec![fault; [0, 0, 1, 3][random.usize(..4)]])
+            .collect();
         fn one_of<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
             choices[random.usize(..choices.len())]
         }
@@ -112,6 +118,10 @@ impl World {
                 self.set_disk(health);
                 self.schedule(Kind::World, length, |world| world.set_disk(Health::Good));
             }
+            Fault::Plugin(health) => {
+                self.set_plugin(health);
+                self.schedule(Kind::World, length, |world| world.set_plugin(devices::Health::Good));
+            }
             Fault::ContainerCrash => {
                 let running: Vec<_> =
                     self.runtime.running().map(|it| (it.seen.id.clone(), it.labels.clone())).collect();
@@ -138,6 +148,7 @@ impl World {
         (self.rates.crashes, self.rates.call_faults, self.rates.lost_events) = (0, 0, 0);
         self.set_disk(Health::Good);
         self.set_runtime(true);
+        self.set_plugin(devices::Health::Good);
         self.set_folder_readable(true);
         self.start_agent();
     }
@@ -243,6 +254,7 @@ impl World {
             .iter_mut()
             .filter(|(_, it, _)| !it.origin.is_bound())
             .for_each(|(_, it, _)| self.rates.upgrade.undo(it));
+        saved.devices = self.saved_devices();
         let capacity = Capacity {
             storage: u64::MAX,
             pods: self.rates.max_pods,
@@ -273,6 +285,7 @@ impl World {
             (Some(Core::open(saved, settings, now)), self.life + 1, self.time);
         self.network.disturbed = self.time;
         self.write_rules(|_| {});
+        self.register_plugin();
         self.connect_sources();
         self.update(Core::tick);
         let is_down = self.runtime.is_down;

@@ -86,6 +86,7 @@ impl Judge {
 impl World {
     pub(super) fn judge_start(&mut self, labels @ Labels { key, place, uid }: &Labels) {
         self.trace(format_args!("{} starts: {place:?}", key.name));
+        self.judge_devices(labels);
         let lost = &self.judge.lost_records;
         let recorded = || self.runtime.running().map(|it| &it.labels).filter(|it| !lost.contains(&it.uid));
         let is_twin = |it: &&Labels| it.uid == *uid || (!lost.contains(uid) && !self.may_overlap(it.place, *place));

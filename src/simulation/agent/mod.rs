@@ -3,6 +3,7 @@
 //!
 //! The wiring that this stands in for is `agent/effects.rs`, and `effects.rs` here is its counterpart.
 
+mod devices;
 pub mod disk;
 mod effects;
 mod faults;
@@ -59,6 +60,7 @@ struct World {
     disk: Rc<ModelDisk>,
     runtime: runtime::Runtime,
     network: network::Network,
+    plugin: devices::Plugin,
     rollouts: rollouts::Rollouts,
     ticks: ticks::Ticks,
     user: user::User,
@@ -74,7 +76,8 @@ struct World {
 impl World {
     fn new(seed: u64, is_traced: bool) -> Self {
         let mut random = Rng::with_seed(seed);
-        let (rates, user) = (Rates::draw(&mut random), user::User::draw(&mut random));
+        let user = user::User::draw(&mut random);
+        let rates = Rates::draw(&mut random, user.variant.has_devices);
         let origin = Now { boot: Moment(1_000_000), wall: ticks::ORIGINS[random.usize(..2)] };
         let (time, boot, core, life, disk, runtime, judge, tasks, stuck, tasks_made, steps) = Default::default();
         Self {
@@ -88,6 +91,7 @@ impl World {
             disk,
             runtime,
             network: network::Network::default(),
+            plugin: Default::default(),
             rollouts: Default::default(),
             ticks: Default::default(),
             user,
@@ -188,6 +192,7 @@ impl World {
         self.pass(CALM_MILLIS);
         self.delete_what_is_left_running();
         self.judge_leftovers();
+        self.judge_devices_are_free();
         self.judge_endpoints();
     }
 }

@@ -71,6 +71,7 @@ pub struct Variant {
     pub concurrency: &'static str,
     pub schedule: &'static str,
     pub jobs_expire: bool,
+    pub has_devices: bool,
 }
 
 /// The Deployment's.
@@ -119,13 +120,15 @@ impl Version {
             }
             _ => ("Always", ""),
         };
-        let container = format!("{{name: c, image: 'a{}:{template}'{more}}}", app as u8);
+        let limits = format!("{{{}: {}}}", super::devices::RESOURCE, u8::from(variant.has_devices));
+        let container =
+            format!("{{name: c, image: 'a{}:{template}', resources: {{limits: {limits}}}{more}}}", app as u8);
         let volumes =
             if more.contains("volumeMounts") { "{name: d, persistentVolumeClaim: {claimName: c}}" } else { "" };
         let pod = format!(
             "{{restartPolicy: {policy}, terminationGracePeriodSeconds: 2, nodeSelector: {{zone: z{zone}}}, containers: [{container}], volumes: [{volumes}]}}"
         );
-        let Variant { strategy, restarts_on_change, concurrency, schedule, jobs_expire } = variant;
+        let Variant { strategy, restarts_on_change, concurrency, schedule, jobs_expire, .. } = variant;
         let cron = format!(
             "spec: {{schedule: '{schedule}', timeZone: Europe/Berlin, concurrencyPolicy: {concurrency}, successfulJobsHistoryLimit: 1, \
              jobTemplate: {{spec: {{backoffLimit: 0, template: {{spec: {pod}}}}}}}}}"

@@ -61,6 +61,7 @@ impl User {
             concurrency: ["Allow", "Forbid", "Replace"][random.usize(..3)],
             schedule: if random.bool() { EACH_MINUTE } else { EACH_NIGHT },
             jobs_expire: random.bool(),
+            has_devices: random.u8(..3) == 0,
         };
         Self { apps, variant, templates_written, files, is_folder_readable: true, told, is_editing, bound }
     }
