@@ -7,14 +7,15 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::task::Context;
 use std::time::Duration;
 
 use nix::mount::{MsFlags, mount, umount};
 use serde_json::{Value, json};
-use tokio::net::UnixListener;
+use tokio::net::{UnixListener, UnixStream};
 use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
@@ -22,6 +23,9 @@ use csi::node_service_capability::{Rpc, rpc};
 use csi::volume_capability::AccessType;
 use csi::*;
 use registration::*;
+
+#[path = "../../src/devices/io/authority.rs"]
+mod authority;
 
 #[allow(clippy::enum_variant_names, reason = "the names are the wire format's")]
 mod csi {
@@ -56,13 +60,23 @@ async fn main() -> anyhow::Result<()> {
     Ok(tokio::try_join!(node, registrar).map(drop)?)
 }
 
-fn listen(
-    path: &Path,
-) -> std::io::Result<impl futures_util::Stream<Item = std::io::Result<tokio::net::UnixStream>> + use<>> {
+fn listen(path: &Path) -> io::Result<impl futures_util::Stream<Item = io::Result<UnixStream>> + use<>> {
     fs::create_dir_all(path.parent().expect("a socket has a folder"))?;
     let _ = fs::remove_file(path);
     let listener = UnixListener::bind(path)?;
-    Ok(futures_util::stream::poll_fn(move |context| listener.poll_accept(context).map_ok(|it| it.0).map(Some)))
+    let next = move |context: &mut Context| {
+        listener.poll_accept(context).map(|it| Some(it.and_then(|it| without_authority(it.0))))
+    };
+    Ok(futures_util::stream::poll_fn(next))
+}
+
+/// The kubelet's registration gives the socket's path as the authority, which tonic refuses.
+fn without_authority(client: UnixStream) -> io::Result<UnixStream> {
+    let (ours, servers) = UnixStream::pair()?;
+    let ((from_client, mut to_client), (mut from_server, to_server)) = (client.into_split(), ours.into_split());
+    tokio::spawn(authority::copy_without(from_client, to_server));
+    tokio::spawn(async move { tokio::io::copy(&mut from_server, &mut to_client).await });
+    Ok(servers)
 }
 
 /// The mount points, each with what of its file system is mounted there.

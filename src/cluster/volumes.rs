@@ -79,7 +79,8 @@ fn backing_of(name: &str, spec: VolumeSpec, claim: &ClaimRef) -> Result<Backing>
             Backing::Csi(Box::new(CsiVolume {
                 identity: CsiIdentity { id, name, kind: if is_block { CsiKind::Block } else { CsiKind::Filesystem } },
                 claim: Some(claim.claim_name.clone()),
-                read_only: claim.read_only || csi.read_only,
+                // The PersistentVolume's own flag is for the driver's controller.
+                read_only: claim.read_only,
                 fs_type: csi.fs_type,
                 attributes: csi.volume_attributes,
                 mount_options: spec.mount_options,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::*;
 
-const AT_ONCE: usize = 6;
+const AT_ONCE: usize = 10;
 /// Two of `DISK`, and then one of `SHARE`.
 const CLAIMS: [&str; 3] = ["a", "b", "c"];
 /// Of each pod's file.
@@ -44,24 +44,29 @@ fn no_mount_is_left_and_no_data_lost_when_the_agent_and_the_drivers_are_killed()
         let mut progress = Instant::now();
         while written.len() < lives || !living.is_empty() {
             // At times the volumes have no pod, so that they are unstaged and detached.
-            let room = if living.is_empty() { dice.usize(1..=AT_ONCE) } else { usize::from(dice.u8(..4) == 0) };
-            for _ in 0..room.min(lives - written.len()).min(AT_ONCE - living.len()) {
+            let room = if living.len() < AT_ONCE / 2 && dice.u8(..3) > 0 { AT_ONCE - living.len() } else { 0 };
+            let mut new = Vec::new();
+            for _ in 0..room.min(lives - written.len()) {
                 let (name, first) = (format!("pod-{}", written.len()), dice.usize(..CLAIMS.len()));
                 let claims = &CLAIMS[first..dice.usize(first + 1..=CLAIMS.len())];
-                kube.apply(&[writer(&name, claims, &mut dice).object()]);
+                new.push(writer(&name, claims, &mut dice).object());
                 written.insert(name.clone(), claims);
                 living.push(name);
+            }
+            if !new.is_empty() {
+                kube.apply(&new);
             }
             attach_all(kube);
             let_pass(dice.f64() * 0.6);
             match dice.u8(..6) {
                 0 | 1 => (kills[0] += 1, agent.respawn()),
-                2 | 3 => (kills[1] += 1, drivers[dice.usize(..2)].respawn()),
+                2 | 3 => (kills[1] += 1, drivers[dice.usize(..2)].process().respawn()),
                 _ => ((), ()),
             };
             let is_done = |name: &mut String| std::fs::exists(format!("{}/{name}", paths::SHARED)).unwrap();
-            for name in living.extract_if(.., is_done) {
-                kube.ask(&format!("delete pod {name} --wait=false --force={}", dice.u8(..4) == 0));
+            let done = living.extract_if(.., is_done).collect::<Vec<_>>().join(" ");
+            if !done.is_empty() {
+                kube.ask(&format!("delete pod {done} --wait=false --force={}", dice.u8(..4) == 0));
                 progress = Instant::now();
             }
             assert!(progress.elapsed() < Duration::from_secs(120), "these pods never ran: {living:?}");

@@ -18,8 +18,9 @@ fn a_bad_driver_holds_up_only_its_own_pods_and_is_named() {
     on_cluster(|node, plane, agent| {
         let kube = plane.kube.clone();
         let (kube, unattached) = (&kube, || json!({"attachRequired": false}));
-        let login = json!({"csi": {"nodePublishSecretRef": {"namespace": "default", "name": "login"}}});
-        kube.apply(&[secret("login", json!({"password": PASSWORD}))]);
+        let login = json!({"storageClassName": "disks", "csi": {"nodePublishSecretRef": {"namespace": "default", "name": "login"}}});
+        kube.apply(&[secret("login", json!({"password": PASSWORD})), growing_class("disks")]);
+        mount("tmpfs", format!("{}/volumes", home(DISK)), "size=1M");
         provide(kube, &[volume(DISK, "data", login), volume(SHARE, "other", json!({}))]);
         kube.add(mounting("early", &["data"]));
         wait_for_cause(node, "early", &[DISK, "not registered"]);
@@ -32,8 +33,8 @@ fn a_bad_driver_holds_up_only_its_own_pods_and_is_named() {
         assert_contains(&nameless.wait_for_call("NotifyRegistrationStatus", "")["error"], &["no node id"]);
         assert_contains(agent.wait_for_event("csi_driver_refused"), &["nameless.example.com", "no node id"]);
 
-        let mut disk = Driver::start(kube, DISK, unattached(), &[STAGE, "GET_VOLUME_STATS"]);
-        let share = Driver::start(kube, SHARE, unattached(), &[]);
+        let mut disk = Driver::start(kube, DISK, unattached(), &[STAGE, "GET_VOLUME_STATS", "EXPAND_VOLUME"]);
+        let mut share = Driver::start(kube, SHARE, unattached(), &[]);
         share.wait_until_listed(kube);
         disk.set("NodeStageVolume", "hang");
         let pod = kube.add(mounting("victim", &["data"]));
@@ -55,8 +56,17 @@ fn a_bad_driver_holds_up_only_its_own_pods_and_is_named() {
         disk.set("NodeGetVolumeStats", "hang");
         assert_contains(kube.ask("get --raw /api/v1/nodes/node/proxy/stats/summary"), &["victim"]);
 
+        disk.set("NodeExpandVolume", "fail");
+        grow(kube, "data", "2Mi");
+        kube.ask("annotate pod victim look=now");
+        assert_contains(kube.wait_for_event("victim", "VolumeResizeFailed", 1), &[DISK, "the array is down"]);
+        assert_contains(&kube.get("pvc data")["status"], &["NodeResizeError", "NodeResizeInProgress"]);
+        disk.set("NodeExpandVolume", "");
+        kube.ask("annotate pod victim again=now");
+        wait_for_size(kube, "data", "2Mi");
+
         // A container restarts under a new agent that has neither the driver nor the API server.
-        disk.kill();
+        disk.process().kill();
         plane.api_server.freeze();
         agent.restart();
         pod.exit("app", 1);
@@ -67,7 +77,7 @@ fn a_bad_driver_holds_up_only_its_own_pods_and_is_named() {
         kube.ask("delete pod victim --wait=false");
         wait_for_cause(node, "victim", &[DISK, "not registered"]);
         disk.set("NodeUnpublishVolume", "lie");
-        disk.respawn();
+        disk.process().respawn();
         wait_for_cause(node, "victim", &[DISK, "has not taken it down", "still mounted"]);
         assert!(pod.is_listed() && disk.calls("NodeUnstageVolume", "data").is_empty());
         disk.set("NodeUnstageVolume", "fail");
@@ -99,6 +109,23 @@ fn a_bad_driver_holds_up_only_its_own_pods_and_is_named() {
         agent.restart();
         wait_until_all_is_down(kube);
         assert_eq!(paths::read(disk.folder("data") + "/file"), "precious\n");
+
+        // A reboot takes the mounts. One pod gets its volume again, and the driver hears that the other has gone.
+        let [stays, moved] = ["stays", "moved"].map(|name| kube.start(mounting(name, &["other"])));
+        let gone = moved.status().uid().to_owned();
+        kube.sh("stays", "echo precious > /other/file");
+        agent.kill();
+        kube.ask("delete pod moved --force");
+        node.cut_power(agent);
+        node.containerd().restart();
+        plane.restart_after_power_cut();
+        agent.restart();
+        share.process().respawn();
+        stays.wait_for_restart("app", 1);
+        assert_eq!(kube.sh("stays", "cat /other/file"), "precious\n");
+        kube.ask("delete pod stays");
+        wait_until_all_is_down(kube);
+        assert!(share.calls("NodeUnpublishVolume", "other").iter().any(|call| call.to_string().contains(&gone)));
         [disk, share].iter().for_each(Driver::assert_no_violation);
     });
 }

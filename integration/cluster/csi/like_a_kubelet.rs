@@ -45,25 +45,6 @@ fn pod_information(name: &str, uid: &str, is_inline: bool, mut attributes: Value
     attributes
 }
 
-/// Does a resizer's work, up to where the node takes over.
-fn grow(kube: &Kube, name: &str, size: &str) {
-    let size = json!({"storage": size});
-    kube.ask(&format!("patch pvc {name} -p {}", json!({"spec": {"resources": {"requests": size}}})));
-    let status = json!({"status": {
-        "allocatedResources": size, "allocatedResourceStatuses": {"storage": "NodeResizePending"},
-        "conditions": [{"type": "FileSystemResizePending", "status": "True"}],
-    }});
-    kube.ask(&format!("patch pvc {name} --subresource=status -p {status}"));
-    kube.ask(&format!("patch pv {name} -p {}", json!({"spec": {"capacity": size}})));
-}
-
-fn wait_for_size(kube: &Kube, name: &str, size: &str) {
-    let grown =
-        || Some(kube.get(&format!("pvc {name}"))["status"].take()).filter(|it| it["capacity"]["storage"] == size);
-    let status = wait_for("the claim's new size", grown);
-    assert!(status["conditions"].is_null() && status["allocatedResourceStatuses"].is_null(), "{status}");
-}
-
 #[test]
 fn a_disk_is_attached_staged_shared_grown_and_taken_down_after_its_last_pod() {
     on_either_agent(|kube| {
@@ -79,8 +60,7 @@ fn a_disk_is_attached_staged_shared_grown_and_taken_down_after_its_last_pod() {
         });
         assert_eq!(kube.get("node node")["metadata"]["labels"][&rack], "7");
 
-        let class = json!({"apiVersion": "storage.k8s.io/v1", "provisioner": DISK, "allowVolumeExpansion": true});
-        kube.apply(&[object("StorageClass", "disks", class)]);
+        kube.apply(&[growing_class("disks")]);
         kube.apply(&["stage", "publish", "expand"].map(|name| secret(name, json!({"key": format!("for-{name}")}))));
         let named = |name| json!({"namespace": "default", "name": name});
         let more = json!({"storageClassName": "disks", "mountOptions": ["noatime"], "csi": {
@@ -88,7 +68,8 @@ fn a_disk_is_attached_staged_shared_grown_and_taken_down_after_its_last_pod() {
             "nodePublishSecretRef": named("publish"), "nodeExpandSecretRef": named("expand"),
         }});
         provide(kube, &[volume(DISK, "data", more)]);
-        mount("tmpfs", driver.folder("data"), "size=1M,mode=755");
+        mount("tmpfs", driver.folder(""), "size=1M");
+        std::fs::create_dir(driver.folder("data")).unwrap();
         std::fs::write(driver.folder("data") + "/seed", "seed").unwrap();
 
         // Nothing is staged until it is attached, and it is in use by then.
@@ -158,7 +139,7 @@ fn a_disk_is_attached_staged_shared_grown_and_taken_down_after_its_last_pod() {
 
         // While it is not, and by a driver that has restarted.
         grow(kube, "data", "3Mi");
-        driver.respawn();
+        driver.process().respawn();
         let third = kube.add(mounting("third", &["data"]));
         wait_until("the attachment", || attach_all(kube) == ["data"]);
         third.wait_until_ready();
@@ -174,8 +155,8 @@ fn a_disk_is_attached_staged_shared_grown_and_taken_down_after_its_last_pod() {
 }
 
 /// A loop device that goes when the file is closed, and so with the test.
-fn loop_device() -> (String, File) {
-    let device = output_of("losetup", &["--find", "--show", &paths::write("block.img", vec![0; 1 << 20])]);
+fn loop_device(file: &str) -> (String, File) {
+    let device = output_of("losetup", &["--find", "--show", &paths::write(file, vec![0; 1 << 20])]);
     let held = File::open(device.trim()).unwrap();
     output_of("losetup", &["--detach", device.trim()]);
     (device.trim().to_owned(), held)
@@ -188,16 +169,22 @@ fn inline_ephemeral_block_and_exclusive_volumes_are_served() {
             "attachRequired": false, "podInfoOnMount": true, "requiresRepublish": true, "fsGroupPolicy": "File",
             "volumeLifecycleModes": ["Persistent", "Ephemeral"], "tokenRequests": [{"audience": "vault"}],
         });
-        let share = Driver::start(kube, SHARE, spec, &[]);
+        let share = Driver::start_as_pod(kube, SHARE, spec);
         let disk = Driver::start(kube, DISK, json!({"attachRequired": false}), &[STAGE, "VOLUME_MOUNT_GROUP"]);
         let _listed = [&share, &disk].map(|driver| driver.wait_until_listed(kube));
-        let (device, _held) = loop_device();
+        let [(device, _held), (local, _held_too)] = ["block.img", "local.img"].map(loop_device);
+        let here = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]});
+        let local = json!({
+            "csi": null, "local": {"path": local}, "volumeMode": "Block",
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}},
+        });
         let scratch = volume(SHARE, "scratch", json!({}));
         kube.apply(&[secret("login", json!({"key": "one"})), scratch.clone()]);
         provide(
             kube,
             &[
                 volume(DISK, "raw", json!({"volumeMode": "Block", "csi": {"volumeAttributes": {"device": device}}})),
+                volume("", "local", local),
                 volume(DISK, "own", json!({"accessModes": ["ReadWriteOncePod"], "csi": {"fsType": "xfs"}})),
                 volume(DISK, "marked", json!({"accessModes": ["ReadWriteMany"], "csi": {"readOnly": true}})),
             ],
@@ -206,8 +193,10 @@ fn inline_ephemeral_block_and_exclusive_volumes_are_served() {
         let posing = json!({"csi.storage.k8s.io/pod.name": "another", "path": "a"});
         let inline = json!({"driver": SHARE, "volumeAttributes": posing, "nodePublishSecretRef": {"name": "login"}});
         let app = workload("app").mounting(&["inline", "generic", "own", "marked"]);
-        let app = app.with(json!({"volumeDevices": [{"name": "raw", "devicePath": "/dev/raw"}]}));
-        let pod = claiming("all", &["raw", "own", "marked"], app).with(json!({"securityContext": {"fsGroup": 2000}}));
+        let devices = ["raw", "local"].map(|name| json!({"name": name, "devicePath": format!("/dev/{name}")}));
+        let app = app.with(json!({"volumeDevices": devices}));
+        let pod = claiming("all", &["raw", "local", "own", "marked"], app)
+            .with(json!({"securityContext": {"fsGroup": 2000}}));
         let generic = json!({"ephemeral": {"volumeClaimTemplate": {"spec": claim_spec_for(&scratch)}}});
         let uid = kube
             .start(pod.volume("inline", json!({"csi": inline})).volume("generic", generic))
@@ -248,12 +237,16 @@ fn inline_ephemeral_block_and_exclusive_volumes_are_served() {
         let marked = disk.wait_for_call("NodePublishVolume", "marked");
         assert_eq!(
             (&marked["capability"]["mode"], &marked["readOnly"]),
-            (&json!("MULTI_NODE_MULTI_WRITER"), &json!(true))
+            (&json!("MULTI_NODE_MULTI_WRITER"), &json!(false))
         );
 
-        kube.sh("all", "echo generic > /generic/file; test -b /dev/raw && echo blocks | dd of=/dev/raw conv=fsync");
+        kube.sh(
+            "all",
+            "echo generic > /generic/file; for to in raw local; do echo $to | dd of=/dev/$to conv=fsync; done",
+        );
         assert_eq!(paths::read(share.folder("scratch") + "/file"), "generic\n");
-        assert!(paths::read(format!("{}/block.img", paths::SCRATCH)).starts_with("blocks\n"));
+        assert!(paths::read(format!("{}/block.img", paths::SCRATCH)).starts_with("raw\n"));
+        assert!(paths::read(format!("{}/local.img", paths::SCRATCH)).starts_with("local\n"));
         let (raw, devices) =
             (disk.wait_for_call("NodePublishVolume", "raw"), "plugins/kubernetes.io/csi/volumeDevices");
         assert_eq!(raw["target"], format!("{}/{devices}/publish/raw/{uid}", paths::ROOT_DIR));

@@ -4,7 +4,6 @@ mod crashes;
 mod faults;
 mod like_a_kubelet;
 
-use std::ops::{Deref, DerefMut};
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -19,16 +18,36 @@ const STAGE: &str = "STAGE_UNSTAGE_VOLUME";
 
 struct Driver {
     name: &'static str,
-    process: Process,
+    /// None if it runs as a pod.
+    process: Option<Process>,
 }
 
 impl Driver {
     /// `spec` is that of its CSIDriver object.
     fn start(kube: &Kube, name: &'static str, spec: Value, capabilities: &[&str]) -> Self {
-        kube.apply(&[object("CSIDriver", name, json!({"apiVersion": "storage.k8s.io/v1", "spec": spec}))]);
+        kube.apply(&[driver_object(name, spec)]);
         let mut command = Command::new(paths::workload_program("csi-driver"));
         command.args([name, paths::ROOT_DIR, &home(name)]).args(capabilities);
-        Self { name, process: Process::spawn("csi-driver", command) }
+        Self { name, process: Some(Process::spawn("csi-driver", command)) }
+    }
+
+    /// As real drivers run, with mounts that have to reach the node.
+    fn start_as_pod(kube: &Kube, name: &'static str, spec: Value) -> Self {
+        let app = container("app", WORKLOAD_IMAGE)
+            .with(json!({"command": ["/driver", name, paths::ROOT_DIR, home(name)], "securityContext": {"privileged": true}}))
+            .mount("node", paths::SCRATCH, json!({"mountPropagation": "Bidirectional"}))
+            .mounting(&["driver"]);
+        let pod = (claiming("driver", &[], app).with(json!({"hostPID": true, "automountServiceAccountToken": false})))
+            .volume("node", json!({"hostPath": {"path": paths::SCRATCH}}))
+            .volume("driver", json!({"hostPath": {"path": paths::workload_program("csi-driver")}}));
+        let mut system = kube.clone();
+        system.namespace = "kube-system".into();
+        system.apply(&[driver_object(name, spec), pod.object()]);
+        Self { name, process: None }
+    }
+
+    fn process(&mut self) -> &mut Process {
+        self.process.as_mut().expect("the driver is no pod")
     }
 
     fn wait_until_listed(&self, kube: &Kube) -> Value {
@@ -70,18 +89,8 @@ impl Driver {
     }
 }
 
-impl Deref for Driver {
-    type Target = Process;
-
-    fn deref(&self) -> &Process {
-        &self.process
-    }
-}
-
-impl DerefMut for Driver {
-    fn deref_mut(&mut self) -> &mut Process {
-        &mut self.process
-    }
+fn driver_object(name: &str, spec: Value) -> Value {
+    object("CSIDriver", name, json!({"apiVersion": "storage.k8s.io/v1", "spec": spec}))
 }
 
 fn home(driver: &str) -> String {
@@ -139,6 +148,30 @@ fn attach_all(kube: &Kube) -> Vec<String> {
         attachment["spec"]["source"]["persistentVolumeName"].as_str().unwrap().to_owned()
     };
     attachments.as_array().into_iter().flatten().map(attach).collect()
+}
+
+fn growing_class(name: &str) -> Value {
+    let class = json!({"apiVersion": "storage.k8s.io/v1", "provisioner": DISK, "allowVolumeExpansion": true});
+    object("StorageClass", name, class)
+}
+
+/// Does a resizer's work, up to where the node takes over.
+fn grow(kube: &Kube, name: &str, size: &str) {
+    let size = json!({"storage": size});
+    kube.ask(&format!("patch pvc {name} -p {}", json!({"spec": {"resources": {"requests": size}}})));
+    let status = json!({"status": {
+        "allocatedResources": size, "allocatedResourceStatuses": {"storage": "NodeResizePending"},
+        "conditions": [{"type": "FileSystemResizePending", "status": "True"}],
+    }});
+    kube.ask(&format!("patch pvc {name} --subresource=status -p {status}"));
+    kube.ask(&format!("patch pv {name} -p {}", json!({"spec": {"capacity": size}})));
+}
+
+fn wait_for_size(kube: &Kube, name: &str, size: &str) {
+    let grown =
+        || Some(kube.get(&format!("pvc {name}"))["status"].take()).filter(|it| it["capacity"]["storage"] == size);
+    let status = wait_for("the claim's new size", grown);
+    assert!(status["conditions"].is_null() && status["allocatedResourceStatuses"].is_null(), "{status}");
 }
 
 fn volumes_in_use(kube: &Kube) -> Vec<String> {

@@ -148,7 +148,6 @@ pub struct HostPathSource {
 pub struct CsiSource {
     pub driver: String,
     pub volume_handle: String,
-    pub read_only: bool,
     pub fs_type: String,
     pub volume_attributes: BTreeMap<String, String>,
     pub node_stage_secret_ref: Option<SecretReference>,

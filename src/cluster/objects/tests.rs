@@ -235,7 +235,7 @@ fn services_and_volumes_have_kubernetes_names() {
         "local": {"path": "x"}, "hostPath": {"path": "x", "type": "x"}, "capacity": size,
         "accessModes": ["ReadWriteOnce"], "mountOptions": ["x"],
         "csi": {
-            "driver": "x", "volumeHandle": "x", "readOnly": true, "fsType": "x", "volumeAttributes": {"x": "x"},
+            "driver": "x", "volumeHandle": "x", "fsType": "x", "volumeAttributes": {"x": "x"},
             "nodeStageSecretRef": secret, "nodePublishSecretRef": secret, "nodeExpandSecretRef": secret,
         },
     }}));
