@@ -18,6 +18,8 @@ use crate::spec::{CsiIdentity, CsiKind, VolumeId};
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(15);
+/// As many as pass while the drivers register after a start.
+const QUIET_FAILURES: u32 = 3;
 
 /// One volume of one pod.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -321,7 +323,8 @@ impl Ledger {
 
     /// Why a volume that no pod has is still on the node.
     pub fn unstaging_failure(&self, id: &VolumeId) -> Option<&str> {
-        self.volumes.get(id).filter(|volume| volume.publications.is_empty())?.staging.cause.as_deref()
+        let staging = &self.volumes.get(id).filter(|volume| volume.publications.is_empty())?.staging;
+        staging.cause.as_deref().filter(|_| staging.failures > QUIET_FAILURES)
     }
 
     /// All that must not be detached from the node.

@@ -246,8 +246,8 @@ impl Csi {
             let turn = lane.turn.lock().await;
             let next = self.ledger.borrow_mut().next(&id, clock::now().boot);
             self.volumes_changed.send_replace(());
-            // A pod tells of its own trouble, and this has no pod any more. A driver gets time to register first.
-            let failure = self.ledger().unstaging_failure(&id).filter(|_| self.knows_all_drivers()).map(str::to_owned);
+            // A pod tells of its own trouble, and this has no pod any more.
+            let failure = self.ledger().unstaging_failure(&id).map(str::to_owned);
             let message = || format!("volume {} cannot be unstaged, so it stays attached; trying again", id.handle);
             self.owner.set_problem(&subject, failure.map(|cause| Problem::new("cleanup_failed", message(), cause)));
             if let Some(target) = served.take().filter(|target| self.ledger().pending(&target.pod).is_none()) {

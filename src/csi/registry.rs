@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify};
@@ -30,7 +30,7 @@ use crate::spec::is_driver_name;
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(50);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// A socket exists a moment before it is served, which is nothing to report.
-const QUIET_FAILURES: u32 = 4;
+const QUIET_PERIOD: Duration = Duration::from_millis(700);
 /// Only for a folder that cannot be watched.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_SOCKETS: usize = 256;
@@ -112,11 +112,12 @@ impl Csi {
     }
 
     async fn register(self: Rc<Self>, socket: PathBuf) {
+        let began = Instant::now();
         for failures in 0.. {
             let outcome = Box::pin(introduce(&socket)).await.map(Rc::new);
             // What a plugin says of itself does not change.
             let is_final = !outcome.as_ref().is_err_and(|error| error.is::<CallError>());
-            if is_final || failures >= QUIET_FAILURES {
+            if is_final || began.elapsed() >= QUIET_PERIOD {
                 let message = format!("the plugin at {} is not registered", socket.display());
                 let problem = |error| Problem::new("csi_driver_refused", message, format!("{error:#}"));
                 self.owner.set_problem(&subject(&socket), outcome.as_ref().err().map(problem));

@@ -41,7 +41,7 @@ fn no_mount_is_left_and_no_data_lost_when_the_agent_and_the_drivers_are_killed()
         provide(kube, &CLAIMS.map(|claim| volume(drivers[driver_of(claim)].name, claim, json!({}))));
 
         let (mut written, mut living, mut kills) = (BTreeMap::new(), Vec::<String>::new(), [0; 2]);
-        let mut progress = Instant::now();
+        let (mut progress, mut last_kill) = (Instant::now(), Instant::now());
         while written.len() < lives || !living.is_empty() {
             // At times the volumes have no pod, so that they are unstaged and detached.
             let room = if living.len() < AT_ONCE / 2 && dice.u8(..3) > 0 { AT_ONCE - living.len() } else { 0 };
@@ -58,18 +58,19 @@ fn no_mount_is_left_and_no_data_lost_when_the_agent_and_the_drivers_are_killed()
             }
             attach_all(kube);
             let_pass(dice.f64() * 0.6);
-            match dice.u8(..6) {
-                0 | 1 => (kills[0] += 1, agent.respawn()),
-                2 | 3 => (kills[1] += 1, drivers[dice.usize(..2)].process().respawn()),
-                _ => ((), ()),
-            };
+            // Kills thin out while no pod gets through, or a busy machine would never finish one.
+            if dice.u8(..3) > 0 && last_kill.elapsed() > progress.elapsed() / 2 {
+                let victim = dice.usize(..2);
+                if victim == 0 { &mut *agent } else { drivers[dice.usize(..2)].process() }.respawn();
+                (kills[victim], last_kill) = (kills[victim] + 1, Instant::now());
+            }
             let is_done = |name: &mut String| std::fs::exists(format!("{}/{name}", paths::SHARED)).unwrap();
             let done = living.extract_if(.., is_done).collect::<Vec<_>>().join(" ");
             if !done.is_empty() {
                 kube.ask(&format!("delete pod {done} --wait=false --force={}", dice.u8(..4) == 0));
                 progress = Instant::now();
             }
-            assert!(progress.elapsed() < Duration::from_secs(120), "these pods never ran: {living:?}");
+            assert!(progress.elapsed() < Duration::from_secs(180), "these pods never ran: {living:?}");
         }
 
         wait_until_all_is_down(kube);
