@@ -157,7 +157,7 @@ impl Agent {
             sleep(pause).await;
             let (pods, began) =
                 (self.pods_with_uids(self.core().controller.pods_with_storage_limits()), Instant::now());
-            for pod in pods.iter().take_while(|_| self.is_runtime_up()) {
+            for pod in pods.iter().take_while(|_| self.may_evict()) {
                 let disks = self.disks(known).await;
                 let used = self.storage_use(pod, &disks).await;
                 self.update(|core, _| core.controller.storage_measured(&pod.host.uid, &used));

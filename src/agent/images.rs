@@ -14,7 +14,7 @@ use crate::config::ImagePolicy;
 use crate::host::Space;
 use crate::pod::Wall;
 use crate::problem::Problem;
-use crate::runtime::StoredImage;
+use crate::runtime::{Provenance, StoredImage};
 use crate::spec::{ImageRef, Pod};
 
 const INTERVAL: Duration = Duration::from_secs(300);
@@ -34,7 +34,7 @@ impl Agent {
         loop {
             self.until(|| self.is_runtime_up().then_some(())).await;
             // If containerd has gone, the monitor reports that.
-            if let Ok(problem) = self.collect_images(policy, &mut last_used).await {
+            if let Ok(problem) = self.collect_images(policy, &BTreeSet::new(), &mut last_used).await {
                 self.set_problem("images", problem);
             }
             sleep(MIN_GAP).await;
@@ -45,13 +45,21 @@ impl Agent {
     /// Under disk pressure, however full the disk is.
     pub(super) async fn remove_unused_images(&self) {
         let policy = ImagePolicy { high_percent: 0, low_percent: 0, ..self.host.config.images };
-        let _ = self.collect_images(policy, &mut BTreeMap::new()).await;
+        let mut inherited = BTreeSet::new();
+        // A kubelet would remove what it has pulled before it evicted a pod. Only a pull gives an image a digest.
+        if self.host.config.cluster.kubeconfig.is_some() {
+            let listed = self.runtime().catalogue().await.into_iter().flat_map(|(listed, _)| listed);
+            let pulled = listed.filter(|it| it.provenance == Provenance::Foreign && !it.image.digests.is_empty());
+            inherited.extend(pulled.map(|it| it.image.id));
+        }
+        let _ = self.collect_images(policy, &inherited, &mut BTreeMap::new()).await;
     }
 
-    /// `last_used` is by image id. Returns a problem if the disk stays too full.
+    /// `inherited` and `last_used` are by image id. Returns a problem if the disk stays too full.
     async fn collect_images(
         &self,
         policy: ImagePolicy,
+        inherited: &BTreeSet<String>,
         last_used: &mut BTreeMap<String, Wall>,
     ) -> Result<Option<Problem>> {
         let runtime = self.runtime();
@@ -62,7 +70,8 @@ impl Agent {
             blocking(move || Space::of_disk(&folder)).await.is_some_and(|space| is_as_full_as(space, percent))
         };
         let now = clock::now().wall;
-        let mut ours: Vec<_> = images.iter().filter_map(|image| Some((pulled.time_of(image)?, image))).collect();
+        let time_of = |image: &StoredImage| pulled.time_of(image).or(inherited.contains(&image.id).then(Wall::default));
+        let mut ours: Vec<_> = images.iter().filter_map(|image| Some((time_of(image)?, image))).collect();
         last_used.retain(|id, _| images.iter().any(|image| image.id == *id));
         if ours.is_empty() {
             return Ok(None);

@@ -17,6 +17,7 @@ use crate::clock;
 use crate::controller::eviction::{LOOK_INTERVAL, Look, Policy, Pressure, Reading, Signal, headroom};
 use crate::host::{Alarm, CgroupReader, PodCgroup, Space};
 use crate::problem::Problem;
+use crate::worker::io::PodHandle;
 
 /// The kernel tells of reclaim thousands of times a second. After a notice the looks begin this close, and thin out.
 const MIN_GAP: Duration = Duration::from_millis(100);
@@ -101,8 +102,13 @@ impl Agent {
         if held && !holds() {
             tracing::info!(event = "pressure_passed", "the node is no longer under {}", look.pressure);
         }
-        // Without containerd nothing could be stopped, and the choice would be stale by its return.
-        signal.filter(|_| self.is_runtime_up())
+        signal.filter(|_| self.may_evict())
+    }
+
+    /// A pod that has not been checked against containerd may have finished meanwhile, and must keep its result.
+    pub(super) fn may_evict(&self) -> bool {
+        let is_known = |pod: &Rc<PodHandle>| pod.machine().is_current() || !pod.machine().has_sandbox();
+        self.is_runtime_up() && self.pods.borrow().values().all(is_known)
     }
 
     /// Returns whether a pod goes.

@@ -234,6 +234,7 @@ impl Controller {
             self.queue.wake(&Wait::LeavingPods);
             self.queue.wake(&Wait::Room);
         }
+        self.evictions.iter_mut().for_each(|it| it.pod_changed(before, info.as_ref(), now.boot));
         self.services.pod_changed(key, info.as_ref());
         self.pods.set(key, info, now);
     }

@@ -34,6 +34,13 @@ fn known_part(mut json: Value) -> Value {
             Value::Object(fields) => {
                 fields.retain(|name, _| FIELDS.split(' ').any(|known| known == name));
                 fields.iter_mut().filter(|(name, _)| !MAPS.contains(&name.as_str())).for_each(|(_, it)| prune(it));
+                // It knew these names only for a container, and wrote no list that had nothing that it knew.
+                let is_pod = fields.contains_key("containers");
+                fields.retain(|name, it| match name.as_str() {
+                    "resources" if is_pod => false,
+                    "resources" | "requests" | "limits" => *it != json!({}),
+                    _ => true,
+                });
             }
             _ => {}
         }

@@ -139,3 +139,29 @@ fn for_disk_the_pod_furthest_over_its_request_goes_and_so_does_one_over_its_own_
         [within, important, small].iter().for_each(|pod| pod.assert_never("app signal"));
     });
 }
+
+#[test]
+fn images_that_an_earlier_agent_has_pulled_go_before_a_pod_does() {
+    on_bare_node(|node| {
+        let disk = format!("{}/containerd/root", paths::SCRATCH);
+        mount("tmpfs", &disk, "size=200m");
+        node.start_containerd(PodNetwork::Ipv4);
+        let (registry, image) = (Registry::start(), Image::named(&Registry::reference("unused:1")));
+        let image = image.with_file("bulk", "unused".repeat(2 << 20));
+        registry.push(&image);
+        let mut agent = node.agent();
+        agent.start(manifest("puller").app(workload("app").image(&image.name).pull("Always"))).delete_and_wait();
+        agent.kill();
+        // Without its marks, it is as a kubelet leaves it.
+        for name in node.containerd().ctr(&["images", "list", "--quiet"]).lines().filter(|it| it.contains("/unused")) {
+            node.containerd().ctr(&["images", "label", name, "podward.io/pulled="]);
+        }
+        let plane = start_node(json!({"evictionHard": {"imagefs.available": "10Mi"}, "imageMinimumGCAge": "1s"}));
+        let pod = add(&plane.kube, "bystander", json!({}), workload("app"));
+        pod.wait_until_ready();
+        let free = nix::sys::statvfs::statvfs(disk.as_str()).map(|it| it.blocks_available() * it.fragment_size());
+        std::fs::write(format!("{disk}/ballast"), vec![1; free.unwrap() as usize - (5 << 20)]).unwrap();
+        wait_until("its removal", || !node.containerd().ctr(&["images", "list", "--quiet"]).contains("/unused"));
+        holds_for(3.0, "that is enough", || pod.count("app signal") == 0);
+    });
+}

@@ -67,6 +67,16 @@ impl Evictions {
         &self.gauges[pressure as usize]
     }
 
+    /// At once, since a pod's successor has the same UID.
+    pub(super) fn pod_changed(&mut self, before: Option<&PodInfo>, after: Option<&PodInfo>, now: Moment) {
+        let has_ended =
+            |pod: &&PodInfo| after.is_none_or(|after| after.uid != pod.uid || after.stage >= Stage::Released);
+        let Some(ended) = before.filter(has_ended) else { return };
+        for (_, victim) in self.victims.iter_mut().filter(|((_, uid), _)| *uid == ended.uid) {
+            victim.released.get_or_insert(now);
+        }
+    }
+
     /// A soft eviction that takes its time does not hold up a hard one.
     fn to_act_on(&self, pressure: Pressure, now: Moment) -> Option<Shortage> {
         let shortage = *self.gauge(pressure).crossed().find(|shortage| shortage.due() <= now)?;
@@ -112,13 +122,9 @@ impl Controller {
             self.actions.push(Action::Problems(pressure.to_string(), Vec::from_iter(problem)));
             self.queue.wake(&Wait::Pressure);
         }
-        it.victims.retain(|(of, uid), victim| {
-            if !self.pods.all().any(|pod| pod.uid == *uid && pod.stage < Stage::Released) {
-                victim.released.get_or_insert(now.boot);
-            }
-            // Only a look that began afterwards can tell whether that was enough.
-            *of != pressure || victim.released.is_none_or(|at| *began < at + pace(pressure))
-        });
+        // Only a look that began afterwards can tell whether that was enough.
+        it.victims
+            .retain(|(of, _), victim| *of != pressure || victim.released.is_none_or(|at| *began < at + pace(pressure)));
         it.to_act_on(pressure, now.boot).filter(|_| !self.is_shutting_down).map(|it| it.threshold.signal)
     }
 

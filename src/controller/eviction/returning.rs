@@ -7,7 +7,7 @@ use super::super::Controller;
 use super::super::plan::{Member, Plan};
 use super::super::queue::{Owner, Wait};
 use super::policy::Pressure;
-use crate::pod::{EvictionKind, Now};
+use crate::pod::{EvictionKind, Now, Stage};
 use crate::spec::{Kind, ObjectKey, RestartPolicy};
 
 /// So that a pod which is over its limit at once does not go round at the runtime's speed.
@@ -18,7 +18,9 @@ impl Controller {
     pub(in super::super) fn replace_evicted(&mut self, owner: &ObjectKey, pods: &[Member], plan: &mut Plan, now: Now) {
         for member in pods.iter().filter(|member| !member.is_deleted && owner.kind != Kind::Job) {
             let Some((end, kind)) = member.end.as_ref().and_then(|end| Some((end, end.eviction?))) else { continue };
-            let Some(pod) = self.pods.get(&member.name).map(|known| &known.info.pod) else { continue };
+            // A deleted pod keeps its room for its successor, which would take that from a critical pod again.
+            let released = self.pods.get(&member.name).filter(|known| known.info.stage >= Stage::Released);
+            let Some(pod) = released.map(|known| &known.info.pod) else { continue };
             if pod.spec.restart_policy == RestartPolicy::Never {
                 continue;
             }

@@ -195,8 +195,8 @@ fn a_critical_pod_preempts_the_fewest_and_smallest_of_the_lowest_class_and_only_
         let critical = format!("{};priorityClassName: system-node-critical", memory(asked));
         assert_eq!(world.add("new", &critical), expected);
         if asked == 150 {
-            assert_eq!([world.step(), world.release("medium").step()], ["", "+new:v1"]);
-            assert_eq!([world.wait(10).step(), world.next()], ["-medium", "!medium"]);
+            assert_eq!([world.wait(30).step(), world.release("medium").step()], ["", "-medium +new:v1"]);
+            assert_eq!(world.next(), "!medium");
         }
     }
     assert_eq!(node(&[], &pods).add("new", &memory(1)), "!new");
@@ -245,4 +245,14 @@ fn looks_come_sooner_only_as_growing_use_nears_a_threshold() {
         world.controller.next_look(Pressure::Disk, world.now).as_secs()
     });
     assert_eq!(pauses, [10, 10, 10, 5, 10, 2, 2, 10]);
+}
+
+#[test]
+fn a_victims_successor_is_a_pod_like_any_other() {
+    let mut world = node(&[hard(Signal::Memory, 100)], &[("hog", &requesting("cpu: 1m"))]);
+    let (uid, used) = (world.pods["hog"].uid.clone(), [("hog", 50), ("w-0", 10)]);
+    assert_eq!(world.look(Signal::Memory, 0, &used), "^hog:1s");
+    world.pods.entry("hog".into()).and_modify(|pod| pod.is_deleted = true);
+    assert_eq!((world.next().as_str(), &world.pods["hog"].uid), ("+hog:v1", &uid));
+    assert_eq!(world.wait(60).look(Signal::Memory, 0, &used), "^hog:1s");
 }

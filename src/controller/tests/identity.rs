@@ -69,3 +69,21 @@ fn a_revision_and_a_uid_never_change() {
     ];
     assert_eq!(KINDS.map(identity), expected);
 }
+
+#[test]
+fn resources_that_format_1_ignored_replace_none_of_its_pods_and_change_no_uid() {
+    let cases = [
+        "v1; resources: {limits: {cpu: 100m}}",
+        "v1, resources: {limits: {example.com/gpu: 1}}",
+        "v1, resizePolicy: [{resourceName: cpu, restartPolicy: RestartContainer}]",
+    ];
+    for (kind, written) in KINDS.into_iter().flat_map(|kind| cases.map(|written| (kind, written))) {
+        let mut world = upgraded(kind, |info| (info.origin.revision, info.origin.slot) = (None, None));
+        assert_eq!(world.edit(written, "").next(), "", "{kind}: {written}");
+    }
+    let uid = |written| match object("Pod", "w", written, "").object.as_deref() {
+        Some(Object::Pod(pod)) => crate::store::format1::pod_uid("owner", pod),
+        _ => unreachable!("it is a Pod"),
+    };
+    assert_eq!(cases.map(uid), ["v1"; 3].map(uid));
+}
