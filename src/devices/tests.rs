@@ -13,11 +13,12 @@ const NIC: &str = "a.io/nic";
 struct Rig {
     devices: Devices,
     disk: ModelDisk,
+    boot: u8,
     asked: Vec<(Ticket, String, Question)>,
 }
 
-fn paths(boot_id: &str) -> Paths {
-    Paths { allocations: "/run/devices.json".into(), resources: "/run/plugins.json".into(), boot_id: boot_id.into() }
+fn paths(boot: u8) -> Paths {
+    Paths { allocations: "/run/devices.json".into(), resources: "/run/plugins.json".into(), boot_id: boot.to_string() }
 }
 
 fn pod_of(spec: &str) -> Arc<Pod> {
@@ -55,7 +56,8 @@ impl Rig {
                     }
                     Effect::Work(Work::Write(write)) => {
                         let file = write.file();
-                        self.devices.written(file, write.run(&self.disk, &paths("1")).map_err(|it| it.to_string()));
+                        self.devices
+                            .written(file, write.run(&self.disk, &paths(self.boot)).map_err(|it| it.to_string()));
                     }
                     Effect::Allocated(_) | Effect::SuppliesChanged => {}
                 }
@@ -99,8 +101,8 @@ impl Rig {
         self.grant_all();
     }
 
-    fn restart(&mut self, boot_id: &str) {
-        (self.devices, self.asked) = (Devices::open(Saved::load(&self.disk, &paths(boot_id))), Vec::new());
+    fn restart(&mut self) {
+        (self.devices, self.asked) = (Devices::open(Saved::load(&self.disk, &paths(self.boot))), Vec::new());
     }
 }
 
@@ -184,7 +186,7 @@ fn allocations_outlive_the_agent_but_not_the_boot_or_their_pod() {
     let (mut rig, one) = (Rig::default(), pod("a.io/gpu: 1"));
     rig.plugin(GPU, "ab");
     assert_eq!([rig.request("kept", &one), rig.request("gone", &one)], ["a", "b"]);
-    rig.restart("1");
+    rig.restart();
     rig.devices.pod_found("kept", None, &one);
     assert_eq!((rig.request("kept", &one).as_str(), rig.devices.capacities(Moment(0))[GPU]), ("a", (0, 0)));
     rig.plugin(GPU, "ab");
@@ -194,7 +196,8 @@ fn allocations_outlive_the_agent_but_not_the_boot_or_their_pod() {
     assert_eq!(rig.of("new"), "b");
 
     // A cluster's pod must not take the resource for one that has no plugin.
-    rig.restart("2");
+    rig.boot += 1;
+    rig.restart();
     rig.devices.node_seen([(GPU.to_owned(), 2), (NIC.to_owned(), 1)].into());
     rig.devices.request("new", &one, true);
     assert!(rig.of("new").contains("has not registered since the agent started"));
@@ -203,7 +206,7 @@ fn allocations_outlive_the_agent_but_not_the_boot_or_their_pod() {
     assert_eq!(rig.devices.standing("plain"), Standing::Allocated);
 
     // It is known to have none, should a plugin come after all.
-    rig.restart("2");
+    rig.restart();
     rig.devices.pod_found("plain", None, &pod("a.io/nic: 1"));
     rig.plugin(NIC, "n");
     assert_eq!(rig.request("later", &pod("a.io/nic: 1")), "n");
@@ -241,7 +244,7 @@ fn a_kubelets_allocation_counts_only_while_its_pod_runs() {
     rig.change("2", Life::HasNone);
     assert_eq!([rig.of("1"), rig.request("3", &one)], ["a", "b"]);
     assert!(rig.request("4", &one).contains("0 of its plugin's 3"));
-    rig.restart("1");
+    rig.restart();
     assert_eq!(rig.of("1"), "a");
 }
 
