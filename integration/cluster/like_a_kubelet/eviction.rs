@@ -19,6 +19,8 @@ fn start_node(mut settings: Value) -> ControlPlane {
 }
 
 fn add(kube: &Kube, name: &str, fields: Value, app: Container) -> Pod {
+    // The kubelet may report an evicted pod as Succeeded if its containers exit with 0.
+    let app = app.option("--signal-code", 143);
     kube.apply(&[bound(name, fields).volume("data", json!({"emptyDir": {}})).app(app.mounting(&["data"])).object()]);
     kube.pod(name)
 }
@@ -73,7 +75,7 @@ fn for_memory_the_pod_furthest_over_its_request_goes_and_a_critical_pod_takes_an
 
         important.set("app", "allocate", "90");
         assert_contains(assert_ended(&greedy, "Evicted", true), &["The node was low on resource: memory."]);
-        greedy.assert_order(&["app signal SIGTERM", "app exit 0"]);
+        greedy.assert_order(&["app signal SIGTERM", "app exit 143"]);
         kube.wait_for_event("greedy", "Evicted", 1);
         wait_for_condition(kube, "MemoryPressure");
 
