@@ -20,6 +20,7 @@ fn a_bad_driver_holds_up_only_its_own_pods_and_is_named() {
         let (kube, unattached) = (&kube, || json!({"attachRequired": false}));
         let login = json!({"storageClassName": "disks", "csi": {"nodePublishSecretRef": {"namespace": "default", "name": "login"}}});
         kube.apply(&[secret("login", json!({"password": PASSWORD})), growing_class("disks")]);
+        kube.apply(&[driver_object(DISK, unattached())]);
         mount("tmpfs", format!("{}/volumes", home(DISK)), "size=1M");
         provide(kube, &[volume(DISK, "data", login), volume(SHARE, "other", json!({}))]);
         kube.add(mounting("early", &["data"]));
