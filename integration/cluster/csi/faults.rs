@@ -15,7 +15,10 @@ fn wait_for_cause(node: &Node, pod: &str, parts: &[&str]) {
 
 #[test]
 fn a_bad_driver_holds_up_only_its_own_pods_and_is_named() {
-    on_cluster(|node, plane, agent| {
+    on_bare_node_for(std::time::Duration::from_secs(600), |node| {
+        node.start_containerd(PodNetwork::Ipv4);
+        let plane = &mut ControlPlane::start();
+        let agent = &mut plane.join(json!({"crashLoopBackOff": {"maxContainerRestartPeriod": "1s"}}));
         let kube = plane.kube.clone();
         let (kube, unattached) = (&kube, || json!({"attachRequired": false}));
         let login = json!({"storageClassName": "disks", "csi": {"nodePublishSecretRef": {"namespace": "default", "name": "login"}}});
@@ -108,6 +111,10 @@ fn a_bad_driver_holds_up_only_its_own_pods_and_is_named() {
         std::fs::remove_dir_all(folder).unwrap();
         kube.ask("delete pod lost vanished --force");
         agent.restart();
+        // A pod whose record is damaged runs on until the user stops it, and so keeps its volume.
+        let published = || traces().iter().filter(|it| it.starts_with("mount ") && it.contains("~csi")).count();
+        wait_until("one publication less", || published() == 1);
+        node.ask("delete lost");
         wait_until_all_is_down(kube);
         assert_eq!(paths::read(disk.folder("data") + "/file"), "precious\n");
 
