@@ -1,5 +1,6 @@
 //! The package on a real systemd with cgroup v2. `scripts/vm-test` runs these.
 
+mod eviction;
 mod huge_pages;
 mod kubeadm;
 mod resources;
