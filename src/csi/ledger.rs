@@ -92,6 +92,8 @@ enum State {
 #[derive(Default)]
 struct Part {
     state: State,
+    /// For certain. After a failure to write or remove it, the record may be either there or not.
+    is_recorded: bool,
     failures: u32,
     cause: Option<String>,
     not_before: Option<Moment>,
@@ -129,7 +131,7 @@ pub struct Ledger {
 
 impl Part {
     fn way_up(&self) -> Action {
-        if self.state == State::Absent { Action::Record } else { Action::SetUp }
+        if self.is_recorded { Action::SetUp } else { Action::Record }
     }
 
     fn way_down(&self) -> Action {
@@ -137,7 +139,7 @@ impl Part {
     }
 
     fn start_afresh(&mut self) {
-        *self = Self { state: self.state, ..Self::default() };
+        *self = Self { state: self.state, is_recorded: self.is_recorded, ..Self::default() };
     }
 }
 
@@ -185,10 +187,11 @@ impl Ledger {
         if identity.kind != CsiKind::Inline {
             volume.staging.state = State::Uncertain;
         }
-        if let Some(pod) = pod {
-            let target = Target { pod, name: identity.name.clone() };
-            volume.publications.entry(target).or_default().part.state = State::Uncertain;
-        }
+        let part = match pod {
+            Some(pod) => &mut volume.publications.entry(Target { pod, name: identity.name.clone() }).or_default().part,
+            None => &mut volume.staging,
+        };
+        (part.state, part.is_recorded) = (State::Uncertain, true);
     }
 
     /// A pod may be using the volume of that name, so it stays staged.
@@ -266,19 +269,24 @@ impl Ledger {
 
     pub fn finish(&mut self, step: &Step, outcome: Result<(), Failure>, now: Moment) {
         let Some(part) = self.part(step) else { return };
+        if matches!(step.action, Action::Record | Action::Forget) {
+            part.is_recorded = step.action == Action::Record && outcome.is_ok();
+        }
         let Err(Failure { message, may_have_acted }) = outcome else {
             part.state = match step.action {
+                Action::Record if part.state != State::Absent => part.state,
                 Action::Record | Action::TearDown => State::Clear,
                 Action::SetUp => State::Done,
                 Action::Forget => State::Absent,
             };
             // A driver that only claims to have torn it down must not be asked ever faster.
-            return if step.action != Action::TearDown {
+            if step.action != Action::TearDown {
                 part.start_afresh();
-            };
+            }
+            return;
         };
         part.state = match step.action {
-            Action::Record if may_have_acted => State::Clear,
+            Action::Record if may_have_acted && part.state == State::Absent => State::Clear,
             Action::SetUp if may_have_acted => State::Uncertain,
             Action::Record | Action::SetUp => part.state,
             Action::TearDown | Action::Forget => State::Uncertain,
@@ -390,6 +398,7 @@ mod tests {
         for (is_in_use, steps) in [(true, &[][..]), (false, &[(SetUp, true), (SetUp, false)])] {
             let mut ledger = Ledger::default();
             ledger.recall(&disk(), Some("a".into()));
+            ledger.recall(&disk(), None);
             assert_eq!(ledger.next(&disk().id, NOW), Next::Wait(None));
             ledger.want(&disk(), "a", Terms { is_in_use, is_exclusive: true }).unwrap();
             assert_eq!(run(&mut ledger, |_| Ok(())), steps);
