@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use super::Machine;
 use super::calls::Slot;
 use super::machine::HostStage;
 use super::scratch::ImageStage;
 use super::state::{Delay, Outdated, StopCause};
+use super::{Machine, Now};
 use crate::spec::{Pod, Role};
 
 impl Machine {
     /// Takes a version of the pod that [may follow](Self::can_become) the present one. The next step acts on it.
-    pub fn edit(&mut self, pod: Arc<Pod>) {
+    pub fn edit(&mut self, pod: Arc<Pod>, now: Now) {
         debug_assert!(self.can_become(&pod));
+        self.now = now;
         let before = std::mem::replace(&mut self.pod, pod);
         if before.spec == self.pod.spec {
             return;

@@ -165,7 +165,7 @@ impl Worker {
         match input {
             Input::Pod(input) => self.step_machine(input, now, emit),
             Input::Edit(pod, origin) if self.machine.can_become(&pod) => {
-                self.machine.edit(pod);
+                self.machine.edit(pod, now);
                 self.origin = origin;
                 self.recorder.note_change(true);
                 emit(Effect::Edited);

@@ -20,7 +20,8 @@ impl Run {
         let pod = bound_pod(spec);
         self.model.scripts.resize(pod.spec.container_count(), script);
         self.model.pod = pod.clone();
-        self.machine.as_mut().expect("the agent is up").edit(pod);
+        let now = self.now();
+        self.machine.as_mut().expect("the agent is up").edit(pod, now);
         self.give(Input::Tick);
         self
     }

@@ -23,7 +23,8 @@ const SMALL: [(u32, u32); 3] = [(100, 64); 3];
 impl Run {
     fn resize(&mut self, sizes: [(u32, u32); 3]) -> &mut Self {
         self.model.pod = bound_pod(&spec(sizes));
-        self.machine.as_mut().expect("the agent is up").edit(self.model.pod.clone());
+        let now = self.now();
+        self.machine.as_mut().expect("the agent is up").edit(self.model.pod.clone(), now);
         // The spec and the state are in one record.
         let crashes = std::mem::take(&mut self.faults.crashes);
         self.give(Input::Tick);
@@ -68,6 +69,7 @@ fn the_pod_grows_first_and_shrinks_last_and_memory_is_freed_before_it_is_handed_
     let mut run = simulate_bound(&spec(SMALL), &[]);
     run.until(10.0).resize([(100, 96), (50, 32), (200, 64)]).until(11.0);
     assert_eq!(run.steps(), "GrowPod app proxy jvm FitPod");
+    assert_eq!(run.events_of(EventKind::ResizeCompleted)[0].elapsed_ms, Some(0));
     assert_eq!((run.trace("SIG"), run.events_of(EventKind::ResizeCompleted).len()), (String::new(), 1));
     run.assert_resized();
 }
