@@ -61,7 +61,11 @@ fn no_mount_is_left_and_no_data_lost_when_the_agent_and_the_drivers_are_killed()
             // Kills thin out while no pod gets through, or a busy machine would never finish one.
             if dice.u8(..3) > 0 && last_kill.elapsed() > progress.elapsed() / 2 {
                 let victim = dice.usize(..2);
-                if victim == 0 { &mut *agent } else { drivers[dice.usize(..2)].process() }.respawn();
+                if victim == 0 {
+                    agent.respawn()
+                } else {
+                    drivers[dice.usize(..2)].process().respawn()
+                }
                 (kills[victim], last_kill) = (kills[victim] + 1, Instant::now());
             }
             let is_done = |name: &mut String| std::fs::exists(format!("{}/{name}", paths::SHARED)).unwrap();
