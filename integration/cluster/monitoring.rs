@@ -41,9 +41,10 @@ const EXACT_QUERIES: [&str; 11] = [
 /// The kubelet has these only once it rotates, a call has failed, or its health has been asked for.
 const LATER_SERIES: [&str; 4] = ["_renew_errors", "_ttl_", "operations_errors", "_healthcheck"];
 /// It leaves these out while they are unset.
-const OMITTED_SETTINGS: [&str; 7] = [
+const OMITTED_SETTINGS: [&str; 8] = [
     "cgroupRoot",
     "crashLoopBackOff",
+    "evictionMaxPodGracePeriod",
     "rotateCertificates",
     "serverTLSBootstrap",
     "singleProcessOOMKill",
