@@ -25,7 +25,9 @@ pub fn node(contender: Contender, options: &Options, results: &mut Results) {
         for number in 0..=count {
             let requests = json!({"resources": {"requests": {"memory": "10Mi"}}});
             let name = format!("hog-{number}");
-            kube.apply(&[bound(manifest(&name).app(workload("app").option("--allocate", 185).with(requests)))]);
+            // The kubelet may report an evicted pod as Succeeded if it exits with 0.
+            let app = workload("app").option("--allocate", 185).option("--signal-code", 143);
+            kube.apply(&[bound(manifest(&name).app(app.with(requests)))]);
             let pod = kube.pod(&name);
             pod.wait_for("app allocated");
             pod.wait_until_ready();
