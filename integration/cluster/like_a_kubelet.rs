@@ -11,10 +11,6 @@ use crate::harness::*;
 
 const NODE_ADDRESS_6: &str = "2001:db8::1";
 
-fn is_kubelet() -> bool {
-    std::env::var("PODWARD_TEST_AGENT").is_ok_and(|agent| agent == "kubelet")
-}
-
 struct Joined {
     /// Kills the agent, and starts it again.
     restart: Box<dyn FnMut()>,

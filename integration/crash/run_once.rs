@@ -18,10 +18,6 @@ const LONG_OUTAGES: [f64; 2] = [20.0, 60.0];
 /// A Job that makes no progress is a fault too.
 const MAX_FAULTS_PER_JOB: usize = 200;
 
-fn setting(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |text| text.parse().expect("it is a number"))
-}
-
 struct Jobs {
     random: Rng,
     total: usize,
@@ -73,7 +69,7 @@ fn runs_of(number: usize) -> usize {
 
 /// `fault` is given the seconds of the outage.
 fn each_runs_once(set_up: fn(&mut Node) -> Agent, fault: fn(&mut Node, &mut Agent, &mut Rng, f64)) {
-    let (total, seed) = (setting("PODWARD_TEST_JOBS", 24), setting("PODWARD_SEED", 1));
+    let (total, seed) = (setting::<usize>("PODWARD_TEST_JOBS", 24), setting::<usize>("PODWARD_SEED", 1));
     on_bare_node_for(Duration::from_secs(240 + 4 * total as u64), |node| {
         let (mut agent, mut random, began) = (set_up(node), Rng::with_seed(seed as u64), now());
         let mut jobs = Jobs { random: random.fork(), total, submitted: 0, open: BTreeSet::new() };

@@ -12,10 +12,6 @@ const DEVICES: usize = 4;
 const OPEN_PODS: usize = 5;
 const MAX_KILLS_WITHOUT_PROGRESS: usize = 30;
 
-fn setting(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().expect("it is a number"))
-}
-
 /// Each run locks its devices for as long as it lives, and notes what it found. It is slow to stop.
 fn holder(name: &str, random: &mut Rng) -> Manifest {
     let count = random.usize(1..=2);
@@ -39,7 +35,7 @@ fn runs() -> Vec<Vec<String>> {
 
 #[test]
 fn no_device_is_doubled_or_lost() {
-    let (total, seed) = (setting("PODWARD_TEST_PODS", 16), setting("PODWARD_SEED", 1));
+    let (total, seed) = (setting::<usize>("PODWARD_TEST_PODS", 16), setting::<usize>("PODWARD_SEED", 1));
     on_bare_node_for(Duration::from_secs(240 + 6 * total as u64), |node| {
         node.start_containerd(PodNetwork::Ipv4);
         let (mut agent, mut random, began) = (node.agent_with_short_back_off(), Rng::with_seed(seed as u64), now());

@@ -3,8 +3,8 @@
 //! `scripts/power-cuts` makes many. The seed chooses the activities and how far into each the cut comes.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use fastrand::Rng;
 use serde_json::json;
@@ -168,13 +168,9 @@ impl Machine<'_> {
     }
 }
 
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
-}
-
 #[test]
 fn pods_come_back_by_themselves_with_their_claims_whole() {
-    let (cuts, seed) = (setting("PODWARD_POWER_CUTS", 5), setting("PODWARD_SEED", 1));
+    let (cuts, seed) = (setting::<u64>("PODWARD_POWER_CUTS", 5), setting::<u64>("PODWARD_SEED", 1));
     let thread = std::thread::current();
     isolate(&[thread.name().unwrap(), "--exact", "--nocapture"], Duration::from_secs(240 + 60 * cuts), |node| {
         let disk = LoopDisk::mount(paths::ROOT_DIR).also_holding("/var/lib/cni").also_holding(paths::POD_LOGS);

@@ -39,6 +39,7 @@ mod sizes;
 mod status;
 mod strace;
 mod user_namespaces;
+mod variables;
 mod vm;
 mod wait;
 
@@ -77,6 +78,7 @@ pub use sizes::{limits_script, size};
 pub use status::{ContainerStatus, Status};
 pub use strace::Trace;
 pub use user_namespaces::{install_user_namespace_runtime, user_namespace_programs};
+pub use variables::{is_kubelet, setting};
 pub use vm::{Vm, VmClock};
 pub use wait::{holds_for, let_pass, wait_for, wait_until};
 

@@ -11,10 +11,6 @@ const CLAIMS: [&str; 3] = ["a", "b", "c"];
 /// Of each pod's file.
 const LINES: usize = 2000;
 
-fn number(variable: &str, default: u64) -> u64 {
-    std::env::var(variable).map_or(default, |text| text.parse().expect("it is a number"))
-}
-
 /// It writes a file of its name to each volume. Then it ends, or waits to be deleted.
 fn writer(name: &str, claims: &[&str], dice: &mut fastrand::Rng) -> Manifest {
     let then = if dice.bool() { "exit" } else { "trap exit TERM; sleep 1000 & wait" };
@@ -29,7 +25,7 @@ fn writer(name: &str, claims: &[&str], dice: &mut fastrand::Rng) -> Manifest {
 
 #[test]
 fn no_mount_is_left_and_no_data_lost_when_the_agent_and_the_drivers_are_killed() {
-    let (lives, seed) = (number("PODWARD_TEST_LIVES", 12) as usize, number("PODWARD_SEED", 1));
+    let (lives, seed) = (setting::<usize>("PODWARD_TEST_LIVES", 12), setting("PODWARD_SEED", 1));
     on_bare_node_for(Duration::from_secs(240 + 10 * lives as u64), |node| {
         node.start_containerd(PodNetwork::Ipv4);
         let (plane, mut dice) = (ControlPlane::start(), fastrand::Rng::with_seed(seed));

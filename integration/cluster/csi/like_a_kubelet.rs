@@ -7,10 +7,6 @@ use sha2::{Digest, Sha256};
 
 use super::*;
 
-fn is_kubelet() -> bool {
-    std::env::var("PODWARD_TEST_AGENT").is_ok_and(|agent| agent == "kubelet")
-}
-
 fn on_either_agent(test: impl FnOnce(&Kube)) {
     on_bare_node_for(Duration::from_secs(if is_kubelet() { 600 } else { 240 }), |node| {
         node.start_containerd(PodNetwork::Ipv4);

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::{bound, is_kubelet};
+use super::bound;
 use crate::harness::*;
 
 fn start_plane() -> ControlPlane {

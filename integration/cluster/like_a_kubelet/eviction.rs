@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{bound, is_kubelet, join_with};
+use super::{bound, join_with};
 use crate::harness::*;
 
 /// The kubelet looks every 10 s, and would keep its figures of pods for up to a minute.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{bound, is_kubelet, join};
+use super::{bound, join};
 use crate::harness::*;
 
 const PENDING: &str = "PodResizePending";
