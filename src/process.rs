@@ -63,6 +63,10 @@ pub fn search_path() -> OsString {
     std::env::join_paths(folders.chain(STANDARD_PATH.map(PathBuf::from))).unwrap_or_default()
 }
 
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    std::env::split_paths(&search_path()).map(|folder| folder.join(name)).find(|file| file.is_file())
+}
+
 /// Every program that podward runs is started through this.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let is_passed_on = |name: &OsString| PASSED_ON.iter().any(|known| name.eq_ignore_ascii_case(known));

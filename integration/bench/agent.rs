@@ -50,8 +50,11 @@ pub fn as_node(contender: Contender, settings: Value, flags: &[String]) -> Proce
 }
 
 pub fn podward_with(endpoint: &str, settings: Value, flags: &[String]) -> Process {
+    // On the node's containerd, every contender has the same shim.
+    let mut own = json!({"runtimeParts": "usual"});
+    merge(&mut own, settings);
     let mut command = Command::new(paths::podward());
-    command.args(["agent", "--config", &config(endpoint, settings), "--root-dir", paths::ROOT_DIR]).args(flags);
+    command.args(["agent", "--config", &config(endpoint, own), "--root-dir", paths::ROOT_DIR]).args(flags);
     Process::spawn("podward", command)
 }
 

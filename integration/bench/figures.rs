@@ -40,6 +40,20 @@ pub enum Figure {
     /// What no other process shares.
     NameServerOwnMemory,
     NetworkCpu,
+    /// With this many pods.
+    Machine(Whole, usize),
+}
+
+/// Of all processes but the workloads.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Whole {
+    Memory,
+    FurtherPod,
+    Start,
+    ExecProbe,
+    IdleCpu,
+    /// Bytes a second, when idle.
+    Written,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -13,7 +13,9 @@ mod figures;
 mod floor;
 mod interference;
 mod long_job;
+mod machine;
 mod options;
+mod podman;
 mod report;
 mod rollout;
 mod scraped;
@@ -21,15 +23,17 @@ mod services;
 mod single;
 mod stand_in;
 mod turn;
+mod usage;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 
-use clap::Parser;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 
 use figures::Results;
 use harness::*;
-use options::Contender::{Floor, Kubelet, Podward};
+use options::Contender::{Floor, Kubelet, Podman, Podward};
 use options::{Contender, Group, Options};
 
 /// Every wait has a limit of its own.
@@ -70,7 +74,8 @@ const SCENARIOS: &[(&[Group], &[Contender], Scenario)] = &[
 fn main() {
     let options = Options::parse();
     if options.list_contenders {
-        options.contenders.iter().for_each(|contender| println!("{contender}"));
+        let takes_part = |contender: &&Contender| **contender != Podman || options.wants(Group::Machine);
+        options.contenders.iter().filter(takes_part).for_each(|contender| println!("{contender}"));
         if options.wants(Group::Scraped) {
             println!("prometheus");
         }
@@ -79,12 +84,15 @@ fn main() {
         }
         return;
     }
+    let sizes: Vec<usize> = [1].into_iter().chain(options.machine_pods.iter().map(|size| size.get())).collect();
+    if !sizes.is_sorted_by(|a, b| a < b) {
+        Options::command().error(ErrorKind::InvalidValue, "--machine-pods must rise, from above 1").exit();
+    }
     let args: Vec<String> = std::env::args().skip(1).collect();
     isolate(&args.iter().map(String::as_str).collect::<Vec<_>>(), TIMEOUT, |node| bench(node, &options));
 }
 
 fn bench(node: &mut Node, options: &Options) {
-    node.start_containerd(PodNetwork::Ipv4);
     // The rest of the node is in memory, where an agent's records would cost nothing.
     let disk = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("the target folder is writable");
     std::fs::create_dir(paths::ROOT_DIR).expect("the scratch folder is writable");
@@ -92,6 +100,12 @@ fn bench(node: &mut Node, options: &Options) {
 
     let (setting, began, mut results) = (report::setting(options), now(), Results::default());
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+        if options.wants(Group::Machine) {
+            let chosen = [Podward, Podman, Kubelet].into_iter().filter(|it| options.contenders.contains(it));
+            chosen.for_each(|contender| machine::whole(contender, options, &mut results));
+        }
+        // Any earlier, it would share its pages with the others'.
+        node.start_containerd(PodNetwork::Ipv4);
         for (groups, contenders, scenario) in SCENARIOS {
             if groups.iter().any(|group| options.wants(*group)) {
                 let chosen = contenders.iter().filter(|contender| options.contenders.contains(contender));

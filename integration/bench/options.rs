@@ -10,12 +10,12 @@ const VARIABLES: &str = "Environment:
   PODWARD_TEST_BINARY      a podward to measure, instead of building the release";
 
 #[derive(Parser)]
-#[command(bin_name = "scripts/bench", about = "Measures podward against the kubelet and bare CRI calls")]
+#[command(bin_name = "scripts/bench", about = "Measures podward against the kubelet, podman and bare CRI calls")]
 #[command(after_help = VARIABLES)]
 pub struct Options {
     /// What to measure [default: everything]
     groups: Vec<Group>,
-    #[arg(long, value_delimiter = ',', default_value = "floor,podward,kubelet")]
+    #[arg(long, value_delimiter = ',', default_value = "floor,podward,kubelet,podman")]
     pub contenders: Vec<Contender>,
     /// Samples of a short figure, after one that is discarded [default: 9, and 5 for the kubelet]
     #[arg(long)]
@@ -32,6 +32,9 @@ pub struct Options {
     /// How many pods the floor starts at once; the fastest counts
     #[arg(long, value_delimiter = ',', default_value = "4,16,110")]
     pub floor_widths: Vec<NonZeroUsize>,
+    /// The sizes of `machine`, rising and above 1
+    #[arg(long, value_delimiter = ',', default_value = "20,200")]
+    pub machine_pods: Vec<NonZeroUsize>,
     /// The sizes of `scale`; the pod network holds 252
     #[arg(long, value_delimiter = ',', default_value = "50,250")]
     pub scale_pods: Vec<NonZeroUsize>,
@@ -63,6 +66,8 @@ pub struct Options {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Group {
+    /// What the whole machine pays, with podward on its private containerd
+    Machine,
     /// The start of one container
     Start,
     /// The start and the stop of three sidecars and two apps
@@ -116,6 +121,7 @@ pub enum Contender {
     Floor,
     Podward,
     Kubelet,
+    Podman,
 }
 
 impl Options {

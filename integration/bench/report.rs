@@ -4,11 +4,11 @@ use std::thread;
 
 use crate::agent;
 use crate::edits::FEW_OBJECTS;
-use crate::figures::{Cost, Figure, Fleet, Load, Results, Side, Subject, Summary};
+use crate::figures::{Cost, Figure, Fleet, Load, Results, Side, Subject, Summary, Whole};
 use crate::harness::{output_of, paths};
 use crate::interference::EDITS;
-use crate::options::Contender::{Floor, Kubelet, Podward};
-use crate::options::Options;
+use crate::options::Contender::{Floor, Kubelet, Podman, Podward};
+use crate::options::{Group, Options};
 use crate::services::FEW_SERVICES;
 
 /// A name, and how many of it make the unit of the samples.
@@ -28,6 +28,10 @@ pub fn setting(options: &Options) -> String {
     let version = |program: &str| output_of(program, &["--version"]).lines().next().unwrap_or_default().to_owned();
     let mut versions = vec![version(&paths::podward().to_string_lossy()), version("containerd"), version("runc")];
     versions.extend(options.contenders.contains(&Kubelet).then(|| version(&agent::kubelet_program())));
+    if options.wants(Group::Machine) {
+        versions.push(version("crun"));
+        versions.extend(options.contenders.contains(&Podman).then(crate::podman::Podman::version));
+    }
     let processors = paths::read("/proc/cpuinfo");
     let model = processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     let disk = output_of("findmnt", &["--noheadings", "--output", "FSTYPE", paths::ROOT_DIR]);
@@ -48,6 +52,7 @@ pub fn tables(results: &Results, options: &Options) -> String {
     let notes = results.notes.iter().map(|note| format!("\n{note}\n")).collect();
     let pods = options.pods.get();
     [
+        machine(results, options),
         comparison(results, pods),
         notes,
         costs(results, options),
@@ -60,6 +65,31 @@ pub fn tables(results: &Results, options: &Options) -> String {
         services(results, options.services.get()),
     ]
     .concat()
+}
+
+fn machine(results: &Results, options: &Options) -> String {
+    let rows = [
+        (Whole::Memory, "memory (PSS)", MIB, 0.35, Kubelet),
+        (Whole::FurtherPod, "each further pod", MIB, 0.2, Kubelet),
+        (Whole::Start, "start of one pod", MS, 0.5, Podman),
+        (Whole::ExecProbe, "an exec probe's CPU", MS, 0.5, Kubelet),
+        (Whole::IdleCpu, "idle CPU", CPU, 0.05, Kubelet),
+        (Whole::Written, "written to disk when idle", ("B/s", 1.0), 0.0, Kubelet),
+    ];
+    let row = |pods: usize, (what, title, unit, target, yardstick)| {
+        let of = |contender| results.summary(Figure::Machine(what, pods), contender);
+        let ratio = of(Podward).zip(of(yardstick)).map(|(podward, yardstick)| podward.middle / yardstick.middle);
+        let judgement = match (what, ratio) {
+            (Whole::Written, _) => format!("  | none | {} |", of(Podward).map_or("", |it| verdict(it.middle == 0.0))),
+            (_, Some(ratio)) => {
+                format!(" {} | {target} x {yardstick} | {} |", rounded(ratio), verdict(ratio <= target))
+            }
+            (_, None) => format!("  | {target} x {yardstick} |  |"),
+        };
+        line(&format!("{title}, {pods} pods"), &[Kubelet, Podman, Podward].map(|it| cell(of(it), unit)), &judgement)
+    };
+    let lines = options.machine_pods.iter().flat_map(|pods| rows.map(|it| row(pods.get(), it)));
+    table(&["the whole machine", "kubelet", "podman", "podward", "ratio", "target", "holds"], lines)
 }
 
 fn comparison(results: &Results, pods: usize) -> String {
@@ -238,6 +268,6 @@ fn cell(summary: Option<Summary>, (unit, factor): Unit) -> String {
 
 /// Three significant digits, or all before the point.
 fn rounded(value: f64) -> String {
-    let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 5.0) as usize;
+    let decimals = if value == 0.0 { 0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 5.0) as usize };
     format!("{value:.decimals$}")
 }

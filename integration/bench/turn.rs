@@ -60,6 +60,7 @@ impl Turn {
     pub fn begin(contender: Contender) -> Self {
         Self::of(match contender {
             Contender::Floor => None,
+            Contender::Podman => unreachable!("it takes no turn on the node's containerd"),
             Contender::Podward => Some(agent::podward(paths::CONTAINERD_ENDPOINT)),
             Contender::Kubelet => Some(agent::kubelet()),
         })
@@ -130,15 +131,20 @@ impl Drop for Turn {
         // The last process runs a moment before the call that started it returns.
         let_pass(0.3);
         self.agent.iter_mut().for_each(Process::kill);
-        remove_network();
         self.cri.clear();
-        wait_until("the removal of the pods' cgroups", remove_pod_cgroups);
-        let folders = [paths::MANIFESTS, paths::ROOT_DIR, paths::POD_LOGS, "/var/log/containers"];
-        for path in folders.into_iter().flat_map(paths::descendants) {
-            fs::remove_file(&path).or_else(|_| fs::remove_dir(&path)).expect("nothing is mounted there");
-        }
-        fs::write(paths::JOURNAL, "").expect("the journal is writable");
-        // Or else the next agent's first flush would pay for these removals.
-        output_of("sync", &["--file-system", paths::ROOT_DIR]);
+        clear_node();
     }
+}
+
+/// Once a contender and its pods have ended.
+pub fn clear_node() {
+    remove_network();
+    wait_until("the removal of the pods' cgroups", remove_pod_cgroups);
+    let folders = [paths::MANIFESTS, paths::ROOT_DIR, paths::POD_LOGS, "/var/log/containers"];
+    for path in folders.into_iter().flat_map(paths::descendants) {
+        fs::remove_file(&path).or_else(|_| fs::remove_dir(&path)).expect("nothing is mounted there");
+    }
+    fs::write(paths::JOURNAL, "").expect("the journal is writable");
+    // Or else the next agent's first flush would pay for these removals.
+    output_of("sync", &["--file-system", paths::ROOT_DIR]);
 }

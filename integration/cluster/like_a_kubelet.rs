@@ -66,7 +66,8 @@ fn an_earlier_agents_node_is_put_right_and_judges_the_pods_that_name_it() {
         // No plugin is known to stand behind it, so it may be anyone's.
         assert_eq!([&status["capacity"]["example.com/gpu"], &status["allocatable"]["example.com/gpu"]], ["4"; 2]);
         let tells_more = status["nodeInfo"]["containerRuntimeVersion"].as_str().unwrap().starts_with("containerd://2");
-        assert_eq!(status["runtimeHandlers"][1]["name"] == "runc", tells_more, "{status}");
+        let handlers = status["runtimeHandlers"].as_array().cloned().unwrap_or_default();
+        assert_eq!(handlers.iter().any(|handler| handler["name"] == "runc"), tells_more, "{status}");
         assert_eq!(status["features"]["supplementalGroupsPolicy"].is_boolean(), tells_more, "{status}");
 
         let app = workload("app").mounting(&["odd"]).with(json!({

@@ -18,11 +18,14 @@ enum Hold {
 
 /// Returns once the start of the pod's container is held. The first `runc start` is the sandbox's.
 fn start_held(agent: &Agent, hold: Hold, policy: &str) -> Pod {
-    let runc = paths::program("runc");
+    let runc = oci_runtime();
+    // A copy no longer finds the libraries that lie beside it.
+    let libraries = runc.parent().unwrap().with_file_name("lib");
     fs::copy(&runc, "/run/node/runc").unwrap();
     let [before, after] = if hold == Hold::AfterRunc { ["/run/node/runc \"$@\"", "exit"] } else { [":"; 2] };
     let script = format!(
         r#"#!/bin/sh
+export LD_LIBRARY_PATH={libraries:?}
 cd /run/node
 case " $* " in *" start "*)
   if ! mkdir first 2>/dev/null && mkdir second 2>/dev/null; then
@@ -210,7 +213,8 @@ fn so_is_one_that_it_let_go_as_it_was_killed() {
         let mut agent = node.agent();
         let pod = start_held(&agent, Hold::BeforeRunc, "Never");
         node.containerd().freeze();
-        let mut files = paths::descendants("/run/containerd/runc").into_iter();
+        let mut files =
+            paths::descendants(Path::new("/run/containerd").join(paths::file_name(&oci_runtime()))).into_iter();
         let fifo = files.find(|file| file.ends_with("exec.fifo")).expect("the process waits there");
         drop(File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(fifo).unwrap());
         node.suffer(Outage::ContainerdKilled, &mut agent, || let_pass(3.0));

@@ -11,7 +11,7 @@ use super::paths::{self, CONTAINERD_SOCKET, SCRATCH};
 use super::process::{Process, command, output_of};
 use super::wait::wait_until;
 
-pub(super) const PAUSE_IMAGE: &str = "podward.test/pause:1";
+pub const PAUSE_IMAGE: &str = "podward.test/pause:1";
 
 #[derive(Clone, Copy)]
 pub enum PodNetwork {
@@ -170,7 +170,8 @@ registry = {{ config_path = "{folder}/hosts" }}
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options = {{ SystemdCgroup = false }}
-"#
+{}"#,
+        super::parts::light_handler()
     )
 }
 

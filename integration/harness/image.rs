@@ -42,7 +42,7 @@ impl Image {
         Self::busybox(GATEWAY_IMAGE).with_program("gateway")
     }
 
-    pub(super) fn pause(name: &str) -> Self {
+    pub fn pause(name: &str) -> Self {
         Self::busybox(name).with(json!({"Entrypoint": ["/bin/sleep", "2147483647"]}))
     }
 

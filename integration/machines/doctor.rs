@@ -55,7 +55,7 @@ fn it_starts_a_sandbox_on_the_systems_containerd() {
         let report = assert_leaves_no_trace(|| node.ask("doctor"));
         assert_contains(report, &["ok    sandbox", "ok    CNI"]);
 
-        let runc = break_program(paths::program("runc"));
+        let runc = break_program(oci_runtime());
         assert_fails(node, &["FAIL sandbox", "runc"]);
         drop(runc);
         node.ask("doctor");

@@ -92,7 +92,9 @@ fn describe_pod(page: &mut Page, globals: &Globals, key: &PodKey) -> Result<bool
     let listed = globals.ask(&Get { scope: Scope::of(key), watch: false })?.one()?.pods.pop();
     let uid = listed.as_ref().map(|report| report.view.metadata.uid.as_str());
     let history = PodEvent::latest_life(&events::history(globals, Scope::of(key))?, uid);
-    let is_gone = history.last().filter(|last| listed.is_none() && last.event.event == EventKind::PodRemoved);
+    // An agent that is killed just after a removal has not written that down.
+    let is_of_the_end = |it: &PodEvent| matches!(it.event.event, EventKind::PodStopping | EventKind::PodRemoved);
+    let is_gone = history.last().filter(|_| listed.is_none() && history.iter().any(is_of_the_end));
     match is_gone {
         Some(last) => page.heading(&format!(
             "Pod {key} is gone: it was removed {} ago; `podward timeline {}` shows its life.",

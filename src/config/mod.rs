@@ -46,11 +46,21 @@ impl std::fmt::Display for CgroupDriver {
     }
 }
 
+/// The shim and OCI runtime that new pods get.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RuntimeParts {
+    /// Where containerd offers them.
+    Light,
+    Usual,
+}
+
 #[derive(Debug, Clone)]
 pub struct Config {
     pub manifest_path: Option<PathBuf>,
     pub file_check_interval: Duration,
     pub runtime_socket: Option<PathBuf>,
+    pub runtime_parts: RuntimeParts,
     pub request_timeout: Duration,
     pub node_name: Option<String>,
     pub node_ips: NodeIps,
@@ -160,6 +170,7 @@ impl Config {
             manifest_path: fields.path("staticPodPath", folder),
             file_check_interval: fields.duration("fileCheckFrequency", 20),
             runtime_socket: fields.parsed("containerRuntimeEndpoint", parse_endpoint),
+            runtime_parts: fields.take("runtimeParts").unwrap_or(RuntimeParts::Light),
             request_timeout: fields.duration("runtimeRequestTimeout", 120),
             node_name: None,
             node_ips: NodeIps::default(),

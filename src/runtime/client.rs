@@ -49,6 +49,7 @@ pub struct Facts {
     pub pause_image: Option<String>,
     /// Only containerd 2 tells.
     pub handlers: Vec<Handler>,
+    pub light_parts: Option<super::Parts>,
     pub tells_features: bool,
     /// Whether it gives a container the CDI devices that are named for it.
     pub has_cdi: bool,
@@ -116,10 +117,6 @@ impl Runtime {
         Ok(name.map_or(("the sandbox image of containerd's config.toml".into(), false), |name| (name, true)))
     }
 
-    pub async fn network_trouble(&self) -> Result<Option<String>, Failure> {
-        Ok(network_trouble(&self.call("Status", self.cri().status(cri::StatusRequest { verbose: false })).await?))
-    }
-
     /// `ranges` are joined by commas.
     pub async fn set_pod_network(&self, ranges: String) -> Result<(), Failure> {
         let runtime_config = Some(cri::RuntimeConfig { network_config: Some(cri::NetworkConfig { pod_cidr: ranges }) });
@@ -130,8 +127,7 @@ impl Runtime {
     pub async fn facts(&self, limit: Duration) -> Result<Facts, Failure> {
         let version = within(limit, "Version", self.cri().version(cri::VersionRequest {})).await?;
         let status = within(limit, "Status", self.cri().status(cri::StatusRequest { verbose: true })).await?;
-        let config: Value =
-            status.info.get("config").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        let config = config_in(&status);
         let is_systemd =
             match within(limit, "RuntimeConfig", self.cri().runtime_config(cri::RuntimeConfigRequest {})).await {
                 Ok(reply) => reply.linux.is_some_and(|linux| linux.cgroup_driver() == cri::CgroupDriver::Systemd),
@@ -151,6 +147,7 @@ impl Runtime {
             network_trouble: network_trouble(&status),
             pause_image: config["sandboxImage"].as_str().map(str::to_owned),
             handlers: status.runtime_handlers.into_iter().map(handler).collect(),
+            light_parts: super::Parts::offered_in(&config),
             has_cdi: config["enableCDI"].as_bool().unwrap_or(status.features.is_some()),
             tells_features: status.features.is_some(),
         })
@@ -187,7 +184,12 @@ impl Runtime {
     }
 }
 
-fn network_trouble(status: &cri::StatusResponse) -> Option<String> {
+/// Of containerd's CRI plugin, from a verbose status.
+pub(super) fn config_in(status: &cri::StatusResponse) -> Value {
+    status.info.get("config").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
+pub(super) fn network_trouble(status: &cri::StatusResponse) -> Option<String> {
     let mut conditions = status.status.iter().flat_map(|status| &status.conditions);
     conditions
         .find(|condition| condition.r#type == "NetworkReady" && !condition.status)

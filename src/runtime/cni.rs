@@ -18,6 +18,10 @@ use crate::process::{command, leave_network};
 const SELF_CONTAINED: [&str; 8] =
     ["loopback", "bridge", "ptp", "portmap", "firewall", "bandwidth", "host-local", "static"];
 
+/// Keys of the private network's bridge, which CNI ignores: podward's own rules do the work of `ipMasq`, or of `firewall`.
+pub(super) const OWN_MASQUERADE: &str = "podwardMasquerade";
+pub(super) const OWN_FORWARDING: &str = "podwardForwarding";
+
 pub struct Cni {
     plugin_dirs: Vec<PathBuf>,
     /// Each is what a `.conflist` holds.
@@ -39,14 +43,13 @@ impl Runtime {
     pub async fn pod_network(&self) -> Option<PodNetwork> {
         let networks = self.cni().await.ok()?.networks;
         let all = || networks.iter().flat_map(plugins);
-        let subnets = |plugin: &Value| {
-            let (ipam, items) = (&plugin["ipam"], |list: &Value| list.as_array().cloned().unwrap_or_default());
-            let ranges = items(&ipam["ranges"]).iter().flat_map(items).chain([ipam.clone()]).collect::<Vec<_>>();
-            ranges.iter().filter_map(|range| range["subnet"].as_str()?.parse().ok()).collect::<Vec<_>>()
-        };
         all().any(|plugin| plugin["type"] != "loopback").then(|| PodNetwork {
-            masqueraded: all().filter(|plugin| plugin["ipMasq"] == true).flat_map(subnets).collect(),
-            passes_firewall: all().any(|plugin| plugin["type"] == "firewall"),
+            masqueraded: all()
+                .filter(|it| masquerades(it))
+                .flat_map(subnets_of)
+                .filter_map(|it| it.parse().ok())
+                .collect(),
+            passes_firewall: all().any(|plugin| plugin["type"] == "firewall" || plugin[OWN_FORWARDING] == true),
             without_hairpin: (all().filter(|it| it["type"] == "bridge" && it["hairpinMode"] != true))
                 .filter(|bridge| bridge["promiscMode"] != true)
                 .map(|bridge| bridge["bridge"].as_str().unwrap_or("cni0").to_owned())
@@ -57,6 +60,15 @@ impl Runtime {
 
 fn plugins(network: &Value) -> impl Iterator<Item = &Value> {
     network["plugins"].as_array().into_iter().flatten()
+}
+
+fn masquerades(plugin: &Value) -> bool {
+    plugin["ipMasq"] == true || plugin[OWN_MASQUERADE] == true
+}
+
+pub(super) fn subnets_of(plugin: &Value) -> impl Iterator<Item = &str> {
+    let ranges = plugin["ipam"]["ranges"].as_array().into_iter().flatten().filter_map(Value::as_array).flatten();
+    ranges.chain([&plugin["ipam"]]).filter_map(|range| range["subnet"].as_str())
 }
 
 fn programs(network: &Value) -> impl Iterator<Item = &str> {
@@ -102,6 +114,10 @@ impl Cni {
             config["prevResult"] = result;
             let port = json!({ "hostPort": 80, "containerPort": 80, "protocol": "tcp" });
             config["runtimeConfig"] = json!({ "portMappings": [port] });
+            if masquerades(plugin) {
+                // podward's own rules need the same of the kernel.
+                config["ipMasq"] = json!(true);
+            }
             if name == "firewall" {
                 // Left to choose, it would tell the machine's firewalld.
                 config["backend"] = json!("iptables");

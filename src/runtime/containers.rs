@@ -5,8 +5,8 @@ use std::time::Duration;
 use containerd_client::services::v1::KillRequest;
 use containerd_client::services::v1::tasks_client::TasksClient;
 
-use super::client::{Cause, native, or_gone, within};
-use super::{ContainerPlan, PodPlan, Runtime, blocking, cri};
+use super::client::{Cause, config_in, native, network_trouble, or_gone, within};
+use super::{ContainerPlan, Parts, PodPlan, Runtime, blocking, cri};
 use crate::pod::{Failure, FailureKind, Id, SeenSandbox};
 use crate::spec::Signal;
 
@@ -15,16 +15,15 @@ const CNI_RESULTS: &str = "/var/lib/cni/results";
 impl Runtime {
     pub async fn run_sandbox(&self, plan: &PodPlan, attempt: u32) -> Result<SeenSandbox, Failure> {
         let spec = &plan.pod.spec;
-        if !spec.host_network
-            && let Some(trouble) = self.network_trouble().await?
-        {
+        let status = self.call("Status", self.cri().status(cri::StatusRequest { verbose: true })).await?;
+        if let Some(trouble) = network_trouble(&status).filter(|_| !spec.host_network) {
             let fix = "give containerd a CNI configuration, or use hostNetwork; `podward doctor` has more";
             return Err(Failure::new(FailureKind::Config, format!("containerd has no pod network ({trouble}); {fix}")));
         }
         self.check_user_namespace(plan).await?;
         let request = cri::RunPodSandboxRequest {
             config: Some(plan.sandbox_config(attempt)),
-            runtime_handler: plan.runtime_handler.clone().unwrap_or_default(),
+            runtime_handler: plan.handler(Parts::offered_in(&config_in(&status)).as_ref()).to_owned(),
         };
         let reply = within(self.timeout * 2, "RunPodSandbox", self.cri().run_pod_sandbox(request)).await;
         self.sandbox(&reply.map_err(with_sandbox_fix)?.pod_sandbox_id).await

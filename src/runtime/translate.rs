@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::cri;
+use crate::config::RuntimeParts;
 use crate::devices::DeviceNode;
 use crate::host::{CgroupLimits, ContainerInputs, Dns, IdRange, log_file_name};
 use crate::pod::{Failure, Id, Image, Sandbox};
@@ -26,6 +27,7 @@ pub struct PodPlan {
     pub uid: String,
     pub owner: String,
     pub runtime_handler: Option<String>,
+    pub runtime_parts: RuntimeParts,
     pub hostname: String,
     pub dns: Dns,
     pub log_dir: PathBuf,
@@ -224,6 +226,7 @@ mod tests {
             uid: String::new(),
             owner: String::new(),
             runtime_handler: None,
+            runtime_parts: RuntimeParts::Light,
             hostname: String::new(),
             dns: Dns::default(),
             log_dir: PathBuf::new(),

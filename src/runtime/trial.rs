@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::client::within;
+use super::handler::plain_handler;
 use super::translate::OWNER_LABEL;
 use super::{Facts, Runtime, blocking, cri};
-use crate::config::CgroupDriver;
+use crate::config::{CgroupDriver, RuntimeParts};
 use crate::host::{CgroupLimits, PodCgroup};
 
 /// No root dir has this id, so no agent touches the sandbox.
@@ -22,7 +23,7 @@ fn cgroup(driver: CgroupDriver, uid: &str) -> PodCgroup {
 
 impl Runtime {
     /// [`Self::clear_trials`] must follow, also if this is dropped.
-    pub async fn start_trial(&self, facts: &Facts) -> Result<()> {
+    pub async fn start_trial(&self, facts: &Facts, parts: RuntimeParts) -> Result<()> {
         let uid = std::process::id().to_string();
         let cgroup = cgroup(facts.cgroup_driver, &uid);
         let cgroup_parent = cgroup.parent();
@@ -41,7 +42,8 @@ impl Runtime {
             linux: Some(cri::LinuxPodSandboxConfig { cgroup_parent, security_context, ..Default::default() }),
             ..Default::default()
         };
-        let request = cri::RunPodSandboxRequest { config: Some(config), runtime_handler: String::new() };
+        let runtime_handler = plain_handler(parts, facts.light_parts.as_ref()).to_owned();
+        let request = cri::RunPodSandboxRequest { config: Some(config), runtime_handler };
         let reply = within(TIMEOUT, "RunPodSandbox", self.cri().run_pod_sandbox(request)).await;
         reply.map(drop).context("a sandbox does not start")
     }

@@ -2,6 +2,7 @@
 //! that lasts.
 
 mod machine;
+mod parts;
 mod trial;
 
 use std::io::{Write, stdout};
@@ -92,7 +93,11 @@ async fn runtime(config: &Config, layout: &Layout, findings: &mut Findings) -> R
                 ("pause image", pause_image(&runtime, &facts).await),
                 ("kubelet", kubelet(&runtime).await),
             ]);
-            findings.extend(trial::on(&runtime, &facts, None, &mut StopSignals::listen()?).await);
+            findings.extend(match Private::offer(layout, facts.cgroup_driver).filter(|_| is_private) {
+                Some(offer) => parts::of_private(config, offer, Some(facts.light_parts.clone().unwrap_or_default())),
+                None => parts::of_other(config, facts.light_parts.as_ref()),
+            });
+            findings.extend(trial::on(config, &runtime, &facts, None, &mut StopSignals::listen()?).await);
         }
         // A private one that is not running will be started. One that listens must answer.
         Err(failure) if !is_private || UnixStream::connect(runtime.socket()).is_ok() => {
@@ -101,11 +106,14 @@ async fn runtime(config: &Config, layout: &Layout, findings: &mut Findings) -> R
         Err(_) => {
             let programs = Connection::private_lacks(layout)
                 .map_or_else(|| Fine("containerd, runc, iptables and the CNI plugins are installed".into()), Fault);
+            let driver = config.cgroup_driver.unwrap_or(CgroupDriver::Cgroupfs);
             findings.extend([
                 ("socket", Fine(format!("a private containerd will be started at {socket}, since {because}"))),
                 ("programs", programs),
-                ("cgroups", cgroups(config, config.cgroup_driver.unwrap_or(CgroupDriver::Cgroupfs))),
+                ("cgroups", cgroups(config, driver)),
             ]);
+            findings
+                .extend(Private::offer(layout, driver).into_iter().flat_map(|it| parts::of_private(config, it, None)));
             if !findings.iter().any(|(_, finding)| matches!(finding, Fault(_))) {
                 findings.extend(trial::on_private(config, layout, &mut StopSignals::listen()?).await);
             }

@@ -23,7 +23,7 @@ pub async fn on_private(config: &Config, layout: &Layout, signals: &mut StopSign
         // A signal waits for the boot to end, or the daemon would stay.
         let connection = Connection::open(&config, &twin).await?;
         let findings =
-            async { Ok(on(&connection.runtime, &connection.require().await?, network, signals).await) }.await;
+            async { Ok(on(&config, &connection.runtime, &connection.require().await?, network, signals).await) }.await;
         connection.close().await;
         let _ = [twin.containerd_run_dir(), twin.run_dir()].map(|folder| remove_tree(&folder));
         findings
@@ -32,7 +32,13 @@ pub async fn on_private(config: &Config, layout: &Layout, signals: &mut StopSign
 }
 
 /// `network` is tried in place of the one that this containerd has.
-pub async fn on(runtime: &Runtime, facts: &Facts, network: Option<Value>, signals: &mut StopSignals) -> Findings {
+pub async fn on(
+    config: &Config,
+    runtime: &Runtime,
+    facts: &Facts,
+    network: Option<Value>,
+    signals: &mut StopSignals,
+) -> Findings {
     let verdict = |tried: Result<String>| -> Finding { tried.map_or_else(|error| Fault(format!("{error:#}")), Fine) };
     let network = match &facts.network_trouble {
         Some(trouble) => Fault(format!(
@@ -41,7 +47,7 @@ pub async fn on(runtime: &Runtime, facts: &Facts, network: Option<Value>, signal
         )),
         None => verdict(pod_network(runtime, network).await),
     };
-    vec![("CNI", network), ("sandbox", verdict(sandbox(runtime, facts, signals).await))]
+    vec![("CNI", network), ("sandbox", verdict(sandbox(config, runtime, facts, signals).await))]
 }
 
 async fn pod_network(runtime: &Runtime, instead: Option<Value>) -> Result<String> {
@@ -57,9 +63,9 @@ async fn pod_network(runtime: &Runtime, instead: Option<Value>) -> Result<String
     })
 }
 
-async fn sandbox(runtime: &Runtime, facts: &Facts, signals: &mut StopSignals) -> Result<String> {
+async fn sandbox(config: &Config, runtime: &Runtime, facts: &Facts, signals: &mut StopSignals) -> Result<String> {
     let (before, (_, has_pause_image)) = (runtime.images().await?, runtime.pause_image(facts).await?);
-    let started = signals.unless_stopped(runtime.start_trial(facts)).await;
+    let started = signals.unless_stopped(runtime.start_trial(facts, config.runtime_parts)).await;
     let is_alone = runtime.clear_trials(facts).await;
     let fix = match has_pause_image {
         true => "containerd's log has more, and its config.toml is the likeliest place for the fix",

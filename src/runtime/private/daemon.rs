@@ -12,6 +12,17 @@ use super::setup::Setup;
 use super::{boot, reserve};
 use crate::config::CgroupDriver;
 
+/// Its shims and plugins inherit these, and no container does.
+const ENVIRONMENT: [(&str, &str); 5] = [
+    // Go's heap may grow by this percentage between collections. containerd's own shim picks the same.
+    ("GOGC", "40"),
+    ("GODEBUG", "memprofilerate=0"),
+    // The rest is for the light shim. At its default level it logs each exec, with the container's variables.
+    ("RUST_LOG", "warn"),
+    ("TOKIO_WORKER_THREADS", "1"),
+    ("GLIBC_TUNABLES", "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0:glibc.malloc.top_pad=0"),
+];
+
 pub struct Daemon {
     pub dir: PathBuf,
     /// Its folder under `/run`.
@@ -48,7 +59,7 @@ impl Daemon {
         let log = log.with_context(|| format!("cannot write {}", path.display()))?;
         let mut command = crate::process::daemon(&setup.containerd);
         command.arg("--config").arg(self.dir.join("config.toml")).args(["--log-level", "warn"]);
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        command.envs(ENVIRONMENT).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         // Its own process group keeps a Ctrl-C away.
         command.process_group(0);
         let mut child = command.spawn().with_context(|| format!("cannot run {}", setup.containerd.display()))?;

@@ -7,8 +7,10 @@ mod boot;
 mod daemon;
 mod exits;
 mod network;
+mod parts;
 mod place;
 mod reserve;
+mod rules;
 mod salvage;
 mod setup;
 
@@ -21,6 +23,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use daemon::Daemon;
 use nix::sys::signal::{Signal, kill};
+pub use parts::Offer;
 use setup::Setup;
 use tokio::time::sleep;
 
@@ -60,6 +63,11 @@ impl Private {
     pub fn check(layout: &Layout) -> Result<()> {
         Setup::find(&layout.private_containerd())?;
         boot::check(&layout.private_containerd())
+    }
+
+    /// What it would offer at its next start, if it can start. This blocks.
+    pub fn offer(layout: &Layout, driver: CgroupDriver) -> Option<Offer> {
+        Some(Offer::find(&Setup::find(&layout.private_containerd()).ok()?.containerd, driver))
     }
 
     async fn at(layout: &Layout, config: &Config) -> Result<Self> {

@@ -10,6 +10,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::rules;
 use crate::host::{Links, Route, make_private_dir, replace_durably};
 use crate::text::fingerprint;
 
@@ -33,6 +34,7 @@ fn name(dir: &Path) -> String {
 pub fn remove_bridge(dir: &Path) {
     // An empty bridge does no harm, so a machine without `ip` keeps it.
     let _ = crate::process::command("ip").args(["link", "delete", &name(dir)]).stderr(Stdio::null()).status();
+    rules::remove(&name(dir));
 }
 
 /// Before containerd starts.
@@ -103,6 +105,11 @@ pub fn prepare_for_pod(dir: &Path) -> Result<Option<Value>> {
     if ranges(&list).contains(&ipv6_range(&name(dir))) {
         links.keep_advertised_routes();
     }
+    // Without the bridge, rules that are there may be for an earlier subnet.
+    if let Err(error) = rules::keep(&list["plugins"][0], &name(dir), has_changed || !links.has(&name(dir))) {
+        let message = "pods may not reach other machines; podward tries again with the next pod";
+        tracing::error!(event = "network_failed", cause = format!("{error:#}"), message);
+    }
     Ok(has_changed.then_some(list))
 }
 
@@ -135,6 +142,9 @@ fn fit(list: &mut Value, name: &str, links: &Links) {
     if bridge["mtu"] == bridge[OWN_MTU] || bridge["mtu"].is_null() {
         let mtu = links.least_mtu().unwrap_or(USUAL_MTU).clamp(if has_ipv6 { MIN_IPV6_MTU } else { 0 }, USUAL_MTU);
         (bridge["mtu"], bridge[OWN_MTU]) = (json!(mtu), json!(mtu));
+    }
+    if is_unused {
+        rules::take_over(list, Path::new("/run/firewalld").exists());
     }
 }
 

@@ -6,15 +6,28 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::{network, place};
+use super::{Offer, network, place};
 use crate::config::CgroupDriver;
 use crate::host::{has_capability, make_private_dir, replace_durably};
-use crate::process::search_path;
-use crate::runtime::Runtime;
+use crate::process::find_program;
+use crate::runtime::handler::LIGHT_HANDLER;
+use crate::runtime::{Parts, Runtime};
 
 const PAUSE_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pause"));
 const PLUGIN_DIRS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 const PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
+/// The first two would share files with the system's containerd, and the rest cost memory or time. Names differ by version.
+const UNUSED_PLUGINS: [&str; 9] = [
+    "io.containerd.internal.v1.opt",
+    "io.containerd.nri.v1.nri",
+    "io.containerd.internal.v1.restart",
+    "io.containerd.monitor.container.v1.restart",
+    "io.containerd.monitor.v1.cgroups",
+    "io.containerd.monitor.task.v1.cgroups",
+    "io.containerd.internal.v1.tracing",
+    "io.containerd.tracing.processor.v1.otlp",
+    "io.containerd.ttrpc.v1.otelttrpc",
+];
 const CAP_SYS_RESOURCE: u32 = 24;
 
 /// Where podward was built without a pause program, containerd pulls Kubernetes' own.
@@ -38,14 +51,11 @@ pub struct Setup {
 
 impl Setup {
     pub fn find(dir: &Path) -> Result<Self> {
-        let path = search_path();
-        let find =
-            |name: &str| std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file());
         let plugins =
             PLUGIN_DIRS.into_iter().find(|dir| PLUGINS.iter().all(|name| Path::new(dir).join(name).is_file()));
-        let programs = ["containerd", "runc", "iptables"].into_iter().filter(|name| find(name).is_none());
+        let programs = ["containerd", "runc", "iptables"].into_iter().filter(|name| find_program(name).is_none());
         let missing: Vec<&str> = programs.chain(plugins.is_none().then_some("containernetworking-plugins")).collect();
-        let found = find("containerd").zip(plugins).filter(|_| missing.is_empty());
+        let found = find_program("containerd").zip(plugins).filter(|_| missing.is_empty());
         let (containerd, plugins) = found.with_context(|| {
             format!(
                 "no containerd is usable, and a private one needs what is not installed: {}; \
@@ -63,26 +73,37 @@ impl Setup {
         let at = |name: &str| json!(self.dir.join(name));
         let socket = place::socket(&self.dir);
         make_private_dir(socket.parent().unwrap_or(&socket))?;
+        // The handler is there even without its parts, since containerd needs it for each sandbox that has it.
+        let Parts { shim, runtime: crun } = Offer::find(&self.containerd, driver).parts();
         let config = format!(
             r#"# Written by podward each time it starts this containerd.
 version = 2
 root = {root}
 state = {state}
-disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.nri.v1.nri"]
+disabled_plugins = {UNUSED_PLUGINS:?}
 [grpc]
 address = {socket}
+[plugins."io.containerd.gc.v1.scheduler"]
+# It looks for garbage once a second, instead of four times.
+pause_threshold = 0.0
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{pause}"
 restrict_oom_score_adj = {restricted}
 netns_mounts_under_state_dir = true
 enable_selinux = {selinux}
-cni = {{ bin_dir = "{plugins}", conf_dir = {cni} }}
+# It would walk all containers' files every 10 s. podward asks when it needs a size.
+stats_collect_period = 86400
+cni = {{ bin_dir = "{plugins}", conf_dir = {cni}, use_internal_loopback = true }}
 registry = {{ config_path = "/etc/containerd/certs.d" }}
 [plugins."io.containerd.grpc.v1.cri".containerd]
 snapshotter = "{snapshotter}"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options = {{ Root = {runc}, SystemdCgroup = {systemd} }}
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.{LIGHT_HANDLER}]
+runtime_type = "io.containerd.runc.v2"
+runtime_path = {shim}
+options = {{ BinaryName = {crun}, Root = {light_root}, SystemdCgroup = {systemd} }}
 "#,
             root = at("root"),
             state = json!(volatile.join("state")),
@@ -90,6 +111,9 @@ options = {{ Root = {runc}, SystemdCgroup = {systemd} }}
             snapshotter = place::snapshotter(&self.dir),
             cni = at("cni"),
             runc = json!(volatile.join("runc")),
+            light_root = json!(volatile.join(if crun.is_some() { "crun" } else { "runc" })),
+            shim = json!(shim.unwrap_or_default()),
+            crun = json!(crun.unwrap_or_default()),
             pause = pause_image(),
             restricted = !has_capability(CAP_SYS_RESOURCE),
             selinux = Path::new("/sys/fs/selinux/enforce").exists(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use axum::Router;
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -129,8 +130,10 @@ async fn top(agent: Rc<Agent>, Top { pods: wanted }: Top, answers: Answers<Top>)
     // Only now, or the walks would show in the machine's rate.
     let root = agent.host.layout.root().to_owned();
     let walks = pods.iter().map(|pod| pod.host.clone()).map(|host| on_disk(move || host.disk_use()));
-    let (disk, memory, walked) =
-        tokio::join!(biased; on_disk(move || Space::of_disk(&root)), blocking(Space::of_memory), join_all(walks));
+    let (disk, memory, walked, layers) = tokio::join!(
+        biased;
+        on_disk(move || Space::of_disk(&root)), blocking(Space::of_memory), join_all(walks), writable_layers(&agent, &pods)
+    );
     let node = NodeUse {
         name: agent.host.name.clone(),
         nano_cores: after.machine.zip(before.machine).and_then(|(after, before)| after.nano_cores_since(&before)),
@@ -138,8 +141,17 @@ async fn top(agent: Rc<Agent>, Top { pods: wanted }: Top, answers: Answers<Top>)
         memory,
         disk: disk.flatten(),
     };
-    let pods = pods.iter().zip(walked).map(|(pod, disk)| use_of(pod, &before, &after, disk)).collect();
+    let pods = pods.iter().zip(walked).map(|(pod, disk)| use_of(pod, &before, &after, disk, &layers)).collect();
     answers.send(&TopReport { node, pods }).await
+}
+
+/// Those that containerd counts in time. Its own figures are as old as its last walk, which the private one never makes.
+async fn writable_layers(agent: &Agent, pods: &[Rc<PodHandle>]) -> BTreeMap<Id, u64> {
+    let running = |pod: &Rc<PodHandle>| Vec::from_iter(pod.machine().running().map(|(_, id, _)| id.clone()));
+    let count = async |id: Id| Some((agent.runtime().writable_layer(&id).await.ok()?.0, id));
+    let counts = stream::iter(pods.iter().flat_map(running)).map(count).buffer_unordered(4);
+    let counts = counts.take_until(sleep(DISK_TIMEOUT)).collect::<Vec<_>>().await;
+    counts.into_iter().flatten().map(|(bytes, id)| (id, bytes)).collect()
 }
 
 /// `None` if it takes too long. Work that hangs keeps its place, so a dead disk costs only so many threads.
@@ -152,7 +164,13 @@ async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
     timeout(DISK_TIMEOUT, in_turn).await.ok()
 }
 
-fn use_of(pod: &PodHandle, before: &Reading, after: &Reading, disk: Option<DiskUse>) -> PodUse {
+fn use_of(
+    pod: &PodHandle,
+    before: &Reading,
+    after: &Reading,
+    disk: Option<DiskUse>,
+    layers: &BTreeMap<Id, u64>,
+) -> PodUse {
     let machine = pod.machine();
     let of_container = |index, name: &String| {
         let log = disk.as_ref().and_then(|disk| disk.logs.get(name).copied()).unwrap_or(Size::UNKNOWN);
@@ -161,7 +179,7 @@ fn use_of(pod: &PodHandle, before: &Reading, after: &Reading, disk: Option<DiskU
         Use {
             nano_cores: after.zip(before).and_then(|(after, before)| after.nano_cores_since(before)),
             memory: after.map(|usage| usage.working_set),
-            disk: log.plus(Size::of(after.and_then(|usage| usage.writable_layer).unwrap_or(0))),
+            disk: log.plus(layers.get(id).copied().map_or(Size::UNKNOWN, Size::of)),
         }
     };
     let all = machine.pod().spec.all_containers().enumerate();

@@ -324,6 +324,7 @@ impl Performer {
                 uid: pod.uid.clone(),
                 owner,
                 runtime_handler: pod.resolved()?.runtime_handler.clone().or(pod.pod().spec.runtime_class_name.clone()),
+                runtime_parts: config.runtime_parts,
                 hostname: pod.hostname()?,
                 dns: pod.dns()?,
                 log_dir: pod.log_dir.clone(),
