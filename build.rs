@@ -19,6 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         )?;
     build_csi()?;
     pack_relocations()?;
+    order_code()?;
     build_pause()
 }
 
@@ -40,6 +41,22 @@ fn pack_relocations() -> Result<(), Box<dyn Error>> {
     if env::var("HOST")? == env::var("TARGET")? && minor() >= Some(36) {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }
+    Ok(())
+}
+
+/// The kernel maps code 64 KiB at a time, so the functions that an agent uses are put side by side.
+fn order_code() -> Result<(), Box<dyn Error>> {
+    // gold and mold do not take the script, and no variable says which linker was chosen.
+    let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
+    if env::var("PROFILE")? != "release" || flags.contains("link") || env::var_os("RUSTC_LINKER").is_some() {
+        return Ok(());
+    }
+    println!("cargo::rerun-if-changed=link");
+    let names = fs::read_to_string("link/alone.txt")? + &fs::read_to_string("link/node.txt")?;
+    let sections: String = names.lines().map(|name| format!("*(.text.{name}*)\n")).collect();
+    let script = PathBuf::from(env::var("OUT_DIR")?).join("order.ld");
+    fs::write(&script, format!("SECTIONS {{ .text.used : {{\n{sections}}} }} INSERT BEFORE .text;\n"))?;
+    println!("cargo::rustc-link-arg-bins=-T{}", script.display());
     Ok(())
 }
 

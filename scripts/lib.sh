@@ -8,6 +8,8 @@ export XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}
 # The integration harness reads the same folders.
 cache=$XDG_CACHE_HOME/podward
 export PATH=$cache/tools/usr/bin:$cache/tools/bin:$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin
+# The shim and OCI runtime of the tests' pods: light or usual.
+parts=${PODWARD_TEST_PARTS:-light}
 
 say() { printf '==> %s\n' "$*" >&2; }
 
@@ -156,13 +158,26 @@ provide_user_namespace_runtime() {
   if [[ ! -e $folder ]]; then
     for program in containerd containerd-shim-runc-v2 ctr; do install -D "$(command -v "$program")" "$folder/$program"; done
   fi
-  [[ ! -x $cache/runc/bin/runc ]] || return 0
+  provide_from_conda runc runc=1.4
+}
+
+# provide_light_parts VERSION. Debian 12's crun suits only containerd 1.6.
+provide_light_parts() {
+  install_missing crun:crun
+  [[ $1 == 1.6 ]] || provide_from_conda crun crun=1.27 || return
+  "$repo/scripts/light-shim" >/dev/null
+}
+
+# provide_from_conda PROGRAM PACKAGE puts it in $cache/PROGRAM/bin.
+provide_from_conda() {
+  local folder=$cache/$1
+  [[ ! -x $folder/bin/$1 ]] || return 0
   if ! has micromamba; then
-    echo "runc 1.4 comes from conda-forge, and micromamba is not installed. Install it, or put runc in $cache/runc/bin." >&2
+    echo "$2 comes from conda-forge, and micromamba is not installed. Install it, or put $1 in $folder/bin." >&2
     return 1
   fi
-  say "Fetching runc into $cache/runc"
-  micromamba create --quiet --yes --prefix "$cache/runc" --channel conda-forge runc=1.4 >&2
+  say "Fetching $2 into $folder"
+  micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$2" >&2
 }
 
 provide_helm() {
@@ -247,8 +262,10 @@ run_soak() {
   shift
   say "Building the soak"
   program=$(build_program bench soak) || return
+  [[ $parts == usual ]] || provide_light_parts "${version:-1.6}" || return
   say "Soaking, as root. The report comes at the end."
-  as_root env "PATH=$PATH" "XDG_CACHE_HOME=$XDG_CACHE_HOME" ${version:+"PODWARD_TEST_CONTAINERD=$version"} "$program" "$@"
+  as_root env "PATH=$PATH" "XDG_CACHE_HOME=$XDG_CACHE_HOME" "PODWARD_TEST_PARTS=$parts" \
+    ${version:+"PODWARD_TEST_CONTAINERD=$version"} "$program" "$@"
 }
 
 # run_long FILTER [VARIABLE=VALUE...] runs the long form of some integration tests, and shows what they print.
@@ -258,7 +275,7 @@ run_long() {
   # This sets the machine up, builds the tests, and shows that the harness works here.
   scripts/test ${version:+--containerd "$version"} harness_checks:: >&2
   say "Running $filter, as root. The report comes at the end."
-  as_root env "PATH=$PATH" "XDG_CACHE_HOME=$XDG_CACHE_HOME" ${version:+"PODWARD_TEST_CONTAINERD=$version"} \
+  as_root env "PATH=$PATH" "XDG_CACHE_HOME=$XDG_CACHE_HOME" "PODWARD_TEST_PARTS=$parts" ${version:+"PODWARD_TEST_CONTAINERD=$version"} \
     ${PODWARD_TEST_BINARY:+"PODWARD_TEST_BINARY=$PODWARD_TEST_BINARY"} "$@" "$(build_program test integration)" --include-ignored --nocapture "$filter"
 }
 

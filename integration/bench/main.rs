@@ -30,6 +30,7 @@ use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use figures::Results;
 use harness::*;
@@ -97,6 +98,16 @@ fn bench(node: &mut Node, options: &Options) {
     let disk = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("the target folder is writable");
     std::fs::create_dir(paths::ROOT_DIR).expect("the scratch folder is writable");
     bind(&disk, paths::ROOT_DIR);
+
+    // A program that has just been written is in memory in large pieces, which its processes then map whole.
+    for program in [paths::podward(), paths::program("containerd")]
+        .into_iter()
+        .chain(options.contenders.contains(&Kubelet).then(|| paths::program("kubelet")))
+    {
+        let file = std::fs::File::open(program).expect("the program exists");
+        file.sync_data().expect("its disk works");
+        posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).expect("it is a file");
+    }
 
     let (setting, began, mut results) = (report::setting(options), now(), Results::default());
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {

@@ -107,7 +107,7 @@ fn doctor_passes_a_sound_machine() {
     on_node(|node| {
         let _agent = node.agent();
         let report = node.ask("doctor");
-        assert_eq!(report.lines().filter(|line| line.starts_with("ok")).count(), 13, "{report}");
+        assert_eq!(report.lines().filter(|line| line.starts_with("ok")).count(), 15, "{report}");
         assert_contains(report, &["cgroupfs driver", "pause:1 is present"]);
     });
 }

@@ -34,7 +34,7 @@ fn what_keeps_a_container_from_starting() {
 
         let image = [typo.as_str(), "not found", "podward image import"];
         assert_explained(node, &agent, "image", &[&image[..], &["the next try is in"]].concat(), "pull_failed", &image);
-        let command = ["nope", "executable file not found"];
+        let command = ["nope", "executable file", "not found in $PATH"];
         assert_explained(node, &agent, "command", &command, "container_exited", &command);
         let path = ["hostPath /run/node/absent does not exist", "DirectoryOrCreate"];
         assert_explained(node, &agent, "path", &path, "pod_blocked", &path);

@@ -52,7 +52,8 @@ impl Containerd {
     pub(super) fn start(network: PodNetwork, site: &Site) -> Self {
         network.configure_at(site);
         let mut daemon = site.command(paths::program("containerd"));
-        daemon.args(["--config", &paths::write(format!("{}/config.toml", site.folder), config(site))]);
+        let config = config(site) + &super::parts::offer_light_handler(&mut daemon);
+        daemon.args(["--config", &paths::write(format!("{}/config.toml", site.folder), config)]);
         let containerd = Self { process: Process::spawn("containerd", daemon), socket: site.socket.clone() };
         let images = [Image::pause(PAUSE_IMAGE), Image::workload()];
         containerd.wait_for_boot_after(0);
@@ -170,8 +171,7 @@ registry = {{ config_path = "{folder}/hosts" }}
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options = {{ SystemdCgroup = false }}
-{}"#,
-        super::parts::light_handler()
+"#
     )
 }
 

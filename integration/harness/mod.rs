@@ -68,7 +68,7 @@ pub use memory::{all_memory_but, available_memory, limit_of_all_pods};
 pub use neighbour::{NEIGHBOUR_URL, start_neighbour};
 pub use node::Node;
 pub use objects::*;
-pub use parts::{LIGHT_SHIM, has_light_parts, oci_runtime};
+pub use parts::{LIGHT_SHIM, USUAL_SHIM, expected_shim, oci_runtime, shim_of};
 pub use pki::{Authority, KeyFiles};
 pub use pod::{Pod, list as listed_pods};
 pub use process::{Output, Process, allow_many_descriptors, assert_contains, output_of};

@@ -26,6 +26,7 @@ pub struct Vm {
     qemu: Child,
     console: Console,
     clock: VmClock,
+    memory_mib: u32,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,11 +75,12 @@ impl Console {
     }
 }
 
-fn start_qemu(folder: &Path, console: &Console, clock: VmClock) -> Child {
+fn start_qemu(folder: &Path, console: &Console, clock: VmClock, memory_mib: u32) -> Child {
     let (own, base) = (folder.display(), paths::cache() + "/vm");
     let mut qemu = command("setpriv", &["--pdeathsig", "KILL", "qemu-system-x86_64"]);
     // With a thread for each processor, the guest can lock up on a busy machine.
-    qemu.args("-accel tcg,thread=single -m 2048 -nic none -display none -monitor none -no-reboot".split(' '));
+    qemu.args("-accel tcg,thread=single -nic none -display none -monitor none -no-reboot".split(' '));
+    qemu.args(["-m", &memory_mib.to_string()]);
     match clock {
         VmClock::Real => qemu.args(["-smp", "2"]),
         // With two processors QEMU 7.2 does not get through the boot.
@@ -109,6 +111,10 @@ impl Vm {
     }
 
     pub fn boot_with(clock: VmClock, files: &[PathBuf]) -> Self {
+        Self::boot_with_memory(2048, clock, files)
+    }
+
+    pub fn boot_with_memory(memory_mib: u32, clock: VmClock, files: &[PathBuf]) -> Self {
         let package = std::env::var("PODWARD_TEST_PACKAGE").expect("scripts/vm-test runs these tests");
         let folder = tempfile::tempdir().expect("there is a folder for temporary files");
         let disk = folder.path().join("disk").display().to_string();
@@ -126,7 +132,8 @@ impl Vm {
         archive.finish().expect("the folder is writable");
 
         let console = Console::default();
-        let vm = Self { qemu: start_qemu(folder.path(), &console, clock), folder, console, clock };
+        let vm =
+            Self { qemu: start_qemu(folder.path(), &console, clock, memory_mib), folder, console, clock, memory_mib };
         vm.sh("tar -C / -xmf /dev/vdb");
         vm
     }
@@ -171,13 +178,13 @@ impl Vm {
         // The answer may or may not get out.
         let _ = self.attempt("systemctl poweroff; sleep 1000");
         assert!(wait_for("the end of QEMU", || self.qemu.try_wait().ok()?).success());
-        self.qemu = start_qemu(self.folder.path(), &self.console, self.clock);
+        self.qemu = start_qemu(self.folder.path(), &self.console, self.clock, self.memory_mib);
     }
 
     /// What the guest has not flushed is lost.
     pub fn cut_power_and_boot(&mut self) {
         self.qemu.kill().and_then(|()| self.qemu.wait()).expect("QEMU is our child");
-        self.qemu = start_qemu(self.folder.path(), &self.console, self.clock);
+        self.qemu = start_qemu(self.folder.path(), &self.console, self.clock, self.memory_mib);
     }
 }
 

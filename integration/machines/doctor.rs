@@ -56,7 +56,7 @@ fn it_starts_a_sandbox_on_the_systems_containerd() {
         assert_contains(report, &["ok    sandbox", "ok    CNI"]);
 
         let runc = break_program(oci_runtime());
-        assert_fails(node, &["FAIL sandbox", "runc"]);
+        assert_fails(node, &["FAIL sandbox", "OCI runtime create failed"]);
         drop(runc);
         node.ask("doctor");
         node.assert_nothing_left();

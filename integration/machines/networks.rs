@@ -84,3 +84,32 @@ fn the_private_subnet_keeps_clear_of_a_route_that_came_later() {
         assert_contains(node.ask("doctor"), &["warn  subnet", "172.16.0.0/12"]);
     });
 }
+
+#[test]
+fn one_set_of_rules_takes_all_pods_through_a_closed_firewall_and_comes_back_after_its_reload() {
+    on_bare_node(|node| {
+        let neighbour = start_neighbour();
+        let close = || output_of("sh", &["-c", "nft flush ruleset; iptables -P FORWARD DROP"]);
+        close();
+        // The network helper would stand in for the rules.
+        let mut agent = node.agent_with(serde_json::json!({"enableLocalServices": false}));
+        node.ask(&format!("image import {}", workload_tar()));
+        let fetch = format!("timeout 20 wget -qO- {NEIGHBOUR_URL}");
+        let rules = || output_of("sh", &["-c", "iptables-save | grep podward || true"]);
+        assert_passes(&agent, "first", &[(&fetch, "ok")]);
+        let for_one = rules();
+        agent.start(plain_manifest("second"));
+        assert_eq!(rules(), for_one);
+
+        close();
+        assert_passes(&agent, "third", &[(&fetch, "ok")]);
+        assert_eq!(neighbour.details("server tcp"), [NODE_ADDRESS; 2]);
+        output_of("iptables", &["-A", "CNI-ADMIN", "-p", "tcp", "-j", "REJECT"]);
+        assert_passes(&agent, "fourth", &[(&format!("{fetch} 2>/dev/null || echo refused"), "refused")]);
+
+        ["first", "second", "third", "fourth"].into_iter().for_each(|name| _ = Pod::named(name).delete_and_wait());
+        agent.signal(nix::sys::signal::Signal::SIGTERM);
+        agent.finish();
+        assert_eq!(rules(), "");
+    });
+}

@@ -3,6 +3,7 @@
 mod eviction;
 mod huge_pages;
 mod kubeadm;
+mod light_parts;
 mod resources;
 
 use std::path::PathBuf;
@@ -17,6 +18,8 @@ enum Driver {
     Systemd,
     /// On the private containerd, which is what a fresh machine gets.
     Cgroupfs,
+    /// The same with containerd 2, and a crun that suits it.
+    Newer,
 }
 
 const SYSTEM_CONTAINERD: &str = r#"version = 2
@@ -28,7 +31,24 @@ runtime_type = "io.containerd.runc.v2"
 options = { SystemdCgroup = true }"#;
 
 fn installed(driver: Driver) -> Vm {
-    installed_on(Vm::boot(&[]), driver)
+    installed_on(boot_for(driver, 2048, &[]), driver)
+}
+
+fn boot_for(driver: Driver, memory_mib: u32, files: &[PathBuf]) -> Vm {
+    if driver != Driver::Newer {
+        return Vm::boot_with_memory(memory_mib, VmClock::Real, files);
+    }
+    let cache = paths::cache();
+    let containerd = ["containerd", USUAL_SHIM, "ctr"].map(|name| format!("containerd-2/usr/bin/{name}"));
+    let libraries = ["crun.so.0", "yajl.so.2", "seccomp.so.2", "cap.so.2"].map(|name| format!("crun/lib/lib{name}"));
+    let parts = containerd.into_iter().chain(libraries).chain(["crun/bin/crun".into()]);
+    let files: Vec<_> = parts.map(|part| PathBuf::from(&cache).join(part)).chain(files.iter().cloned()).collect();
+    let vm = Vm::boot_with_memory(memory_mib, VmClock::Real, &files);
+    vm.sh(&format!(
+        "systemctl stop containerd; mv {cache}/containerd-2/usr/bin/* /usr/bin; ln -s {cache}/crun/bin/crun /usr/local/bin
+         systemctl disable containerd"
+    ));
+    vm
 }
 
 fn installed_on(vm: Vm, driver: Driver) -> Vm {
@@ -41,7 +61,7 @@ fn installed_on(vm: Vm, driver: Driver) -> Vm {
     }
     // `Type=notify` makes the install return only when the agent serves.
     vm.sh("dpkg -i /podward.deb; podward image import /image.tar; sync");
-    assert_eq!(vm.attempt("test -e /var/lib/podward/containerd").is_ok(), driver == Driver::Cgroupfs);
+    assert_eq!(vm.attempt("test -e /var/lib/podward/containerd").is_ok(), driver != Driver::Systemd);
     vm
 }
 
@@ -69,13 +89,14 @@ fn assert_limited(vm: &Vm, driver: Driver) -> String {
             format!("kubepods.slice/kubepods-pod{}.slice", uid.replace('-', "_")),
             format!("cri-containerd-{}.scope", app.id()),
         ),
-        Driver::Cgroupfs => (format!("kubepods/pod{uid}"), app.id().to_owned()),
+        Driver::Cgroupfs | Driver::Newer => (format!("kubepods/pod{uid}"), app.id().to_owned()),
     };
-    let limits = format!("150000 100000\n{}\n59\n", 64 << 20);
+    let limits = |weight| format!("150000 100000\n{}\n{weight}\n", 64 << 20);
     let script = format!(
         "cd /sys/fs/cgroup/{pod}; cat cpu.max memory.max cpu.weight; cd {container}; cat cpu.max memory.max cpu.weight"
     );
-    assert_eq!(vm.sh(&script), format!("{limits}{limits}"));
+    // Newer OCI runtimes turn shares into a weight along a curve. It counts only among a pod's containers.
+    assert_eq!(vm.sh(&script), limits(59) + &limits(if driver == Driver::Newer { 138 } else { 59 }));
     assert_eq!(
         vm.sh(&format!("cat /proc/$(head -1 /sys/fs/cgroup/{pod}/{container}/cgroup.procs)/oom_score_adj")),
         "-997\n"
@@ -250,17 +271,25 @@ fn the_readmes_steps_run_the_example() {
 }
 
 /// Integration tests, on cgroup v2 and against the installed podward.
-#[test]
-fn the_suite() {
-    let filters =
-        std::env::var("PODWARD_VM_SUITE").unwrap_or("resources:: termination::apps_are sandbox_loss::".into());
+fn run_suite(driver: Driver, default_filters: &str) {
+    let filters = std::env::var("PODWARD_VM_SUITE").unwrap_or(default_filters.into());
     let program = std::env::current_exe().unwrap();
     let files: Vec<PathBuf> =
         ["workload", "gateway"].map(paths::workload_program).into_iter().chain([program.clone()]).collect();
-    let vm = Vm::boot(&files);
+    let vm = boot_for(driver, 2048, &files);
     vm.sh("dpkg -i /podward.deb; systemctl stop podward containerd");
-    let output =
-        vm.sh(&format!("PODWARD_TEST_BINARY=/usr/bin/podward {} --test-threads 1 {filters}", program.display()));
+    let output = vm.sh(&format!(
+        "PATH=$PATH:/usr/lib/podward PODWARD_TEST_BINARY=/usr/bin/podward {} --test-threads 1 --skip vm:: {filters}",
+        program.display()
+    ));
     println!("{output}");
     assert!(output.contains("test result: ok.") && !output.contains("ok. 0 passed"));
+}
+
+#[test]
+fn the_suite() {
+    run_suite(
+        Driver::Cgroupfs,
+        "containers::resources:: cli::streams::exec cli::top::cpu termination::apps_are sandbox_loss::",
+    );
 }

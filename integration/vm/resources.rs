@@ -75,6 +75,11 @@ fn resizing_with_cgroupfs() {
     resizing(Driver::Cgroupfs);
 }
 
+#[test]
+fn resizing_with_containerd_2() {
+    resizing(Driver::Newer);
+}
+
 fn user_namespaces(driver: Driver) {
     let programs = user_namespace_programs();
     let library = std::fs::canonicalize(paths::cache() + "/runc/lib/libseccomp.so.2").unwrap();

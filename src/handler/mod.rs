@@ -95,8 +95,9 @@ impl Target<'_> {
             Ok(Executed::TimedOut) => Ok(timed_out(timeout.unwrap_or_default())),
             Err(failure) if failure.is_transient() => Err(failure),
             Err(failure) => {
-                // containerd wraps runc's message in four of its own.
-                let cause = failure.message.rsplit("unable to start container process: ").next().unwrap_or_default();
+                // containerd wraps the OCI runtime's message in its own.
+                let wrappings = ["OCI runtime exec failed: ", "unable to start container process: "];
+                let cause = wrappings.iter().fold(&*failure.message, |text, it| text.rsplit(it).next().unwrap_or(text));
                 Ok(Answer::new(Verdict::Error, cause.trim_end_matches(": unknown")))
             }
         }

@@ -147,7 +147,7 @@ impl Runtime {
             network_trouble: network_trouble(&status),
             pause_image: config["sandboxImage"].as_str().map(str::to_owned),
             handlers: status.runtime_handlers.into_iter().map(handler).collect(),
-            light_parts: super::Parts::offered_in(&config),
+            light_parts: super::Parts::offered_in(&config, &version.runtime_version),
             has_cdi: config["enableCDI"].as_bool().unwrap_or(status.features.is_some()),
             tells_features: status.features.is_some(),
         })

@@ -12,6 +12,21 @@ use crate::config::RuntimeParts;
 
 pub const LIGHT_HANDLER: &str = "podward-light";
 
+/// The one runtime type that takes runc's options and is not the usual shim's. See [`ignores_runtime_path`].
+pub(super) const SPARE_TYPE: &str = "io.containerd.runc.v1";
+
+/// Such a containerd finds a shim only in `PATH`, by the name of its runtime type.
+pub(super) fn ignores_runtime_path(containerd: &[u32]) -> bool {
+    containerd < &[1, 6, 21][..] || containerd.starts_with(&[1, 7, 0])
+}
+
+/// The first word that is a version, such as `1.8.1`, `v2.1.9` or `1.6.20~ds1`.
+pub(super) fn version_in(text: &str) -> Option<Vec<u32>> {
+    let numbers =
+        |word: &str| word.trim_start_matches('v').split(['.', '-', '~', '+']).map_while(|it| it.parse().ok()).collect();
+    text.split_whitespace().map(numbers).find(|numbers: &Vec<u32>| numbers.len() >= 2)
+}
+
 /// The programs behind a handler. `None` is the usual one: containerd's own shim, or runc.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Parts {
@@ -21,20 +36,29 @@ pub struct Parts {
 
 impl Parts {
     /// Those of the light handler, if the config that containerd tells has one.
-    pub(super) fn offered_in(config: &Value) -> Option<Self> {
-        let handler = config["containerd"]["runtimes"].get(LIGHT_HANDLER)?;
+    pub(super) fn offered_in(config: &Value, version: &str) -> Option<Self> {
+        let handler = light_handler_in(config)?;
         let path = |value: &Value| value.as_str().filter(|path| !path.is_empty()).map(PathBuf::from);
-        Some(Self { shim: path(&handler["runtimePath"]), runtime: path(&handler["options"]["BinaryName"]) })
+        let is_ignored =
+            version_in(version).is_some_and(|it| ignores_runtime_path(&it)) && handler["runtimeType"] != SPARE_TYPE;
+        Some(Self {
+            shim: path(&handler["runtimePath"]).filter(|_| !is_ignored),
+            runtime: path(&handler["options"]["BinaryName"]),
+        })
     }
 }
 
+pub(super) fn light_handler_in(config: &Value) -> Option<&Value> {
+    config["containerd"]["runtimes"].get(LIGHT_HANDLER)
+}
+
 /// The handler for a pod that has no special need. The default's name is empty.
-pub(super) fn plain_handler(wanted: RuntimeParts, offered: Option<&Parts>) -> &'static str {
-    if wanted == RuntimeParts::Light && offered.is_some() { LIGHT_HANDLER } else { "" }
+pub(super) fn plain_handler(wanted: RuntimeParts, is_offered: bool) -> &'static str {
+    if wanted == RuntimeParts::Light && is_offered { LIGHT_HANDLER } else { "" }
 }
 
 impl PodPlan {
-    pub(super) fn handler(&self, offered: Option<&Parts>) -> &str {
+    pub(super) fn handler(&self, is_offered: bool) -> &str {
         let spec = &self.pod.spec;
         match &self.runtime_handler {
             Some(named) => named,
@@ -42,7 +66,7 @@ impl PodPlan {
             None if spec.host_pid || spec.share_process_namespace => "",
             // Whether these can be had is asked of the default.
             None if spec.has_user_namespace() => "",
-            None => plain_handler(self.runtime_parts, offered),
+            None => plain_handler(self.runtime_parts, is_offered),
         }
     }
 }

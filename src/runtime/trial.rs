@@ -42,7 +42,7 @@ impl Runtime {
             linux: Some(cri::LinuxPodSandboxConfig { cgroup_parent, security_context, ..Default::default() }),
             ..Default::default()
         };
-        let runtime_handler = plain_handler(parts, facts.light_parts.as_ref()).to_owned();
+        let runtime_handler = plain_handler(parts, facts.light_parts.is_some()).to_owned();
         let request = cri::RunPodSandboxRequest { config: Some(config), runtime_handler };
         let reply = within(TIMEOUT, "RunPodSandbox", self.cri().run_pod_sandbox(request)).await;
         reply.map(drop).context("a sandbox does not start")

@@ -9,19 +9,13 @@ use anyhow::{Context, Result};
 use nix::unistd::Pid;
 
 use super::setup::Setup;
-use super::{boot, reserve};
+use super::{Offer, boot, reserve};
 use crate::config::CgroupDriver;
+use crate::host::make_private_dir;
 
-/// Its shims and plugins inherit these, and no container does.
-const ENVIRONMENT: [(&str, &str); 5] = [
-    // Go's heap may grow by this percentage between collections. containerd's own shim picks the same.
-    ("GOGC", "40"),
-    ("GODEBUG", "memprofilerate=0"),
-    // The rest is for the light shim. At its default level it logs each exec, with the container's variables.
-    ("RUST_LOG", "warn"),
-    ("TOKIO_WORKER_THREADS", "1"),
-    ("GLIBC_TUNABLES", "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0:glibc.malloc.top_pad=0"),
-];
+/// Go's heap may grow by 40% between collections instead of doubling, as containerd's own shim has it. No container
+/// inherits these.
+const GO_SETTINGS: [(&str, &str); 2] = [("GOGC", "40"), ("GODEBUG", "memprofilerate=0")];
 
 pub struct Daemon {
     pub dir: PathBuf,
@@ -52,14 +46,22 @@ impl Daemon {
     pub fn spawn(&self) -> Result<()> {
         let setup = Setup::find(&self.dir)?;
         reserve::release_if_needed(&self.dir);
-        setup.write(self.driver, &boot::prepare(&self.dir, &self.memory)?)?;
+        let (volatile, links) = (boot::prepare(&self.dir, &self.memory)?, self.memory.join("shims"));
+        let light_handler = Offer::find(&setup.containerd, self.driver).configure(&volatile, &links)?;
+        setup.write(self.driver, &volatile, &light_handler)?;
         let path = self.log();
         let _ = fs::rename(&path, path.with_extension("log.1"));
         let log = File::options().create(true).append(true).open(&path);
         let log = log.with_context(|| format!("cannot write {}", path.display()))?;
         let mut command = crate::process::daemon(&setup.containerd);
         command.arg("--config").arg(self.dir.join("config.toml")).args(["--log-level", "warn"]);
-        command.envs(ENVIRONMENT).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        // Each exec writes its command and variables to a temporary file, which must not reach a disk.
+        let temporary = self.memory.join("tmp");
+        make_private_dir(&temporary)?;
+        command.env("TMPDIR", temporary);
+        let mut folders = links.into_os_string();
+        folders.extend([":".as_ref(), &*crate::process::search_path()]);
+        command.env("PATH", folders).envs(GO_SETTINGS).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         // Its own process group keeps a Ctrl-C away.
         command.process_group(0);
         let mut child = command.spawn().with_context(|| format!("cannot run {}", setup.containerd.display()))?;

@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::{Offer, network, place};
+use super::{network, place};
 use crate::config::CgroupDriver;
 use crate::host::{has_capability, make_private_dir, replace_durably};
 use crate::process::find_program;
-use crate::runtime::handler::LIGHT_HANDLER;
-use crate::runtime::{Parts, Runtime};
+use crate::runtime::Runtime;
 
 const PAUSE_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pause"));
 const PLUGIN_DIRS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
@@ -68,13 +67,11 @@ impl Setup {
     }
 
     /// `volatile` is for what lasts only as long as the processes do.
-    pub fn write(&self, driver: CgroupDriver, volatile: &Path) -> Result<()> {
+    pub fn write(&self, driver: CgroupDriver, volatile: &Path, light_handler: &str) -> Result<()> {
         // JSON's string syntax is also TOML's.
         let at = |name: &str| json!(self.dir.join(name));
         let socket = place::socket(&self.dir);
         make_private_dir(socket.parent().unwrap_or(&socket))?;
-        // The handler is there even without its parts, since containerd needs it for each sandbox that has it.
-        let Parts { shim, runtime: crun } = Offer::find(&self.containerd, driver).parts();
         let config = format!(
             r#"# Written by podward each time it starts this containerd.
 version = 2
@@ -84,8 +81,11 @@ disabled_plugins = {UNUSED_PLUGINS:?}
 [grpc]
 address = {socket}
 [plugins."io.containerd.gc.v1.scheduler"]
-# It looks for garbage once a second, instead of four times.
-pause_threshold = 0.0
+# It collects right after a deletion, instead of looking four times a second. On containerd 2 a collection that meets
+# a hanging disk holds up signals and hooks too, so none may be left waiting.
+deletion_threshold = 1
+schedule_delay = "50ms"
+pause_threshold = 0.001
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{pause}"
 restrict_oom_score_adj = {restricted}
@@ -100,20 +100,13 @@ snapshotter = "{snapshotter}"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options = {{ Root = {runc}, SystemdCgroup = {systemd} }}
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.{LIGHT_HANDLER}]
-runtime_type = "io.containerd.runc.v2"
-runtime_path = {shim}
-options = {{ BinaryName = {crun}, Root = {light_root}, SystemdCgroup = {systemd} }}
-"#,
+{light_handler}"#,
             root = at("root"),
             state = json!(volatile.join("state")),
             socket = json!(socket),
             snapshotter = place::snapshotter(&self.dir),
             cni = at("cni"),
             runc = json!(volatile.join("runc")),
-            light_root = json!(volatile.join(if crun.is_some() { "crun" } else { "runc" })),
-            shim = json!(shim.unwrap_or_default()),
-            crun = json!(crun.unwrap_or_default()),
             pause = pause_image(),
             restricted = !has_capability(CAP_SYS_RESOURCE),
             selinux = Path::new("/sys/fs/selinux/enforce").exists(),
