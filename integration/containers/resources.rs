@@ -48,7 +48,9 @@ fn each_qos_class_has_its_cgroup_limits_and_oom_score() {
             let status = pod.wait_until_ready();
             let cgroup = format!("{parent}/pod{}", status.uid());
             assert_eq!(status.field("qosClass"), class);
-            assert_eq!(pod.inside("app", "cat /proc/1/oom_score_adj"), score.to_string());
+            // No class asks for 0. Where containerd raises a score to it, crun 1.8 leaves the shim's, which is 1.
+            let found: i32 = pod.inside("app", "cat /proc/1/oom_score_adj").parse().unwrap();
+            assert!(found == score || (score, found) == (0, 1), "{class} has the score {found}");
             let (hierarchy, file, value) =
                 if is_cgroup_v2() { ("", "cpu.weight", weight) } else { ("cpu", "cpu.shares", shares) };
             let folder = Path::new("/sys/fs/cgroup").join(hierarchy).join(cgroup);

@@ -48,8 +48,11 @@ impl Parts {
     }
 }
 
+/// With the systemd driver there is none. Its parts would take a pod's slice for a folder, or resize past systemd.
 pub(super) fn light_handler_in(config: &Value) -> Option<&Value> {
-    config["containerd"]["runtimes"].get(LIGHT_HANDLER)
+    let runtimes = &config["containerd"]["runtimes"];
+    let default = config["containerd"]["defaultRuntimeName"].as_str().unwrap_or("runc");
+    runtimes.get(LIGHT_HANDLER).filter(|_| runtimes[default]["options"]["SystemdCgroup"] != true)
 }
 
 /// The handler for a pod that has no special need. The default's name is empty.
@@ -68,5 +71,25 @@ impl PodPlan {
             None if spec.has_user_namespace() => "",
             None => plain_handler(self.runtime_parts, is_offered),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_parts_that_containerd_will_really_run_are_named() {
+        let offered = |version, is_systemd: bool| {
+            let light = json!({"runtimeType": "io.containerd.runc.v2", "runtimePath": "/shim", "options": {"BinaryName": "/crun"}});
+            let runtimes = json!({"runc": {"options": {"SystemdCgroup": is_systemd}}, LIGHT_HANDLER: light});
+            Parts::offered_in(&json!({"containerd": {"runtimes": runtimes}}), version)
+        };
+        let parts = |shim: Option<&str>| Some(Parts { shim: shim.map(PathBuf::from), runtime: Some("/crun".into()) });
+        assert_eq!(offered("v2.1.9", false), parts(Some("/shim")));
+        assert_eq!(offered("1.6.20~ds1", false), parts(None));
+        assert_eq!(offered("v2.1.9", true), None);
     }
 }
