@@ -163,7 +163,7 @@ provide_user_namespace_runtime() {
 
 # provide_light_parts VERSION. Debian 12's crun suits only containerd 1.6.
 provide_light_parts() {
-  install_missing crun:crun
+  install_missing crun:crun || return
   [[ $1 == 1.6 ]] || provide_from_conda crun crun=1.27 || return
   "$repo/scripts/light-shim" >/dev/null
 }

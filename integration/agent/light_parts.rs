@@ -103,6 +103,8 @@ fn a_death_by_a_real_time_signal_is_seen() {
                 .add(manifest(name).restart("Never").with(json!({field: true})).app(shell("app", "kill -40 $$$$")));
             assert_eq!(pod.wait_for_phase("Failed").container("app").state(), "terminated Error 168");
         }
+        agent.start(plain_manifest("web"));
+        node.podward(&["exec", "web", "--", "sh", "-c", "kill -40 $$"]).finish().assert_code(168);
     });
 }
 

@@ -240,9 +240,10 @@ impl Connection {
         first_answer(&self.runtime).await.map_err(|failure| anyhow!(self.runtime.explain(&failure)))
     }
 
-    pub async fn fit_network(&self) {
-        if let Some(private) = &self.private {
-            private.fit_network(&self.runtime).await;
+    pub async fn fit_network(&self) -> Result<(), Failure> {
+        match &self.private {
+            Some(private) => private.fit_network(&self.runtime).await.map_err(as_failure),
+            None => Ok(()),
         }
     }
 

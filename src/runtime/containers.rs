@@ -6,7 +6,7 @@ use containerd_client::services::v1::KillRequest;
 use containerd_client::services::v1::tasks_client::TasksClient;
 
 use super::client::{Cause, config_in, native, network_trouble, or_gone, within};
-use super::handler::light_handler_in;
+use super::handler::is_usable_in;
 use super::{ContainerPlan, PodPlan, Runtime, blocking, cri};
 use crate::pod::{Failure, FailureKind, Id, SeenSandbox};
 use crate::spec::Signal;
@@ -22,9 +22,10 @@ impl Runtime {
             return Err(Failure::new(FailureKind::Config, format!("containerd has no pod network ({trouble}); {fix}")));
         }
         self.check_user_namespace(plan).await?;
+        let has_light_parts = blocking(move || is_usable_in(&config_in(&status))).await;
         let request = cri::RunPodSandboxRequest {
             config: Some(plan.sandbox_config(attempt)),
-            runtime_handler: plan.handler(light_handler_in(&config_in(&status)).is_some()).to_owned(),
+            runtime_handler: plan.handler(has_light_parts).to_owned(),
         };
         let reply = within(self.timeout * 2, "RunPodSandbox", self.cri().run_pod_sandbox(request)).await;
         self.sandbox(&reply.map_err(with_sandbox_fix)?.pod_sandbox_id).await

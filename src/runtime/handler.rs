@@ -3,7 +3,7 @@
 //! A containerd may offer a handler with a lighter shim and OCI runtime. Its default stays as it is, so a sandbox that
 //! was made without that handler keeps its shim for all its containers.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -48,11 +48,17 @@ impl Parts {
     }
 }
 
-/// With the systemd driver there is none. Its parts would take a pod's slice for a folder, or resize past systemd.
-pub(super) fn light_handler_in(config: &Value) -> Option<&Value> {
+/// With the systemd driver there is none. Its parts are not tested there, and would take a pod's slice for a folder.
+fn light_handler_in(config: &Value) -> Option<&Value> {
     let runtimes = &config["containerd"]["runtimes"];
     let default = config["containerd"]["defaultRuntimeName"].as_str().unwrap_or("runc");
     runtimes.get(LIGHT_HANDLER).filter(|_| runtimes[default]["options"]["SystemdCgroup"] != true)
+}
+
+/// Whether containerd has the handler, and its programs have not been removed since. This reads files.
+pub(super) fn is_usable_in(config: &Value) -> bool {
+    let is_there = |path: &Value| path.as_str().map(Path::new).is_none_or(|path| !path.is_absolute() || path.exists());
+    light_handler_in(config).is_some_and(|it| is_there(&it["runtimePath"]) && is_there(&it["options"]["BinaryName"]))
 }
 
 /// The handler for a pod that has no special need. The default's name is empty.
@@ -62,13 +68,10 @@ pub(super) fn plain_handler(wanted: RuntimeParts, is_offered: bool) -> &'static 
 
 impl PodPlan {
     pub(super) fn handler(&self, is_offered: bool) -> &str {
-        let spec = &self.pod.spec;
         match &self.runtime_handler {
             Some(named) => named,
-            // The light shim loses the exit of a process that a real-time signal kills. None can kill a namespace's first.
-            None if spec.host_pid || spec.share_process_namespace => "",
             // Whether these can be had is asked of the default.
-            None if spec.has_user_namespace() => "",
+            None if self.pod.spec.has_user_namespace() => "",
             None => plain_handler(self.runtime_parts, is_offered),
         }
     }

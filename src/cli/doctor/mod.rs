@@ -95,7 +95,7 @@ async fn runtime(config: &Config, layout: &Layout, findings: &mut Findings) -> R
             ]);
             findings.extend(match Private::offer(layout, facts.cgroup_driver).filter(|_| is_private) {
                 Some(offer) => parts::of_private(config, offer, Some(facts.light_parts.clone().unwrap_or_default())),
-                None => parts::of_other(config, facts.light_parts.as_ref()),
+                None => parts::of_other(config, &facts),
             });
             findings.extend(trial::on(config, &runtime, &facts, None, &mut StopSignals::listen()?).await);
         }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::Finding::{self, Fine, Warning};
 use super::Findings;
-use crate::config::{Config, RuntimeParts};
-use crate::runtime::{Offer, Parts};
+use crate::config::{CgroupDriver, Config, RuntimeParts};
+use crate::runtime::{Facts, Offer, Parts};
 
 struct Part {
     subject: &'static str,
@@ -51,9 +51,13 @@ pub fn of_private(config: &Config, offer: Offer, running: Option<Parts>) -> Find
 }
 
 /// The default handler of a containerd that is not podward's is its owner's choice.
-pub fn of_other(config: &Config, offered: Option<&Parts>) -> Findings {
-    let Parts { shim, runtime } = offered.cloned().unwrap_or_default();
-    let otherwise = (Fine as fn(_) -> _, "see \"On another containerd\" in docs/light-parts.md");
+pub fn of_other(config: &Config, facts: &Facts) -> Findings {
+    let Parts { shim, runtime } = facts.light_parts.clone().unwrap_or_default();
+    let fix = match facts.cgroup_driver {
+        CgroupDriver::Cgroupfs => "see \"On another containerd\" in docs/light-parts.md",
+        CgroupDriver::Systemd => "but it needs the cgroupfs driver",
+    };
+    let otherwise = (Fine as fn(_) -> _, fix);
     let runtime_part = Part { usual: "containerd's default", ..RUNTIME };
     vec![SHIM.finding(config, shim.as_ref(), otherwise), runtime_part.finding(config, runtime.as_ref(), otherwise)]
 }

@@ -194,15 +194,15 @@ impl Private {
     }
 
     /// Before a sandbox is made. The machine's network may have changed since the last.
-    pub async fn fit_network(&self, runtime: &Runtime) {
+    pub async fn fit_network(&self, runtime: &Runtime) -> Result<()> {
         let _turn = self.network_turn.lock().await;
-        // If this fails, the pod gets the network as it was.
-        if let Ok(Some(written)) = self.on_daemon(|daemon| network::prepare_for_pod(&daemon.dir)).await {
+        if let Some(written) = self.on_daemon(|daemon| network::prepare_for_pod(&daemon.dir)).await? {
             let began = Instant::now();
             while began.elapsed() < STOP_TIMEOUT && runtime.cni().await.is_ok_and(|cni| !cni.has(&written)) {
                 sleep(POLL * 5).await;
             }
         }
+        Ok(())
     }
 
     /// What is wrong with the pod network that podward cannot mend, with the fix.

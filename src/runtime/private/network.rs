@@ -101,15 +101,16 @@ fn update(dir: &Path, links: &Links) -> Result<(Value, bool)> {
 /// Returns the list if it has changed.
 pub fn prepare_for_pod(dir: &Path) -> Result<Option<Value>> {
     let links = Links::of_machine();
-    let (list, has_changed) = update(dir, &links)?;
+    // On a disk that takes no write the pod gets the network as it was. containerd tells of a file that cannot be read.
+    let Ok((list, has_changed)) = update(dir, &links).or_else(|_| read(dir).map(|list| (list, false))) else {
+        return Ok(None);
+    };
     if ranges(&list).contains(&ipv6_range(&name(dir))) {
         links.keep_advertised_routes();
     }
     // Without the bridge, rules that are there may be for an earlier subnet.
-    if let Err(error) = rules::keep(&list["plugins"][0], &name(dir), has_changed || !links.has(&name(dir))) {
-        let message = "pods may not reach other machines; podward tries again with the next pod";
-        tracing::error!(event = "network_failed", cause = format!("{error:#}"), message);
-    }
+    let kept = rules::keep(&list, &name(dir), has_changed || !links.has(&name(dir)));
+    kept.context("cannot write the pod network's rules; `podward doctor` tells what the machine lacks")?;
     Ok(has_changed.then_some(list))
 }
 
@@ -143,9 +144,7 @@ fn fit(list: &mut Value, name: &str, links: &Links) {
         let mtu = links.least_mtu().unwrap_or(USUAL_MTU).clamp(if has_ipv6 { MIN_IPV6_MTU } else { 0 }, USUAL_MTU);
         (bridge["mtu"], bridge[OWN_MTU]) = (json!(mtu), json!(mtu));
     }
-    if is_unused {
-        rules::take_over(list, Path::new("/run/firewalld").exists());
-    }
+    rules::take_over(list, Path::new("/run/firewalld").exists(), is_unused);
 }
 
 /// In the order in which this network tries them.

@@ -34,7 +34,7 @@ impl Offer {
         let version = version_of(containerd);
         let fits = version.clone().and_then(|version| match driver {
             CgroupDriver::Cgroupfs => Ok(version),
-            // The shim writes a new size past systemd, and crun puts a second cgroup below the container's.
+            // There crun puts a second cgroup below the container's, which is untested.
             CgroupDriver::Systemd => Err("it needs cgroupDriver: cgroupfs".to_owned()),
         });
         let (shim, crun) = (fits.clone().and_then(|_| find_shim()), fits.and_then(|version| find_crun(&version)));

@@ -14,16 +14,16 @@ use crate::runtime::cni::{OWN_FORWARDING, OWN_MASQUERADE, subnets_of};
 /// Where CNI's `firewall` plugin has administrators put their rules.
 const ADMIN_CHAIN: &str = "CNI-ADMIN";
 
-/// Takes the work from the plugins, as podward has set them up. No pod may be on the network.
-pub fn take_over(list: &mut Value, has_firewalld: bool) {
+/// Takes the work from the plugins, as podward has set them up. While pods have their rules, it is only given back.
+pub fn take_over(list: &mut Value, has_firewalld: bool, is_unused: bool) {
     let Some(Value::Array(plugins)) = list.get_mut("plugins") else { return };
     let (firewall, bridge) = (json!({ "type": "firewall" }), &mut plugins[0]);
-    if bridge["ipMasq"] == true && bridge[OWN_MASQUERADE].is_null() {
+    if is_unused && bridge["ipMasq"] == true && bridge[OWN_MASQUERADE].is_null() {
         (bridge["ipMasq"], bridge[OWN_MASQUERADE]) = (json!(false), json!(true));
     }
     // Only the plugin speaks to firewalld, which no rule of iptables can overrule.
     match (plugins.contains(&firewall), plugins[0][OWN_FORWARDING].as_bool()) {
-        (true, None) if !has_firewalld => {
+        (true, None) if is_unused && !has_firewalld => {
             plugins.retain(|plugin| *plugin != firewall);
             plugins[0][OWN_FORWARDING] = json!(true);
         }
@@ -35,7 +35,7 @@ pub fn take_over(list: &mut Value, has_firewalld: bool) {
     }
 }
 
-/// A chain that is named after the bridge, and the built-in one that leads to it.
+/// A chain that is named after the network, and the built-in one that leads to it.
 #[derive(Debug, PartialEq)]
 struct Chain {
     program: &'static str,
@@ -47,28 +47,33 @@ struct Chain {
 const PLACES: [(&str, &str); 2] = [("nat", "POSTROUTING"), ("filter", "FORWARD")];
 const PROGRAMS: [&str; 2] = ["iptables", "ip6tables"];
 
-fn chains(plugin: &Value) -> Vec<Chain> {
-    let (bridge, mut chains) = (plugin["bridge"].as_str().unwrap_or_default(), Vec::new());
-    for program in PROGRAMS {
-        // They are the user's text, and go into a script.
-        let is_subnet = |text: &&str| text.chars().all(|it| it.is_ascii_hexdigit() || ".:/".contains(it));
-        let of_family = |text: &&str| text.contains(':') == (program == "ip6tables");
-        let subnets: Vec<&str> = subnets_of(plugin).filter(is_subnet).filter(of_family).collect();
-        let masquerade = subnets.iter().map(|subnet| format!("-s {subnet} ! -o {bridge} -j MASQUERADE")).collect();
+/// A user may have renamed the bridge, or put a plugin before it.
+fn chains(list: &Value) -> Result<Vec<Chain>> {
+    let is_own = |plugin: &&Value| plugin[OWN_MASQUERADE] == true || plugin[OWN_FORWARDING] == true;
+    let Some(plugin) = list["plugins"].as_array().into_iter().flatten().find(is_own) else { return Ok(Vec::new()) };
+    let (bridge, mut chains) = (plugin["bridge"].as_str().unwrap_or("cni0"), Vec::new());
+    // They go into a script.
+    for word in subnets_of(plugin).chain([bridge]) {
+        let is_plain = word.chars().all(|it| it.is_ascii_alphanumeric() || "._-:/".contains(it));
+        ensure!(is_plain, "{word:?} cannot be part of a rule; correct the pod network's file");
+    }
+    for (program, multicast) in PROGRAMS.into_iter().zip(["224.0.0.0/4", "ff00::/8"]) {
+        let subnets: Vec<&str> = subnets_of(plugin).filter(|it| it.contains(':') == multicast.contains(':')).collect();
+        let masquerade = subnets.iter().map(|subnet| format!("-s {subnet} ! -d {subnet} -j MASQUERADE"));
+        let masquerade = [format!("-d {multicast} -j RETURN")].into_iter().chain(masquerade).collect();
         let accept = |subnet| {
             let replies = format!("-d {subnet} -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT");
             [replies, format!("-s {subnet} -i {bridge} -j ACCEPT")]
         };
         let forward = [format!("-j {ADMIN_CHAIN}")].into_iter().chain(subnets.iter().flat_map(accept)).collect();
-        for ((table, parent), (key, rules)) in
-            PLACES.into_iter().zip([(OWN_MASQUERADE, masquerade), (OWN_FORWARDING, forward)])
-        {
+        let jobs = [(OWN_MASQUERADE, masquerade), (OWN_FORWARDING, forward)];
+        for ((table, parent), (key, rules)) in PLACES.into_iter().zip(jobs) {
             if plugin[key] == true && !subnets.is_empty() {
                 chains.push(Chain { program, table, parent, rules });
             }
         }
     }
-    chains
+    Ok(chains)
 }
 
 fn iptables(program: &str, table: &str, args: &[&str]) -> Command {
@@ -78,17 +83,14 @@ fn iptables(program: &str, table: &str, args: &[&str]) -> Command {
 }
 
 /// Puts back what a firewall's reload has removed. With `anew`, the rules are written even if they seem to be there.
-pub fn keep(plugin: &Value, bridge: &str, anew: bool) -> Result<()> {
-    if plugin["bridge"] != bridge {
-        return Ok(());
-    }
-    let chains = chains(plugin);
-    let check = |chain: &Chain| iptables(chain.program, chain.table, &["-C", chain.parent, "-j", bridge]).spawn();
+pub fn keep(list: &Value, name: &str, anew: bool) -> Result<()> {
+    let chains = chains(list)?;
+    let check = |chain: &Chain| iptables(chain.program, chain.table, &["-C", chain.parent, "-j", name]).spawn();
     let checks: Vec<_> = chains.iter().map(check).collect();
     let found: Vec<_> =
         checks.into_iter().map(|check| check.and_then(|mut it| it.wait()).is_ok_and(|it| it.success())).collect();
     let due = chains.iter().zip(found).filter(|(_, is_reached)| anew || !is_reached);
-    due.into_iter().try_for_each(|(chain, is_reached)| chain.write(bridge, is_reached))
+    due.into_iter().try_for_each(|(chain, is_reached)| chain.write(name, is_reached))
 }
 
 impl Chain {
@@ -117,9 +119,9 @@ impl Chain {
     }
 }
 
-pub fn remove(bridge: &str) {
+pub fn remove(name: &str) {
     for (program, (table, parent)) in PROGRAMS.into_iter().flat_map(|program| PLACES.map(|place| (program, place))) {
-        let steps = [&["-D", parent, "-j", bridge][..], &["-F", bridge], &["-X", bridge]];
+        let steps = [&["-D", parent, "-j", name][..], &["-F", name], &["-X", name]];
         // Rules for a bridge that is gone do no harm.
         let _ = steps.iter().all(|step| iptables(program, table, step).status().is_ok_and(|status| status.success()));
     }
@@ -135,7 +137,7 @@ mod tests {
     }
 
     fn tables(list: &Value) -> Vec<&'static str> {
-        chains(&list["plugins"][0]).iter().map(|chain| chain.table).collect()
+        chains(list).unwrap().iter().map(|chain| chain.table).collect()
     }
 
     #[test]
@@ -145,10 +147,23 @@ mod tests {
         for (has_firewalld, own, plugins) in
             [(false, &["nat", "filter"][..], 2), (true, &["nat"], 3), (false, &["nat", "filter"], 2)]
         {
-            take_over(&mut list, has_firewalld);
+            take_over(&mut list, has_firewalld, true);
             assert_eq!((&*tables(&list), list["plugins"].as_array().unwrap().len()), (own, plugins));
             assert_eq!(list["plugins"][0]["ipMasq"], false);
         }
+    }
+
+    #[test]
+    fn a_network_in_use_keeps_its_plugins_and_a_renamed_bridge_its_rules() {
+        let mut list = released();
+        take_over(&mut list, false, false);
+        assert_eq!(list, released());
+        take_over(&mut list, false, true);
+        list["plugins"][0]["bridge"] = json!("pods0");
+        list["plugins"].as_array_mut().unwrap().insert(0, json!({ "type": "tuning" }));
+        assert_eq!(chains(&list).unwrap()[1].rules[2], "-s 10.213.4.0/22 -i pods0 -j ACCEPT");
+        list["plugins"][1]["bridge"] = json!("a\n-F");
+        assert!(chains(&list).is_err());
     }
 
     #[test]
@@ -156,7 +171,7 @@ mod tests {
         let mut list = released();
         (list["plugins"][0]["ipMasq"], list["plugins"][2]["backend"]) = (json!(false), json!("firewalld"));
         let before = list.clone();
-        take_over(&mut list, false);
+        take_over(&mut list, false, true);
         assert_eq!((&list, tables(&list)), (&before, Vec::new()));
     }
 }

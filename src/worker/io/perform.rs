@@ -288,7 +288,7 @@ impl Performer {
                 return Err(Failure::new(FailureKind::Interrupted, "the pod was deleted while it waited"));
             }
             if !pod.host.pod().spec.host_network {
-                self.connection.fit_network().await;
+                self.connection.fit_network().await?;
             }
             let mut seen = self.connection.run_sandbox(&self.plan(&pod.host).await?, attempt).await?;
             order_addresses(pod, &mut seen);
