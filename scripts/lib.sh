@@ -161,12 +161,9 @@ provide_user_namespace_runtime() {
   provide_from_conda runc runc=1.4
 }
 
-# provide_light_parts VERSION. Debian 12's crun suits only containerd 1.6.
-provide_light_parts() {
-  install_missing crun:crun || return
-  [[ $1 == 1.6 ]] || provide_from_conda crun crun=1.27 || return
-  "$repo/scripts/light-shim" >/dev/null
-}
+provide_crun() { provide_from_conda crun crun=1.27; }
+
+provide_light_parts() { provide_crun && "$repo/scripts/light-shim" >/dev/null; }
 
 # provide_from_conda PROGRAM PACKAGE puts it in $cache/PROGRAM/bin.
 provide_from_conda() {
@@ -262,7 +259,7 @@ run_soak() {
   shift
   say "Building the soak"
   program=$(build_program bench soak) || return
-  [[ $parts == usual ]] || provide_light_parts "${version:-1.6}" || return
+  [[ $parts == usual ]] || provide_light_parts || return
   say "Soaking, as root. The report comes at the end."
   as_root env "PATH=$PATH" "XDG_CACHE_HOME=$XDG_CACHE_HOME" "PODWARD_TEST_PARTS=$parts" \
     ${version:+"PODWARD_TEST_CONTAINERD=$version"} "$program" "$@"

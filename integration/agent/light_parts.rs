@@ -52,13 +52,13 @@ fn new_pods_get_what_the_config_chooses_and_others_keep_what_they_have() {
 #[test]
 fn a_part_that_is_unfit_is_passed_over_with_the_cause() {
     on_bare_node(|node| {
-        for (name, script) in [("crun", "echo crun version 0.17"), (LIGHT_SHIM, "echo Version: 0.2.0")] {
+        for (name, script) in [("crun", "echo crun version 1.8.1"), (LIGHT_SHIM, "echo Version: 0.2.0")] {
             let fake = paths::write(format!("fake-{name}"), format!("#!/bin/sh\n{script}\n"));
             fs::set_permissions(&fake, PermissionsExt::from_mode(0o755)).unwrap();
             bind(fake, paths::program(name));
         }
         let warnings =
-            ["warn shim containerd's own", "lacks podward's patch", "warn OCI runtime runc", "needs crun 1."];
+            ["warn shim containerd's own", "lacks podward's patch", "warn OCI runtime runc", "crun is too old"];
         assert_contains(doctor(node, &[]), &warnings);
         let agent = on_private_containerd(node, json!({}));
         assert_runs_on(&agent.start(plain_manifest("plain")), USUAL_SHIM, "runc");

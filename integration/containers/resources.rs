@@ -48,9 +48,7 @@ fn each_qos_class_has_its_cgroup_limits_and_oom_score() {
             let status = pod.wait_until_ready();
             let cgroup = format!("{parent}/pod{}", status.uid());
             assert_eq!(status.field("qosClass"), class);
-            // No class asks for 0. Where containerd raises a score to it, crun 1.8 leaves the shim's, which is 1.
-            let found: i32 = pod.inside("app", "cat /proc/1/oom_score_adj").parse().unwrap();
-            assert!(found == score || (score, found) == (0, 1), "{class} has the score {found}");
+            assert_eq!(pod.inside("app", "cat /proc/1/oom_score_adj"), score.to_string());
             let (hierarchy, file, value) =
                 if is_cgroup_v2() { ("", "cpu.weight", weight) } else { ("cpu", "cpu.shares", shares) };
             let folder = Path::new("/sys/fs/cgroup").join(hierarchy).join(cgroup);

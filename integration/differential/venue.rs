@@ -68,6 +68,10 @@ impl Venue {
             "allowedUnsafeSysctls": ["net.core.somaxconn"], "systemReserved": {"memory": "256Mi"},
             "evictionHard": {"memory.available": "100Mi", "nodefs.available": "1Mi"},
         });
+        if contender != Contender::Kubelet {
+            // It is the agents that are compared. crun sets up a container's mounts otherwise than runc.
+            settings["runtimeParts"] = json!("usual");
+        }
         let venue =
             Self { has_api_server: matches!(contender, Contender::Kubelet | Contender::Node), board: Board::default() };
         let board = venue.board.clone();

@@ -26,10 +26,9 @@ pub fn oci_runtime() -> PathBuf {
     paths::program(if has_light_parts() { "crun" } else { "runc" })
 }
 
-/// For `PATH`. containerd 1.6 gets the machine's own crun, as the package would.
-pub(super) fn folders(containerd_version: Option<&str>) -> Vec<String> {
-    let crun = containerd_version.filter(|version| *version != "1.6").map(|_| "crun");
-    let parts = ["shim"].into_iter().chain(crun).filter(|_| has_light_parts());
+/// For `PATH`.
+pub(super) fn folders() -> Vec<String> {
+    let parts = ["shim", "crun"].into_iter().filter(|_| has_light_parts());
     parts.map(|part| format!("{}/{part}/bin", paths::cache())).collect()
 }
 

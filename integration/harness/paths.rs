@@ -50,7 +50,7 @@ pub fn cache() -> String {
 pub(super) fn search_path(containerd_version: Option<&str>) -> String {
     let (cache, path) = (cache(), env::var("PATH").unwrap_or_default());
     let containerd = containerd_version.map(|version| format!("{cache}/containerd-{version}/usr/bin:"));
-    let parts: String = super::parts::folders(containerd_version).into_iter().map(|folder| folder + ":").collect();
+    let parts: String = super::parts::folders().into_iter().map(|folder| folder + ":").collect();
     format!(
         "{}{parts}{cache}/tools/usr/bin:{cache}/tools/bin:{cache}/kubernetes/bin:{path}:/usr/sbin:/sbin",
         containerd.unwrap_or_default()

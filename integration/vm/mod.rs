@@ -18,7 +18,7 @@ enum Driver {
     Systemd,
     /// On the private containerd, which is what a fresh machine gets.
     Cgroupfs,
-    /// The same with containerd 2, and a crun that suits it.
+    /// The same with containerd 2.
     Newer,
 }
 
@@ -39,15 +39,11 @@ fn boot_for(driver: Driver, memory_mib: u32, files: &[PathBuf]) -> Vm {
         return Vm::boot_with_memory(memory_mib, VmClock::Real, files);
     }
     let cache = paths::cache();
-    let containerd = ["containerd", USUAL_SHIM, "ctr"].map(|name| format!("containerd-2/usr/bin/{name}"));
-    let libraries = ["crun.so.0", "yajl.so.2", "seccomp.so.2", "cap.so.2"].map(|name| format!("crun/lib/lib{name}"));
-    let parts = containerd.into_iter().chain(libraries).chain(["crun/bin/crun".into()]);
-    let files: Vec<_> = parts.map(|part| PathBuf::from(&cache).join(part)).chain(files.iter().cloned()).collect();
+    let containerd =
+        ["containerd", USUAL_SHIM, "ctr"].map(|name| format!("{cache}/containerd-2/usr/bin/{name}").into());
+    let files = [&containerd[..], files].concat();
     let vm = Vm::boot_with_memory(memory_mib, VmClock::Real, &files);
-    vm.sh(&format!(
-        "systemctl stop containerd; mv {cache}/containerd-2/usr/bin/* /usr/bin; ln -s {cache}/crun/bin/crun /usr/local/bin
-         systemctl disable containerd"
-    ));
+    vm.sh(&format!("systemctl disable --now containerd; mv {cache}/containerd-2/usr/bin/* /usr/bin"));
     vm
 }
 
@@ -95,8 +91,8 @@ fn assert_limited(vm: &Vm, driver: Driver) -> String {
     let script = format!(
         "cd /sys/fs/cgroup/{pod}; cat cpu.max memory.max cpu.weight; cd {container}; cat cpu.max memory.max cpu.weight"
     );
-    // Newer OCI runtimes turn shares into a weight along a curve. It counts only among a pod's containers.
-    assert_eq!(vm.sh(&script), limits(59) + &limits(if driver == Driver::Newer { 138 } else { 59 }));
+    // crun turns shares into a weight along a curve. It counts only among a pod's containers.
+    assert_eq!(vm.sh(&script), limits(59) + &limits(if driver == Driver::Systemd { 59 } else { 138 }));
     assert_eq!(
         vm.sh(&format!("cat /proc/$(head -1 /sys/fs/cgroup/{pod}/{container}/cgroup.procs)/oom_score_adj")),
         "-997\n"
@@ -279,7 +275,7 @@ fn run_suite(driver: Driver, default_filters: &str) {
     let vm = boot_for(driver, 2048, &files);
     vm.sh("dpkg -i /podward.deb; systemctl stop podward containerd");
     let output = vm.sh(&format!(
-        "PATH=$PATH:/usr/lib/podward PODWARD_TEST_BINARY=/usr/bin/podward {} --test-threads 1 --skip vm:: {filters}",
+        "PATH=/usr/lib/podward/bin:$PATH PODWARD_TEST_BINARY=/usr/bin/podward {} --test-threads 1 --skip vm:: {filters}",
         program.display()
     ));
     println!("{output}");

@@ -84,6 +84,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_version_is_found_among_other_words() {
+        let banners = [
+            "crun version 1.27\nspec: 1.0.0",
+            "containerd github.com/containerd/containerd/v2 v2.1.9 12ab",
+            "1.6.20~ds1",
+            "crun",
+        ];
+        assert_eq!(banners.map(version_in), [Some(vec![1, 27]), Some(vec![2, 1, 9]), Some(vec![1, 6, 20]), None]);
+    }
+
+    #[test]
     fn only_parts_that_containerd_will_really_run_are_named() {
         let offered = |version, is_systemd: bool| {
             let light = json!({"runtimeType": "io.containerd.runc.v2", "runtimePath": "/shim", "options": {"BinaryName": "/crun"}});

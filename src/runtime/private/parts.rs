@@ -14,12 +14,10 @@ use crate::runtime::handler::{LIGHT_HANDLER, SPARE_TYPE, ignores_runtime_path, v
 const SHIM: &str = "containerd-shim-runc-v2-rs";
 /// What `packaging/shim.patch` makes it print. Without that, it tells of no exit once containerd has restarted.
 const SHIM_REVISION: &str = "Revision: podward.";
-/// Where the package puts the shim.
-const OWN_FOLDER: &str = "/usr/lib/podward";
-/// An older crun refuses the version of the OCI specification that containerd writes from 1.7 on.
-const CRUN_FOR_ANY_CONTAINERD: [u32; 3] = [1, 14, 3];
-/// The oldest that is tested.
-const CRUN_FOR_CONTAINERD_1_6: [u32; 3] = [1, 8, 1];
+/// Where the package puts both.
+const OWN_FOLDER: &str = "/usr/lib/podward/bin";
+/// The oldest that is tested. Debian 12's 1.8 gives an exec no session, so what a probe leaves behind cannot be found.
+const OLDEST_CRUN: [u32; 2] = [1, 23];
 
 /// Each light part's path, or why it is not used.
 pub struct Offer {
@@ -32,12 +30,12 @@ pub struct Offer {
 impl Offer {
     pub fn find(containerd: &Path, driver: CgroupDriver) -> Self {
         let version = version_of(containerd);
-        let fits = version.clone().and_then(|version| match driver {
-            CgroupDriver::Cgroupfs => Ok(version),
+        let fits = match driver {
+            CgroupDriver::Cgroupfs => version.clone().map(drop),
             // There crun puts a second cgroup below the container's, which is untested.
             CgroupDriver::Systemd => Err("it needs cgroupDriver: cgroupfs".to_owned()),
-        });
-        let (shim, crun) = (fits.clone().and_then(|_| find_shim()), fits.and_then(|version| find_crun(&version)));
+        };
+        let (shim, crun) = (fits.clone().and_then(|()| find_shim()), fits.and_then(|()| find_crun()));
         Self { shim, crun, containerd: version.unwrap_or_default(), driver }
     }
 
@@ -66,19 +64,28 @@ options = {{ BinaryName = {crun}, Root = {root}, SystemdCgroup = {systemd} }}
     }
 }
 
+fn find(name: &str) -> Option<PathBuf> {
+    Some(Path::new(OWN_FOLDER).join(name)).filter(|file| file.is_file()).or_else(|| find_program(name))
+}
+
 fn find_shim() -> Result<PathBuf, String> {
     const FIX: &str = "install podward's package, or build it with scripts/light-shim";
-    let own = Some(Path::new(OWN_FOLDER).join(SHIM)).filter(|file| file.is_file());
-    let shim = own.or_else(|| find_program(SHIM)).ok_or(format!("{SHIM} is not in PATH; {FIX}"))?;
+    let shim = find(SHIM).ok_or(format!("{SHIM} is not in PATH; {FIX}"))?;
     match output_of(&shim, "-v")?.contains(SHIM_REVISION) {
         true => Ok(shim),
         false => Err(format!("{} lacks podward's patch, and would lose events; {FIX}", shim.display())),
     }
 }
 
-fn find_crun(containerd: &[u32]) -> Result<PathBuf, String> {
-    let crun = find_program("crun").ok_or("install crun")?;
-    check_crun(&version_of(&crun)?, containerd).map(|()| crun)
+fn find_crun() -> Result<PathBuf, String> {
+    let [major, minor] = OLDEST_CRUN;
+    let fix = format!("install crun {major}.{minor} or later");
+    let crun = find("crun").ok_or(&fix)?;
+    if version_of(&crun)?[..] >= OLDEST_CRUN[..] {
+        Ok(crun)
+    } else {
+        Err(format!("{} is too old; {fix}", crun.display()))
+    }
 }
 
 fn output_of(program: &Path, flag: &str) -> Result<String, String> {
@@ -89,29 +96,4 @@ fn output_of(program: &Path, flag: &str) -> Result<String, String> {
 
 fn version_of(program: &Path) -> Result<Vec<u32>, String> {
     version_in(&output_of(program, "--version")?).ok_or_else(|| format!("{} tells no version", program.display()))
-}
-
-fn check_crun(crun: &[u32], containerd: &[u32]) -> Result<(), String> {
-    let oldest = if containerd.starts_with(&[1, 6]) { CRUN_FOR_CONTAINERD_1_6 } else { CRUN_FOR_ANY_CONTAINERD };
-    let [major, minor, patch] = oldest;
-    if crun >= &oldest[..] {
-        Ok(())
-    } else {
-        Err(format!("this containerd needs crun {major}.{minor}.{patch} or later"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn crun_is_taken_only_if_it_reads_what_this_containerd_writes() {
-        let fits = |crun: &str, containerd: &str| {
-            let containerd = version_in(&format!("containerd github.com/containerd/containerd/v2 {containerd} 12ab"));
-            check_crun(&version_in(&format!("crun version {crun}\nspec: 1.0.0")).unwrap(), &containerd.unwrap()).is_ok()
-        };
-        assert!(fits("1.8.1", "1.6.20~ds1") && fits("1.14.3", "1.7.24~ds1") && fits("1.27", "v2.1.9"));
-        assert!(!fits("1.8.1", "v1.7.0") && !fits("1.14.1", "2.1.9+ds1") && !fits("0.17", "1.6.20"));
-    }
 }
