@@ -87,6 +87,10 @@ install_build_and_runtime_packages() {
     containernetworking-plugins:/usr/lib/cni/bridge:/opt/cni/bin/bridge
 }
 
+install_vm_disk_packages() {
+  install_missing debootstrap:debootstrap e2fsprogs:mke2fs debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg
+}
+
 # unpack FOLDER PACKAGE [APT OPTION...] adds a package's files to FOLDER without installing it.
 unpack() (
   folder=$1 package=$2
