@@ -87,6 +87,13 @@ install_build_and_runtime_packages() {
     containernetworking-plugins:/usr/lib/cni/bridge:/opt/cni/bin/bridge
 }
 
+install_crun_build_packages() {
+  install_build_packages
+  install_missing make:make pkgconf:pkg-config python3:python3 libseccomp-dev:/usr/include/seccomp.h \
+    libcap-dev:/usr/include/sys/capability.h libyajl-dev:/usr/include/yajl \
+    debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg
+}
+
 install_vm_disk_packages() {
   install_missing debootstrap:debootstrap e2fsprogs:mke2fs debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg
 }
@@ -165,9 +172,7 @@ provide_user_namespace_runtime() {
   provide_from_conda runc runc=1.4
 }
 
-provide_crun() { provide_from_conda crun crun=1.27; }
-
-provide_light_parts() { provide_crun && "$repo/scripts/light-shim" >/dev/null; }
+provide_light_parts() { "$repo/scripts/light-crun" >/dev/null && "$repo/scripts/light-shim" >/dev/null; }
 
 # provide_from_conda PROGRAM PACKAGE puts it in $cache/PROGRAM/bin.
 provide_from_conda() {
@@ -294,18 +299,23 @@ debian_mirror() {
   fi
 }
 
-# unpack_from_debian FOLDER PACKAGE SUITE MIRROR uses package lists of its own, so that the machine's stay as they are.
-unpack_from_debian() (
-  folder=$1 package=$2 suite=$3 mirror=$4
+# with_debian deb|deb-src SUITE MIRROR COMMAND... adds apt's options to the command. They name package lists of its own,
+# so that the machine's stay as they are.
+with_debian() (
+  kind=$1 suite=$2 mirror=$3
+  shift 3
   lists=$(mktemp -d)
   trap 'rm -rf "$lists"' EXIT
   mkdir -p "$lists/lists/partial"
   keyring=${PODWARD_DEBIAN_KEYRING:-/usr/share/keyrings/debian-archive-keyring.gpg}
-  echo "deb [signed-by=$keyring] $mirror $suite main" >"$lists/sources.list"
+  echo "$kind [signed-by=$keyring] $mirror $suite main" >"$lists/sources.list"
   options=(-o "Dir::Etc::SourceList=$lists/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$lists/lists"
     -o "Dir::Cache=$lists" -o Acquire::Languages=none -o APT::Sandbox::User=root)
-  apt-get -qq "${options[@]}" update >&2 && unpack "$folder" "$package/$suite" "${options[@]}"
+  apt-get -qq "${options[@]}" update >&2 && "$@" "${options[@]}"
 )
+
+# unpack_from_debian FOLDER PACKAGE SUITE MIRROR
+unpack_from_debian() { with_debian deb "$3" "$4" unpack "$1" "$2/$3"; }
 
 # Makes containerd 1.6, 1.7 or 2 available to the harness, or says how to and fails.
 provide_containerd() {

@@ -87,12 +87,11 @@ fn assert_limited(vm: &Vm, driver: Driver) -> String {
         ),
         Driver::Cgroupfs | Driver::Newer => (format!("kubepods/pod{uid}"), app.id().to_owned()),
     };
-    let limits = |weight| format!("150000 100000\n{}\n{weight}\n", 64 << 20);
+    let limits = format!("150000 100000\n{}\n59\n", 64 << 20);
     let script = format!(
         "cd /sys/fs/cgroup/{pod}; cat cpu.max memory.max cpu.weight; cd {container}; cat cpu.max memory.max cpu.weight"
     );
-    // crun turns shares into a weight along a curve. It counts only among a pod's containers.
-    assert_eq!(vm.sh(&script), limits(59) + &limits(if driver == Driver::Systemd { 59 } else { 138 }));
+    assert_eq!(vm.sh(&script), format!("{limits}{limits}"));
     assert_eq!(
         vm.sh(&format!("cat /proc/$(head -1 /sys/fs/cgroup/{pod}/{container}/cgroup.procs)/oom_score_adj")),
         "-997\n"

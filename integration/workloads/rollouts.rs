@@ -126,6 +126,8 @@ fn a_change_of_a_used_key_rolls_a_workload_that_asks_for_it_and_is_told_of_anoth
         assert_eq!((rolling.status().uid(), agent.events("values_changed").len()), (&*uid, 0));
 
         node.apply(&keys("second-password", "b"));
+        // Asking writes the history out. A kill may take the last instant's events with it, but not what `describe` says.
+        wait_until("the event", || node.ask("events plain-0").contains("older values"));
         agent.restart();
         node.ask("rollout status deploy/rolling");
         assert_eq!(rolling.inside("app", "echo $PASSWORD").trim(), "second-password");

@@ -17,7 +17,7 @@ const SHIM_REVISION: &str = "Revision: podward.";
 /// Where the package puts both.
 const OWN_FOLDER: &str = "/usr/lib/podward/bin";
 /// The oldest that is tested. Debian 12's 1.8 gives an exec no session, so what a probe leaves behind cannot be found.
-const OLDEST_CRUN: [u32; 2] = [1, 23];
+const OLDEST_CRUN: [u32; 2] = [1, 21];
 
 /// Each light part's path, or why it is not used.
 pub struct Offer {
@@ -81,10 +81,16 @@ fn find_crun() -> Result<PathBuf, String> {
     let [major, minor] = OLDEST_CRUN;
     let fix = format!("install crun {major}.{minor} or later");
     let crun = find("crun").ok_or(&fix)?;
-    if version_of(&crun)?[..] >= OLDEST_CRUN[..] {
-        Ok(crun)
-    } else {
-        Err(format!("{} is too old; {fix}", crun.display()))
+    let banner = output_of(&crun, "--version")?;
+    if version_in(&banner).is_none_or(|version| version[..] < OLDEST_CRUN[..]) {
+        return Err(format!("{} is too old; {fix}", crun.display()));
+    }
+    // On cgroup v2 only eBPF keeps a container from the machine's devices, and conda-forge's build has none.
+    let is_unified = Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
+    let mut needed = ["+SECCOMP", "+CAP"].into_iter().chain(is_unified.then_some("+EBPF"));
+    match needed.find(|feature| !banner.contains(feature)) {
+        Some(feature) => Err(format!("{} was built without {feature}; install podward's package", crun.display())),
+        None => Ok(crun),
     }
 }
 
