@@ -85,7 +85,8 @@ fn node_ports_load_balancers_and_external_ips_serve_other_machines() {
         let guarded = json!({"type": "LoadBalancer", "loadBalancerSourceRanges": [format!("{NODE_ADDRESS}/32")]});
         agent.put("web", &[servers("web", 1), web_service("web", guarded)]);
         wait_until("the edit", || get(node, "web")["spec"]["externalIPs"].is_null());
-        assert!(on_neighbour(|| ask_over(&udp_to(NODE_ADDRESS, 80))).is_err());
+        // The rules follow the object a moment later.
+        wait_until("the neighbour is shut out", || on_neighbour(|| ask_over(&udp_to(NODE_ADDRESS, 80))).is_err());
         assert_eq!(
             [ask(NODE_ADDRESS, 80).unwrap().0, on_neighbour(|| ask(NODE_ADDRESS, tcp).unwrap().0)],
             ["web-0"; 2]
