@@ -26,8 +26,8 @@ enum Stack {
     Podman(Podman),
 }
 
-fn containerd_folder() -> String {
-    format!("{}/containerd", paths::SCRATCH)
+fn containerd_root() -> String {
+    format!("{}/containerd/root", paths::SCRATCH)
 }
 
 impl Stack {
@@ -36,8 +36,8 @@ impl Stack {
             Contender::Podman => return Self::Podman(Podman::set_up()),
             Contender::Kubelet => {
                 let disk = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("the target folder is writable");
-                fs::create_dir(containerd_folder()).expect("the scratch folder is writable");
-                bind(&disk, containerd_folder());
+                fs::create_dir_all(containerd_root()).expect("the scratch folder is writable");
+                bind(&disk, containerd_root());
                 Node::default().start_containerd(PodNetwork::Ipv4);
                 Self::Kubelet(agent::kubelet(), disk)
             }
@@ -75,8 +75,8 @@ impl Stack {
         // These are the node's own, in its PID namespace.
         processes().into_iter().for_each(|(pid, _)| _ = kill(Pid::from_raw(pid), Signal::SIGKILL));
         if let Self::Kubelet(_, _disk) = self {
-            umount2(&*containerd_folder(), MntFlags::MNT_DETACH).expect("it is mounted");
-            fs::remove_dir(containerd_folder()).expect("it is empty");
+            umount2(&*containerd_root(), MntFlags::MNT_DETACH).expect("it is mounted");
+            fs::remove_dir(containerd_root()).expect("it is empty");
         }
         let _ = umount2(&*format!("{}/overlay", paths::ROOT_DIR), MntFlags::MNT_DETACH);
         clear_node();
