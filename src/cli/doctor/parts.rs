@@ -19,7 +19,7 @@ const SHIM: Part =
 const RUNTIME: Part = Part {
     subject: "OCI runtime",
     usual: "runc",
-    gain: "crun would start pods sooner and halve the CPU of an exec probe",
+    gain: "crun would start pods sooner and cut the CPU of an exec probe",
 };
 
 impl Part {
