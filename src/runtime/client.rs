@@ -132,10 +132,7 @@ impl Runtime {
             match within(limit, "RuntimeConfig", self.cri().runtime_config(cri::RuntimeConfigRequest {})).await {
                 Ok(reply) => reply.linux.is_some_and(|linux| linux.cgroup_driver() == cri::CgroupDriver::Systemd),
                 Err(failure) if failure.is_transient() => return Err(failure),
-                Err(_) => {
-                    let default = config["containerd"]["defaultRuntimeName"].as_str().unwrap_or("runc");
-                    config["containerd"]["runtimes"][default]["options"]["SystemdCgroup"] == true
-                }
+                Err(_) => has_systemd_driver(&config),
             };
         let handler = |cri::RuntimeHandler { name, features }| Handler {
             name,
@@ -187,6 +184,12 @@ impl Runtime {
 /// Of containerd's CRI plugin, from a verbose status.
 pub(super) fn config_in(status: &cri::StatusResponse) -> Value {
     status.info.get("config").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
+/// For its default runtime.
+pub(super) fn has_systemd_driver(config: &Value) -> bool {
+    let default = config["containerd"]["defaultRuntimeName"].as_str().unwrap_or("runc");
+    config["containerd"]["runtimes"][default]["options"]["SystemdCgroup"] == true
 }
 
 pub(super) fn network_trouble(status: &cri::StatusResponse) -> Option<String> {

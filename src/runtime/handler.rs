@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::PodPlan;
+use super::client::has_systemd_driver;
 use crate::config::RuntimeParts;
 
 pub const LIGHT_HANDLER: &str = "podward-light";
@@ -50,9 +51,7 @@ impl Parts {
 
 /// With the systemd driver there is none. Its parts are not tested there, and would take a pod's slice for a folder.
 fn light_handler_in(config: &Value) -> Option<&Value> {
-    let runtimes = &config["containerd"]["runtimes"];
-    let default = config["containerd"]["defaultRuntimeName"].as_str().unwrap_or("runc");
-    runtimes.get(LIGHT_HANDLER).filter(|_| runtimes[default]["options"]["SystemdCgroup"] != true)
+    config["containerd"]["runtimes"].get(LIGHT_HANDLER).filter(|_| !has_systemd_driver(config))
 }
 
 /// Whether containerd has the handler, and its programs have not been removed since. This reads files.

@@ -93,7 +93,7 @@ async fn runtime(config: &Config, layout: &Layout, findings: &mut Findings) -> R
                 ("pause image", pause_image(&runtime, &facts).await),
                 ("kubelet", kubelet(&runtime).await),
             ]);
-            findings.extend(match Private::offer(layout, facts.cgroup_driver).filter(|_| is_private) {
+            findings.extend(match is_private.then(|| Private::offer(layout, facts.cgroup_driver)).flatten() {
                 Some(offer) => parts::of_private(config, offer, Some(facts.light_parts.clone().unwrap_or_default())),
                 None => parts::of_other(config, &facts),
             });
