@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -62,6 +63,17 @@ fn a_part_that_is_unfit_is_passed_over_with_the_cause() {
         assert_contains(doctor(node, &[]), &warnings);
         let agent = on_private_containerd(node, json!({}));
         assert_runs_on(&agent.start(plain_manifest("plain")), USUAL_SHIM, "runc");
+    });
+}
+
+#[test]
+fn a_part_that_is_removed_under_a_running_containerd_is_no_longer_chosen() {
+    on_bare_node(|node| {
+        let agent = on_private_containerd(node, json!({}));
+        let without_crun = paths::write("folder/other", "");
+        bind(Path::new(&without_crun).parent().unwrap(), paths::program("crun").parent().unwrap());
+        assert_runs_on(&agent.start(plain_manifest("plain")), USUAL_SHIM, "runc");
+        assert_contains(doctor(node, &[]), &["warn OCI runtime runc", "install crun"]);
     });
 }
 

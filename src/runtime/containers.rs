@@ -6,7 +6,7 @@ use containerd_client::services::v1::KillRequest;
 use containerd_client::services::v1::tasks_client::TasksClient;
 
 use super::client::{Cause, config_in, native, network_trouble, or_gone, within};
-use super::handler::is_usable_in;
+use super::light_parts::is_usable_in;
 use super::{ContainerPlan, PodPlan, Runtime, blocking, cri};
 use crate::pod::{Failure, FailureKind, Id, SeenSandbox};
 use crate::spec::Signal;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::client::within;
-use super::handler::plain_handler;
+use super::light_parts::{Parts, plain_handler};
 use super::translate::OWNER_LABEL;
 use super::{Facts, Runtime, blocking, cri};
 use crate::config::{CgroupDriver, RuntimeParts};
@@ -42,7 +42,7 @@ impl Runtime {
             linux: Some(cri::LinuxPodSandboxConfig { cgroup_parent, security_context, ..Default::default() }),
             ..Default::default()
         };
-        let runtime_handler = plain_handler(parts, facts.light_parts.is_some()).to_owned();
+        let runtime_handler = plain_handler(parts, facts.light_parts.as_ref().is_some_and(Parts::exist)).to_owned();
         let request = cri::RunPodSandboxRequest { config: Some(config), runtime_handler };
         let reply = within(TIMEOUT, "RunPodSandbox", self.cri().run_pod_sandbox(request)).await;
         reply.map(drop).context("a sandbox does not start")

@@ -15,11 +15,11 @@ use anyhow::Result;
 use super::{Globals, StopSignals};
 use crate::config::{CgroupDriver, Config};
 use crate::host::{Layout, require_root};
-use crate::runtime::{Choice, Connection, Facts, Private, Runtime, first_answer, kubelet_using};
+use crate::runtime::{Choice, Connection, Facts, Private, Runtime, first_answer, kubelet_using, version_in};
 use crate::server::protocol::{Get, Scope};
 use crate::text::{Colour, Palette, printable, width_of, wrap};
 
-const OLDEST_CONTAINERD: (u32, u32) = (1, 6);
+const OLDEST_CONTAINERD: [u32; 2] = [1, 6];
 
 /// Each text names what was found, and for the last two also the fix.
 enum Finding {
@@ -93,10 +93,12 @@ async fn runtime(config: &Config, layout: &Layout, findings: &mut Findings) -> R
                 ("pause image", pause_image(&runtime, &facts).await),
                 ("kubelet", kubelet(&runtime).await),
             ]);
-            findings.extend(match is_private.then(|| Private::offer(layout, facts.cgroup_driver)).flatten() {
-                Some(offer) => parts::of_private(config, offer, Some(facts.light_parts.clone().unwrap_or_default())),
-                None => parts::of_other(config, &facts),
-            });
+            findings.extend(
+                match is_private.then(|| Private::installed_parts(layout, facts.cgroup_driver)).flatten() {
+                    Some(installed) => parts::of_private(config, installed, Some(parts::in_use(&facts))),
+                    None => parts::of_other(config, &facts),
+                },
+            );
             findings.extend(trial::on(config, &runtime, &facts, None, &mut StopSignals::listen()?).await);
         }
         // A private one that is not running will be started. One that listens must answer.
@@ -112,8 +114,9 @@ async fn runtime(config: &Config, layout: &Layout, findings: &mut Findings) -> R
                 ("programs", programs),
                 ("cgroups", cgroups(config, driver)),
             ]);
-            findings
-                .extend(Private::offer(layout, driver).into_iter().flat_map(|it| parts::of_private(config, it, None)));
+            findings.extend(
+                Private::installed_parts(layout, driver).into_iter().flat_map(|it| parts::of_private(config, it, None)),
+            );
             if !findings.iter().any(|(_, finding)| matches!(finding, Fault(_))) {
                 findings.extend(trial::on_private(config, layout, &mut StopSignals::listen()?).await);
             }
@@ -124,12 +127,11 @@ async fn runtime(config: &Config, layout: &Layout, findings: &mut Findings) -> R
 }
 
 fn version(facts: &Facts) -> Finding {
-    let mut numbers = facts.version.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
-    match numbers.next().zip(numbers.next()) {
+    match version_in(&facts.version) {
         _ if !facts.version.starts_with("containerd") => {
             Fault(format!("{} is not containerd, whose own API podward needs; use containerd", facts.version))
         }
-        Some(version) if version < OLDEST_CONTAINERD => {
+        Some(version) if version[..] < OLDEST_CONTAINERD[..] => {
             Fault(format!("{} is too old; install 1.6 or later", facts.version))
         }
         _ => Fine(format!("{}, podward {}", facts.version, env!("CARGO_PKG_VERSION"))),

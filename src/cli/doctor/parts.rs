@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Finding::{self, Fine, Warning};
 use super::Findings;
 use crate::config::{CgroupDriver, Config, RuntimeParts};
-use crate::runtime::{Facts, Offer, Parts};
+use crate::runtime::{Facts, InstalledParts, Parts};
 
 struct Part {
     subject: &'static str,
@@ -40,19 +40,24 @@ impl Part {
     }
 }
 
+/// If one of the two has been removed, new pods get neither.
+pub fn in_use(facts: &Facts) -> Parts {
+    facts.light_parts.clone().filter(Parts::exist).unwrap_or_default()
+}
+
 /// `running` is what the private containerd has now, if it runs.
-pub fn of_private(config: &Config, offer: Offer, running: Option<Parts>) -> Findings {
+pub fn of_private(config: &Config, installed: InstalledParts, running: Option<Parts>) -> Findings {
     let finding = |part: Part, offered: Result<PathBuf, String>, in_use: Option<Option<PathBuf>>| {
         let fix = offered.as_ref().err().map_or("it is used from the private containerd's next start", String::as_str);
         part.finding(config, in_use.unwrap_or(offered.clone().ok()).as_ref(), (Warning, fix))
     };
     let (shim, runtime) = running.map(|parts| (parts.shim, parts.runtime)).unzip();
-    vec![finding(SHIM, offer.shim, shim), finding(RUNTIME, offer.crun, runtime)]
+    vec![finding(SHIM, installed.shim, shim), finding(RUNTIME, installed.crun, runtime)]
 }
 
 /// The default handler of a containerd that is not podward's is its owner's choice.
 pub fn of_other(config: &Config, facts: &Facts) -> Findings {
-    let Parts { shim, runtime } = facts.light_parts.clone().unwrap_or_default();
+    let Parts { shim, runtime } = in_use(facts);
     let fix = match facts.cgroup_driver {
         CgroupDriver::Cgroupfs => "see \"On another containerd\" in docs/light-parts.md",
         CgroupDriver::Systemd => "but it needs the cgroupfs driver",

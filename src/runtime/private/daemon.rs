@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use nix::unistd::Pid;
 
 use super::setup::Setup;
-use super::{Offer, boot, reserve};
+use super::{InstalledParts, boot, reserve};
 use crate::config::CgroupDriver;
 use crate::host::make_private_dir;
 
@@ -47,7 +47,7 @@ impl Daemon {
         let setup = Setup::find(&self.dir)?;
         reserve::release_if_needed(&self.dir);
         let (volatile, links) = (boot::prepare(&self.dir, &self.memory)?, self.memory.join("shims"));
-        let light_handler = Offer::find(&setup.containerd, self.driver).configure(&volatile, &links)?;
+        let light_handler = InstalledParts::find(&setup.containerd, self.driver).configure(&volatile, &links)?;
         setup.write(self.driver, &volatile, &light_handler)?;
         let path = self.log();
         let _ = fs::rename(&path, path.with_extension("log.1"));

@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use daemon::Daemon;
 use nix::sys::signal::{Signal, kill};
-pub use parts::Offer;
+pub use parts::InstalledParts;
 use setup::Setup;
 use tokio::time::sleep;
 
@@ -66,8 +66,8 @@ impl Private {
     }
 
     /// What it would offer at its next start, if it can start. This blocks.
-    pub fn offer(layout: &Layout, driver: CgroupDriver) -> Option<Offer> {
-        Some(Offer::find(&Setup::find(&layout.private_containerd()).ok()?.containerd, driver))
+    pub fn installed_parts(layout: &Layout, driver: CgroupDriver) -> Option<InstalledParts> {
+        Some(InstalledParts::find(&Setup::find(&layout.private_containerd()).ok()?.containerd, driver))
     }
 
     async fn at(layout: &Layout, config: &Config) -> Result<Self> {

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::config::CgroupDriver;
 use crate::host::{make_private_dir, remove_tree};
 use crate::process::{command, find_program};
-use crate::runtime::handler::{LIGHT_HANDLER, SPARE_TYPE, ignores_runtime_path, version_in};
+use crate::runtime::light_parts::{LIGHT_HANDLER, RUNC_V1_TYPE, ignores_runtime_path, version_in};
 
 const SHIM: &str = "containerd-shim-runc-v2-rs";
 /// What `packaging/shim.patch` makes it print. Without that, it tells of no exit once containerd has restarted.
@@ -20,14 +20,14 @@ const OWN_FOLDER: &str = "/usr/lib/podward/bin";
 const OLDEST_CRUN: [u32; 2] = [1, 21];
 
 /// Each light part's path, or why it is not used.
-pub struct Offer {
+pub struct InstalledParts {
     pub shim: Result<PathBuf, String>,
     pub crun: Result<PathBuf, String>,
     containerd: Vec<u32>,
     driver: CgroupDriver,
 }
 
-impl Offer {
+impl InstalledParts {
     pub fn find(containerd: &Path, driver: CgroupDriver) -> Self {
         let version = version_of(containerd);
         let fits = match driver {
@@ -48,7 +48,7 @@ impl Offer {
             make_private_dir(links)?;
             let link = links.join("containerd-shim-runc-v1");
             symlink(shim, &link).with_context(|| format!("cannot create {}", link.display()))?;
-            runtime_type = SPARE_TYPE;
+            runtime_type = RUNC_V1_TYPE;
         }
         Ok(format!(
             r#"[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.{LIGHT_HANDLER}]

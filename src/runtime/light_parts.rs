@@ -3,7 +3,7 @@
 //! A containerd may offer a handler with a lighter shim and OCI runtime. Its default stays as it is, so a sandbox that
 //! was made without that handler keeps its shim for all its containers.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ use crate::config::RuntimeParts;
 pub const LIGHT_HANDLER: &str = "podward-light";
 
 /// The one runtime type that takes runc's options and is not the usual shim's. See [`ignores_runtime_path`].
-pub(super) const SPARE_TYPE: &str = "io.containerd.runc.v1";
+pub(super) const RUNC_V1_TYPE: &str = "io.containerd.runc.v1";
 
 /// Such a containerd finds a shim only in `PATH`, by the name of its runtime type.
 pub(super) fn ignores_runtime_path(containerd: &[u32]) -> bool {
@@ -22,7 +22,7 @@ pub(super) fn ignores_runtime_path(containerd: &[u32]) -> bool {
 }
 
 /// The first word that is a version, such as `1.8.1`, `v2.1.9` or `1.6.20~ds1`.
-pub(super) fn version_in(text: &str) -> Option<Vec<u32>> {
+pub fn version_in(text: &str) -> Option<Vec<u32>> {
     let numbers =
         |word: &str| word.trim_start_matches('v').split(['.', '-', '~', '+']).map_while(|it| it.parse().ok()).collect();
     text.split_whitespace().map(numbers).find(|numbers: &Vec<u32>| numbers.len() >= 2)
@@ -41,11 +41,16 @@ impl Parts {
         let handler = light_handler_in(config)?;
         let path = |value: &Value| value.as_str().filter(|path| !path.is_empty()).map(PathBuf::from);
         let is_ignored =
-            version_in(version).is_some_and(|it| ignores_runtime_path(&it)) && handler["runtimeType"] != SPARE_TYPE;
+            version_in(version).is_some_and(|it| ignores_runtime_path(&it)) && handler["runtimeType"] != RUNC_V1_TYPE;
         Some(Self {
             shim: path(&handler["runtimePath"]).filter(|_| !is_ignored),
             runtime: path(&handler["options"]["BinaryName"]),
         })
+    }
+
+    /// Whether neither has been removed since containerd started. This reads files.
+    pub fn exist(&self) -> bool {
+        [&self.shim, &self.runtime].into_iter().flatten().all(|path| !path.is_absolute() || path.exists())
     }
 }
 
@@ -54,10 +59,9 @@ fn light_handler_in(config: &Value) -> Option<&Value> {
     config["containerd"]["runtimes"].get(LIGHT_HANDLER).filter(|_| !has_systemd_driver(config))
 }
 
-/// Whether containerd has the handler, and its programs have not been removed since. This reads files.
+/// Whether containerd has the handler and its programs. This reads files.
 pub(super) fn is_usable_in(config: &Value) -> bool {
-    let is_there = |path: &Value| path.as_str().map(Path::new).is_none_or(|path| !path.is_absolute() || path.exists());
-    light_handler_in(config).is_some_and(|it| is_there(&it["runtimePath"]) && is_there(&it["options"]["BinaryName"]))
+    Parts::offered_in(config, "").is_some_and(|parts| parts.exist())
 }
 
 /// The handler for a pod that has no special need. The default's name is empty.
