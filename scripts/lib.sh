@@ -89,7 +89,7 @@ install_build_and_runtime_packages() {
 
 install_crun_build_packages() {
   install_build_packages
-  install_missing make:make pkgconf:pkg-config python3:python3 libseccomp-dev:/usr/include/seccomp.h \
+  install_missing patch:patch make:make pkgconf:pkg-config python3:python3 libseccomp-dev:/usr/include/seccomp.h \
     libcap-dev:/usr/include/sys/capability.h libyajl-dev:/usr/include/yajl \
     debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg
 }
