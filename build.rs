@@ -52,10 +52,21 @@ fn order_code() -> Result<(), Box<dyn Error>> {
         return Ok(());
     }
     println!("cargo::rerun-if-changed=link");
-    let names = fs::read_to_string("link/alone.txt")? + &fs::read_to_string("link/node.txt")?;
-    let sections: String = names.lines().map(|name| format!("*(.text.{name}*)\n")).collect();
+    let lists = fs::read_to_string("link/alone.txt")? + &fs::read_to_string("link/node.txt")?;
+    // A hash tells the instances of a generic function apart, but changes with the compiler and the dependencies.
+    let (mut used, mut namesakes) = (String::new(), String::new());
+    for line in lists.lines() {
+        let Some((name, hashes)) = line.split_once(' ') else {
+            used += &format!("*(.text.{line}*)\n");
+            continue;
+        };
+        used.extend(hashes.split(' ').map(|hash| format!("*(.text.{name}*{hash}E*)\n")));
+        namesakes += &format!("*(.text.{name}*)\n");
+    }
+    // What the compiler takes for rare is little, and much of it runs once at the start.
+    let sections = format!(".text.used : {{\n*(.text.unlikely.*)\n{used}}}\n.text.namesakes : {{\n{namesakes}}}");
     let script = PathBuf::from(env::var("OUT_DIR")?).join("order.ld");
-    fs::write(&script, format!("SECTIONS {{ .text.used : {{\n{sections}}} }} INSERT BEFORE .text;\n"))?;
+    fs::write(&script, format!("SECTIONS {{ {sections} }} INSERT BEFORE .text;\n"))?;
     println!("cargo::rustc-link-arg-bins=-T{}", script.display());
     Ok(())
 }
