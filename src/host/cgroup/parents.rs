@@ -57,6 +57,18 @@ impl PodCgroup {
         }
     }
 
+    /// For a pod that an earlier process has made, so that the next sum need not guess its request.
+    pub fn adopt(&self, host: &Host, millicores: u64) {
+        let (mut known, own) = (locked(&host.cgroup_parents.0), self.cpu_folder(self.names.len()));
+        if self.qos == QosClass::Burstable && own.exists() {
+            known.requests.entry(own).or_insert(millicores);
+        }
+    }
+
+    fn cpu_folder(&self, depth: usize) -> PathBuf {
+        self.mount.join(if self.is_unified() { "" } else { "cpu" }).join(self.path(depth))
+    }
+
     /// `kubepods` weighs what is allocatable. Only an agent that evicts limits its memory, or that would kill at random.
     fn weigh_all_pods(&self, host: &Host) -> Result<()> {
         let depth = self.names.len() - if self.qos == QosClass::Guaranteed { 1 } else { 2 };
@@ -69,8 +81,8 @@ impl PodCgroup {
             return Ok(());
         }
         let (depth, is_unified) = (self.names.len(), self.is_unified());
-        let (hierarchy, file) = if is_unified { ("", "cpu.weight") } else { ("cpu", "cpu.shares") };
-        let [class, own] = [depth - 1, depth].map(|depth| self.mount.join(hierarchy).join(self.path(depth)));
+        let file = if is_unified { "cpu.weight" } else { "cpu.shares" };
+        let [class, own] = [depth - 1, depth].map(|depth| self.cpu_folder(depth));
         match millicores {
             Some(millicores) => known.requests.insert(own, millicores),
             None => known.requests.remove(&own),
@@ -119,6 +131,8 @@ mod tests {
         // Alone, each has the least weight there is.
         let small: Vec<String> = (0..35).map(|number| number.to_string()).collect();
         small.iter().for_each(|uid| start(&agent, uid, 20));
+        let agent = host();
+        small.iter().for_each(|uid| cgroup(uid).adopt(&agent, 20));
         start(&agent, "large", 1000);
         assert_eq!([read("burstable/cpu.weight"), read("cpu.weight")], ["67", "79"]);
 

@@ -22,7 +22,7 @@ use crate::pod::{
     SeenSandbox, Verdict, one_per_family,
 };
 use crate::runtime::{Connection, ContainerPlan, Credentials, PodPlan, Runtime, Start, kubelet_using, remove_notes};
-use crate::spec::{Container, Kind, Object, ObjectKey, ProbeKind};
+use crate::spec::{Container, Kind, Object, ObjectKey, ProbeKind, Resource};
 use crate::text::clipped;
 use crate::worker::Record;
 
@@ -306,6 +306,11 @@ impl Performer {
 
     async fn list_pod(&self, pod: &PodHandle) -> Result<Listing, Failure> {
         let mut listing = self.runtime().survey(&self.owner_id, &pod.host.uid, pod.host.kubelet_uid.as_deref()).await?;
+        let (driver, millicores) = (self.cgroup_driver.get(), pod.host.pod().spec.request(Resource::Cpu));
+        if millicores > 0 && !listing.sandboxes.is_empty() {
+            let host = pod.host.clone();
+            blocking(move || host.cgroup(driver).adopt(&host.host, millicores)).await;
+        }
         listing.sandboxes.iter_mut().for_each(|seen| order_addresses(pod, seen));
         for seen in &mut listing.containers {
             if let Some(index) = pod.host.pod().spec.index_of(&seen.name) {
