@@ -56,6 +56,9 @@ pub struct Venue {
 
 impl Venue {
     pub fn open(node: &mut Node, contender: Contender) -> Self {
+        // A machine's init does this. Otherwise the first pod on the host network decides whether sysfs is writable.
+        std::fs::create_dir("/run/sysfs").expect("/run is the node's own");
+        output_of("mount", &["-t", "sysfs", "sysfs", "/run/sysfs"]);
         node.start_containerd(PodNetwork::Ipv4);
         node.containerd().import(&generate::images());
         let denied = json!([{"names": ["swapon"], "action": "SCMP_ACT_ERRNO"}]);
