@@ -53,7 +53,7 @@ fn order_code() -> Result<(), Box<dyn Error>> {
     }
     println!("cargo::rerun-if-changed=link");
     let lists = fs::read_to_string("link/alone.txt")? + &fs::read_to_string("link/node.txt")?;
-    // A hash tells the instances of a generic function apart, but changes with the compiler and the dependencies.
+    // A hash tells the instances of a generic function apart, but changes with any version in the build.
     let (mut used, mut namesakes) = (String::new(), String::new());
     for line in lists.lines() {
         let Some((name, hashes)) = line.split_once(' ') else {
